@@ -1,0 +1,1 @@
+"""A fast, careful experience store and one trainer for reinforcement learning."""

@@ -1,0 +1,64 @@
+"""Find the user's own code by name."""
+
+import importlib
+import importlib.util
+import sys
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from zlib import crc32
+
+from relive.core.errors import InputError, suggest
+
+
+def import_module(name: str) -> ModuleType:
+    """Import `package.module` or `path/to/file.py`; a relative file is also looked for on `sys.path`."""
+    if name.endswith(".py"):
+        return _import_file(name)
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{name!r} is neither a module name nor a .py file.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"Cannot import {name!r}: {error}.") from error
+
+
+def import_object(reference: str) -> Any:
+    """Return what `package.module:Name` or `path/to/file.py:Name` refers to."""
+    module_name, _, attribute = reference.rpartition(":")
+    if not module_name or not attribute:
+        raise InputError(f"Expected 'module:Name' or 'file.py:Name', got {reference!r}.")
+    module = import_module(module_name)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        public = (name for name in vars(module) if not name.startswith("_"))
+        raise InputError(f"{module_name} has no {attribute!r}. {suggest(attribute, public)}") from None
+
+
+def _import_file(name: str) -> ModuleType:
+    candidates = (Path(folder, name) for folder in (*sys.path, "."))
+    path = next((path.resolve() for path in candidates if path.is_file()), None)
+    if path is None:
+        raise InputError(f"Cannot find the file {name!r}.")
+    # Under its own name it is the module that `import` gives too, so that it runs only once.
+    module_name = path.stem
+    if _origin(module_name) != path:
+        module_name = f"_relive_user_{crc32(bytes(path)):08x}"
+    if module_name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(module_name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[module_name]
+            raise
+    return sys.modules[module_name]
+
+
+def _origin(module_name: str) -> Path | None:
+    spec = importlib.util.find_spec(module_name) if module_name.isidentifier() else None
+    return Path(spec.origin).resolve() if spec and spec.origin else None

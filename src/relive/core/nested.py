@@ -1,0 +1,45 @@
+"""Dicts and tuples of arrays, nested to any depth. Anything else, a list too, is a leaf."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Nested: TypeAlias = Any
+Array: TypeAlias = NDArray[Any]
+
+
+def map_leaves(function: Callable[..., Any], tree: Nested, *others: Nested) -> Nested:
+    """Apply `function` to each leaf of `tree`, together with the matching leaves of `others`."""
+    if isinstance(tree, np.ndarray):
+        return function(tree, *others)
+    if isinstance(tree, Mapping):
+        return {key: map_leaves(function, tree[key], *(other[key] for other in others)) for key in tree}
+    if isinstance(tree, tuple):
+        return tuple(map_leaves(function, *parts) for parts in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def named_leaves(tree: Nested, name: str) -> Iterator[tuple[str, Any]]:
+    """Yield each leaf with its path, such as `obs['camera'][0]`."""
+    if isinstance(tree, Mapping | tuple):
+        for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from named_leaves(child, f"{name}[{key!r}]")
+    else:
+        yield name, tree
+
+
+def take(tree: Nested, index: Any) -> Nested:
+    """Index the leading axis of every leaf."""
+    return map_leaves(lambda leaf: leaf[index], tree)
+
+
+def copy(tree: Nested) -> Nested:
+    """Return the tree as fresh arrays that share no memory with it."""
+    return map_leaves(np.array, tree)
+
+
+def stack(trees: Sequence[Nested]) -> Nested:
+    """Join N trees of one structure along a new leading axis: leaves [...] become [N, ...]."""
+    return map_leaves(lambda *leaves: np.stack(leaves), *trees)

@@ -1,0 +1,64 @@
+"""What flows from a source to the store, and the two roles around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from relive.core.nested import Array, Nested
+
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+ChooseActions: TypeAlias = Callable[[Nested, Array], Nested]
+"""Maps observations [N, ...] and their `env_ids` [N] to actions [N, ...]."""
+
+
+@dataclass(slots=True)
+class Steps:
+    """One true transition of each of N streams. Every array has the leading axis [N].
+
+    Episode endings are already resolved: `next_obs` is the real successor, never a reset observation.
+    `extras` is stored with the step. `info` is only logged: float64 [N] by key, NaN where not reported.
+    """
+
+    obs: Nested
+    action: Nested
+    reward: Array
+    next_obs: Nested
+    terminated: Array
+    truncated: Array
+    env_ids: Array
+    extras: dict[str, Nested] = field(default_factory=dict)
+    info: dict[str, Array] = field(default_factory=dict)
+
+
+class Source(Protocol):
+    """Where experience comes from. The spaces are those of one stream."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+
+    def collect(self, choose_actions: ChooseActions) -> Steps:
+        """Advance the streams that are ready by one step."""
+
+    def close(self) -> None:
+        """Release the environments, workers or sockets."""
+
+
+class Policy(Protocol):
+    """Whatever can act, with or without a learner behind it."""
+
+    def act(
+        self,
+        obs: Nested,
+        *,
+        deterministic: bool = True,
+        env_ids: Array | None = None,
+        reward: Array | None = None,
+    ) -> Nested:
+        """Return actions [N, ...] for observations [N, ...]; `reward` [N] is what the last ones earned."""
+
+    def reset(self, env_ids: Array | None = None) -> None:
+        """Forget what is kept for these streams, or for all."""
