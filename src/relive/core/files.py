@@ -1,0 +1,56 @@
+"""Writing files so that a crash leaves the old version or the new one, never a mixture."""
+
+import glob
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import psutil
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """Yield a binary file that replaces `path` once the block has ended without an error."""
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {os.fspath(path)}: it is a directory.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(target)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_directory(target.parent)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Replace a file with UTF-8 text, atomically."""
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def sync_directory(folder: Path) -> None:
+    """Make a rename survive a power cut, where the system offers that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.{'?' * 8}.tmp"):
+        writer = draft.name[len(target.name) + 2 :].rsplit(".", 2)[0]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            draft.unlink(missing_ok=True)

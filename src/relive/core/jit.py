@@ -1,0 +1,44 @@
+"""How this package compiles with Numba.
+
+Kernels run without Numba's reference counting, whose atomic operations would cost more than their work.
+So they cannot allocate: callers pass every output and scratch array.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import extending
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
+
+
+def kernel(function: F, **options: Any) -> F:
+    """Compile a function that Python calls, and cache it on disk. It may call only its own folder."""
+    # Numba notices a change only in the function's own file, and not that bounds checks were switched.
+    function.__qualname__ += f"_{_digest(Path(inspect.getfile(function)).parent)}"
+    compiled = numba.njit(**_OPTIONS, **options)(function)
+    with suppress(RuntimeError):  # Nowhere to write: compile in each process.
+        compiled.enable_caching()
+    return cast(F, compiled)
+
+
+def inline(function: F, **options: Any) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(**_OPTIONS, **options, forceinline=True, no_cpython_wrapper=True)(function))
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
+    return hashlib.sha256(repr((sources, _OPTIONS, BOUNDS_CHECKED)).encode()).hexdigest()[:8]

@@ -1,0 +1,85 @@
+"""Where the rows of one add are checked and cast, before the store sees any of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relive.core.nested import Array, Nested
+from relive.replay.casting import as_streams, check_amounts, check_flags, with_shape
+from relive.replay.layout import Layout, Leaf, Shape
+
+_SCALAR_NAMES = ("reward", "bonus", "terminated", "truncated")
+
+
+class Staging:
+    """Packed blocks for `prod(lead)` steps, in the form that the write kernel takes."""
+
+    def __init__(self, obs_layout: Layout, payload_layout: Layout, lead: Shape) -> None:
+        self.rows = rows = math.prod(lead)
+        self._lead, self._obs_layout, self._payload_layout = lead, obs_layout, payload_layout
+        self.obs, obs_views = obs_layout.allocate(lead, rows)
+        self.next_obs, next_obs_views = obs_layout.allocate(lead, rows)
+        self.payload, payload_views = payload_layout.allocate(lead, rows)
+        self.scalars = np.zeros((len(_SCALAR_NAMES), rows))
+        self.streams = self._default_streams = np.arange(rows, dtype=np.int64)
+        self._views = [*obs_views, *next_obs_views, *payload_views]
+        self._scalar_views = [row.reshape(lead) for row in self.scalars]
+        self._no_bonus = np.zeros(lead)
+        action, extras = payload_layout.trees
+        self._is_flat = type(obs_layout.trees[0]) is Leaf and type(action) is Leaf and not extras
+        self.nbytes = self.obs.nbytes * 2 + self.payload.nbytes + self.scalars.nbytes
+
+    def take(
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: Any,
+        next_obs: Nested,
+        terminated: Any,
+        truncated: Any,
+        env_ids: Any,
+        extras: Nested,
+        bonus: Any,
+    ) -> None:
+        """Copy in the arguments of `add`, checking all but the scalars' values."""
+        self.streams = self._default_streams if env_ids is None else as_streams(env_ids, self.rows)
+        if not (self._is_flat and extras is None and self._take_exact((obs, next_obs, action))):
+            lead, lead_of = self._lead, "reward"
+            self.take_leaves(
+                self._obs_layout.conform([obs], ["obs"], lead, lead_of)
+                + self._obs_layout.conform([next_obs], ["next_obs"], lead, lead_of)
+                + self._payload_layout.conform(
+                    [action, {} if extras is None else extras], ["action", "extras"], lead, lead_of
+                )
+            )
+        self.take_scalars((reward, self._no_bonus if bonus is None else bonus, terminated, truncated))
+
+    def take_leaves(self, arrays: Sequence[Array]) -> None:
+        """Copy in the checked leaves of obs, next_obs, action and extras."""
+        for view, array in zip(self._views, arrays, strict=True):
+            view[...] = array
+
+    def take_scalars(self, values: Sequence[Any]) -> None:
+        """Copy in reward, bonus, terminated and truncated."""
+        lead = self._lead
+        for position, value in enumerate(values):
+            if type(value) is not np.ndarray or value.shape != lead or value.dtype.kind not in "biuf":
+                value = with_shape(value, lead, _SCALAR_NAMES[position])
+            self._scalar_views[position][...] = value
+
+    def check_scalars(self) -> None:
+        """Name the value for which the write kernel refuses, or would."""
+        checks = (check_amounts, check_amounts, check_flags, check_flags)
+        for check, values, name in zip(checks, self.scalars, _SCALAR_NAMES, strict=True):
+            check(values, name)
+
+    def _take_exact(self, values: Sequence[Any]) -> bool:
+        """The common case, kept cheap: plain arrays that already have the right shape and dtype."""
+        for position, view in enumerate(self._views):
+            value = values[position]
+            if type(value) is not np.ndarray or value.dtype != view.dtype or value.shape != view.shape:
+                return False
+            view[...] = value
+        return True
