@@ -1,0 +1,8 @@
+"""Environments as a source of true transitions. Imports neither torch nor Numba."""
+
+from relive.envs.config import EnvConfig
+from relive.envs.create import create_env
+from relive.envs.record import RecordReplay
+from relive.envs.source import VectorSource
+
+__all__ = ["EnvConfig", "RecordReplay", "VectorSource", "create_env"]

@@ -1,0 +1,98 @@
+"""Measures what a step costs, and decides from that where the envs should run."""
+
+import os
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from relive.core import nested
+from relive.envs.factory import EnvFactory
+
+_MAX_STEPS = 25
+_BUDGET_SECONDS = 0.05
+# What a round trip to one worker adds to a step, and what each byte of observation adds to that.
+_MESSAGE_SECONDS = 150e-6
+_BYTE_SECONDS = 1e-9
+# Workers take time to start and compete with the learner, so a narrow win is not worth it.
+_REQUIRED_GAIN = 1.3
+
+
+class StepCost(NamedTuple):
+    """Of one step of one env."""
+
+    busy_seconds: float
+    waiting_seconds: float
+    observation_bytes: int
+
+
+def measure_step(factory: EnvFactory, rank: int) -> StepCost | None:
+    """Time a few random steps of a spare env, which is closed again. None if it refuses them."""
+    with _global_generators_restored(), closing(factory(rank)) as env:
+        try:
+            return _time_steps(env)
+        except Exception:
+            # Random actions may be illegal here. A real fault shows again in the real run.
+            return None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_workers(cost: StepCost | None, num_envs: int, cores: int) -> int:
+    """Envs that wait overlap only in a process each. For the others, one process a core is enough."""
+    if cost is None or cost.waiting_seconds > max(2 * _MESSAGE_SECONDS, 0.25 * cost.busy_seconds):
+        return num_envs
+    return min(num_envs, cores)
+
+
+def workers_pay(cost: StepCost | None, num_envs: int, cores: int) -> bool:
+    """Predict whether a step of all envs is clearly faster in workers than in this process."""
+    if cost is None:
+        return False
+    workers = count_workers(cost, num_envs, cores)
+    seconds = cost.busy_seconds + cost.waiting_seconds
+    stepping = max(seconds * -(-num_envs // workers), cost.busy_seconds * num_envs / cores)
+    messages = workers * _MESSAGE_SECONDS + num_envs * cost.observation_bytes * _BYTE_SECONDS
+    return num_envs * seconds > _REQUIRED_GAIN * (stepping + messages)
+
+
+def _time_steps(env: gym.Env[Any, Any]) -> StepCost:
+    obs, info = env.reset(seed=0)
+    size = sum(np.asarray(leaf).nbytes for _, leaf in nested.named_leaves(obs, "obs"))
+    busy: list[float] = []
+    waiting: list[float] = []
+    while len(busy) < 3 or (len(busy) < _MAX_STEPS and sum(busy[1:] + waiting[1:]) < _BUDGET_SECONDS):
+        action = _legal_action(env.action_space, obs, info)
+        wall, processor = time.perf_counter(), time.thread_time()
+        obs, _, terminated, truncated, info = env.step(action)
+        busy.append(time.thread_time() - processor)
+        waiting.append(max(0.0, time.perf_counter() - wall - busy[-1]))
+        if terminated or truncated:
+            obs, info = env.reset()
+    # The first step pays for checkers and lazy imports.
+    return StepCost(statistics.median_low(busy[1:]), statistics.median_low(waiting[1:]), size)
+
+
+def _legal_action(space: gym.Space[Any], obs: Any, info: dict[str, Any]) -> Any:
+    mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
+    if mask is not None and isinstance(space, gym.spaces.Discrete):
+        return space.sample(np.asarray(mask, np.int8))
+    return space.sample()
+
+
+@contextmanager
+def _global_generators_restored() -> Iterator[None]:
+    """Some envs draw from these, and the real ones must not notice that a spare env ran first."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -1,0 +1,129 @@
+"""From an id, a factory or a config to a running vector env."""
+
+import multiprocessing
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, get_args
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+from pydantic import ValidationError
+
+from relive.core.errors import InputError, suggest
+from relive.core.imports import import_module
+from relive.envs.config import EnvConfig, Mode, WrapperConfig
+from relive.envs.cost import measure_step, usable_cores, workers_pay
+from relive.envs.factory import EnvFactory
+from relive.envs.group import EnvGroup
+from relive.envs.lookup import find_env, find_wrapper
+from relive.envs.native import create_native
+from relive.envs.pool import WorkerPool
+from relive.envs.seeding import first_env_seed
+from relive.envs.shipping import ShippingError
+from relive.envs.vector import SameStepVectorEnv
+
+_MODES = get_args(get_args(Mode)[0])
+
+
+def create_env(
+    env: str | Callable[..., gym.Env[Any, Any]] | EnvConfig | Mapping[str, Any],
+    num_envs: int = 1,
+    *,
+    mode: str = "auto",
+    seed: int | None = None,
+    first_rank: int = 0,
+    imports: Iterable[str] = (),
+    config: EnvConfig | None = None,
+) -> VectorEnv[Any, Any, Any]:
+    """Return a vector env with same-step autoreset; `metadata["relive_mode"]` says where it runs.
+
+    `env` is an id, a factory (given `rank` if it takes one), or a config. With an id or a factory,
+    `config` supplies the other settings. A `mode` other than "auto" overrides the config's.
+    The envs have the ranks from `first_rank` on, and `seed` applies at their first reset.
+    `imports` are modules or .py files to load first, here and in workers.
+    """
+    settings = _settings(env, config)
+    mode = _checked_mode(mode)
+    mode = settings.mode if mode == "auto" else mode
+    _require_count("num_envs", num_envs, 1)
+    _require_count("first_rank", first_rank, 0)
+    if seed is not None:
+        first_env_seed(seed)  # Refuses a bad one before any env starts.
+    factory = _factory(env, settings, [imports] if isinstance(imports, str) else list(imports))
+    ranks = range(first_rank, first_rank + num_envs)
+    if mode == "native":
+        return create_native(factory, ranks, seed)
+    pool = None if mode == "sync" else _start_workers(factory, ranks, settings, required=mode == "async")
+    envs = SameStepVectorEnv(pool or EnvGroup(factory, ranks), ranks, "async" if pool else "sync", seed)
+    envs.spec = factory.source if isinstance(factory.source, EnvSpec) else None
+    return envs
+
+
+def _start_workers(
+    factory: EnvFactory, ranks: range, config: EnvConfig, *, required: bool
+) -> WorkerPool | None:
+    """Return None where the envs are better off in this process."""
+    # Only an env in a worker can be given up on.
+    required = required or config.step_timeout is not None
+    if multiprocessing.current_process().daemon:
+        if required:
+            raise InputError("A daemon process cannot start env workers; use mode 'sync'.")
+        return None
+    if required:
+        return WorkerPool(factory, ranks, config, None)
+    cost = measure_step(factory, ranks.start) if len(ranks) > 1 else None
+    if not workers_pay(cost, len(ranks), usable_cores()):
+        return None
+    try:
+        return WorkerPool(factory, ranks, config, cost)
+    except ShippingError as error:
+        warnings.warn(f"The envs run in this process, though workers would be faster. {error}", stacklevel=3)
+        return None
+
+
+def _settings(env: Any, config: EnvConfig | None) -> EnvConfig:
+    if not isinstance(env, EnvConfig | Mapping):
+        return config or EnvConfig()
+    if config is not None:
+        raise InputError("`config` goes with an id or a factory, but `env` is a config already.")
+    try:
+        return EnvConfig.model_validate(env if isinstance(env, EnvConfig) else dict(env))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = ".".join(map(str, ("env", *problem["loc"])))
+        if problem["type"] == "extra_forbidden":
+            section = EnvConfig if len(problem["loc"]) == 1 else WrapperConfig
+            advice = suggest(str(problem["loc"][-1]), section.model_fields)
+            raise InputError(f"Unknown key {path}. {advice}") from None
+        raise InputError(f"{path}: {problem['msg']}, got {problem['input']!r}.") from None
+
+
+def _factory(env: Any, config: EnvConfig, imports: list[str]) -> EnvFactory:
+    for name in imports:
+        import_module(name)
+    for wrapper in config.wrappers:
+        find_wrapper(wrapper.name)
+    source = config.id if isinstance(env, EnvConfig | Mapping) else env
+    if source is None:
+        raise InputError("env.id is not set. Name an environment, such as CartPole-v1.")
+    if isinstance(source, str):
+        if module_name := source.rpartition(":")[0]:
+            imports.append(module_name)
+        source = find_env(source)
+    elif not callable(source):
+        hint = " Pass a function that makes one." if isinstance(source, gym.Env) else ""
+        raise InputError(f"env: expected an id, a factory or a config, got a {type(source).__name__}.{hint}")
+    return EnvFactory(source, config.kwargs, config.wrappers, imports)
+
+
+def _checked_mode(mode: Any) -> str:
+    if str(mode).lower() not in _MODES:
+        raise InputError(f"Unknown env mode {mode!r}. {suggest(str(mode), _MODES)}")
+    return str(mode).lower()
+
+
+def _require_count(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name}: expected an integer of at least {least}, got {value!r}.")

@@ -1,0 +1,169 @@
+"""A vector env as a source of `Steps`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.nested import Array, Nested
+from relive.core.steps import ChooseActions, Steps
+from relive.envs.endings import EpisodeTracker, copy_result, select
+from relive.envs.infos import Info
+from relive.envs.layout import layout_of
+from relive.envs.seeding import first_env_seed
+from relive.envs.step_info import (
+    ACTION_MASK,
+    read_extra,
+    read_logged,
+    read_masks,
+    space_with_mask,
+    with_masks,
+)
+from relive.envs.vector import SameStepVectorEnv
+
+_NO_ENV_IDS: Array = np.zeros(0, np.int64)
+
+
+class VectorSource:
+    """Yields the true transitions of any Gymnasium vector env, whatever its autoreset mode.
+
+    It resets the envs when created, and owns them from then on. `info_keys` fill `Steps.extras`,
+    `log_info` fills `Steps.info`, and `info["action_mask"]` moves into the observation.
+    """
+
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    cut_env_ids: Array
+    """The streams whose episode a worker restart cut in the last `collect`. Its steps leave them out."""
+
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], *, info_keys: Iterable[str] = (), log_info: Iterable[str] = ()
+    ) -> None:
+        if not isinstance(envs, VectorEnv):
+            raise InputError(
+                f"Expected a vector env, such as create_env returns, got a {type(envs).__name__}."
+            )
+        self.envs = envs
+        self.num_envs = envs.num_envs
+        self.observation_space = envs.single_observation_space
+        self.action_space = envs.single_action_space
+        self._info_keys = (info_keys,) if isinstance(info_keys, str) else tuple(info_keys)
+        self._log_info = (log_info,) if isinstance(log_info, str) else tuple(log_info)
+        self._tracker = EpisodeTracker(envs)
+        self._actions = layout_of(self.action_space, "actions")
+        # Those envs check their actions, and return new arrays of the right types.
+        self._trusted = type(envs) is SameStepVectorEnv
+        self._env_ids = np.arange(self.num_envs)
+        self._masks: Array | None = None
+        self._last_actions: Nested = None
+        obs, info = envs.reset()
+        space = self.observation_space
+        self._has_own_mask = isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces
+        if ACTION_MASK in info and not self._has_own_mask:
+            self._masks = read_masks(info, None, np.ones(self.num_envs, bool))
+            self.observation_space = space_with_mask(space, self._masks.shape[1:])
+        self._begin(obs, info)
+
+    def restart(self, seed: int | None = None) -> None:
+        """Abandon the running episodes and reset every env; from a run's seed, if one is given."""
+        if seed is not None and "relive_mode" not in self.envs.metadata:
+            seed = first_env_seed(seed)
+        self._begin(*self.envs.reset(seed=seed))
+
+    def collect(self, choose_actions: ChooseActions) -> Steps:
+        """Step the envs once. The arrays of the result are never written to again.
+
+        Under next-step autoreset, an env that is resetting sits the step out. After a worker
+        restart the result lacks that worker's envs, and so may have no rows.
+        """
+        tracker = self._tracker
+        if tracker.live is None:
+            obs = tracker.obs if self._masks is None else with_masks(tracker.obs, self._masks)
+            actions = choose_actions(obs, self._env_ids.copy())
+        elif tracker.live.any():
+            actions = self._choose_for_live(choose_actions, tracker.live)
+        else:
+            self._advance(nested.copy(self._last_actions))
+            return self.collect(choose_actions)
+        return self._advance(actions)
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _begin(self, obs: Nested, info: Info, rows: Array | None = None) -> None:
+        self._tracker.on_reset(nested.copy(obs), rows)
+        _require_finite(self._tracker.obs, "observation")
+        self.cut_env_ids = _NO_ENV_IDS
+        if self._masks is not None:
+            rows = np.ones(self.num_envs, bool) if rows is None else rows
+            masks = read_masks(info, self._masks, rows)
+            masks[~rows] = self._masks[~rows]
+            self._masks = masks
+
+    def _choose_for_live(self, choose_actions: ChooseActions, live: Array) -> Nested:
+        """The envs that are resetting repeat their last action: it is ignored, but has to be valid."""
+        obs = self._tracker.obs if self._masks is None else with_masks(self._tracker.obs, self._masks)
+        env_ids = self._env_ids[live]
+        chosen = self._actions.checked(choose_actions(nested.take(obs, live), env_ids), len(env_ids))
+
+        def fill(last: Array, new: Array) -> Array:
+            actions = last.astype(new.dtype)
+            actions[live] = new
+            return actions
+
+        return nested.map_leaves(fill, self._last_actions, chosen)
+
+    def _advance(self, actions: Nested) -> Steps:
+        tracker = self._tracker
+        if not (self._trusted and type(actions) is np.ndarray):
+            actions = self._actions.checked(actions, self.num_envs)
+        # Copied first, since the policy may reuse its array and an env may clip in place.
+        self._last_actions = actions.copy() if type(actions) is np.ndarray else nested.copy(actions)
+        obs, reward, terminated, truncated, info = self.envs.step(actions)
+        if not self._trusted:
+            obs, reward, terminated, truncated = copy_result(obs, reward, terminated, truncated)
+        steps = tracker.on_step(self._last_actions, obs, reward, terminated, truncated, info)
+        _require_finite(reward, "reward")
+        _require_finite(obs, "observation")
+        if steps.next_obs is not obs:
+            _require_finite(steps.next_obs, "observation")
+        for key in self._info_keys:
+            steps.extras[key] = read_extra(info, key, tracker.ended, tracker.real, self.num_envs)
+        for key in self._log_info:
+            steps.info[key] = read_logged(info, key, tracker.ended, self.num_envs)
+        if self._masks is not None:
+            self._move_masks(steps, info, self._masks)
+        elif ACTION_MASK in info and not self._has_own_mask:
+            raise InputError(f"info[{ACTION_MASK!r}] came with a step but not with the reset; both need it.")
+        if tracker.real is not None:
+            steps = select(steps, tracker.real)
+        if tracker.ended is not None and tracker.mode is AutoresetMode.DISABLED:
+            self._begin(*self.envs.reset(options={"reset_mask": tracker.ended.copy()}), tracker.ended)
+        self.cut_env_ids = _NO_ENV_IDS if tracker.cut is None else self._env_ids[tracker.cut]
+        return steps
+
+    def _move_masks(self, steps: Steps, info: Info, masks: Array) -> None:
+        # No action follows the last step of an episode, so many envs give it no mask.
+        ended, required = self._tracker.ended, self._tracker.live
+        self._masks = next_masks = read_masks(
+            info, masks, np.ones(len(masks), bool) if required is None else required
+        )
+        if ended is not None and self._tracker.mode is AutoresetMode.SAME_STEP:
+            next_masks = read_masks(info.get("final_info", {}), masks, np.zeros_like(ended))
+            next_masks[~ended] = self._masks[~ended]
+        steps.obs = with_masks(steps.obs, masks)
+        steps.next_obs = with_masks(steps.next_obs, next_masks)
+
+
+def _require_finite(batch: Nested, name: str) -> None:
+    if type(batch) is not np.ndarray:
+        for path, leaf in nested.named_leaves(batch, name):
+            _require_finite(np.asarray(leaf), path)
+    # Counting is three times as fast as `all` on arrays this small.
+    elif batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) != batch.size:
+        where = tuple(np.argwhere(~np.isfinite(batch))[0])
+        raise ValueError(f"The {name} of env {where[0]} is not finite: it holds {batch[where]}.")

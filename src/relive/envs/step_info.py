@@ -1,0 +1,97 @@
+"""Reads what the envs reported about a step: extras, logged numbers and action masks."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from relive.core import nested
+from relive.core.errors import InputError, suggest
+from relive.core.nested import Array, Nested
+from relive.envs.infos import Info, entries, reported_keys
+
+ACTION_MASK = "action_mask"
+
+
+def read_extra(info: Info, key: str, ended: Array | None, real: Array | None, count: int) -> Nested:
+    """Return the values [N, ...] of a key that every transition must have."""
+    values, reported = _of_step(info, key, ended, count)
+    missing = ~reported if real is None else real & ~reported
+    if np.count_nonzero(missing):
+        others = {*reported_keys(info), *reported_keys(info.get("final_info", {}))} - {key}
+        advice = suggest(key, others) if values is None and others else "It must be there at every step."
+        raise InputError(f"env.info_keys: the info of env {missing.argmax()} has no {key!r}. {advice}")
+    return np.zeros(count) if values is None else nested.map_leaves(_stable_type, values)
+
+
+def read_logged(info: Info, key: str, ended: Array | None, count: int) -> Array:
+    """Return a key as float64 [N], NaN where it was not reported."""
+    values, reported = _of_step(info, key, ended, count)
+    if values is None:
+        return np.full(count, np.nan)
+    if isinstance(values, dict) or values.size != count:
+        given = "a dict" if isinstance(values, dict) else f"shape {values.shape[1:]}"
+        raise InputError(f"train.log_info: info[{key!r}] must be one number, got {given}.")
+    return np.where(reported, values.reshape(count).astype(np.float64), np.nan)
+
+
+def read_masks(info: Info, previous: Array | None, required: Array) -> Array:
+    """Return the action masks as int8 [N, A]. Rows without one, unless `required` [N], allow everything."""
+    column = info.get(ACTION_MASK)
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        # A multi-discrete space has a tuple of masks, one for each choice.
+        joined = (np.hstack(mask) if isinstance(mask, tuple) else mask for mask in column)
+        info = info | {ACTION_MASK: np.fromiter(joined, object, len(column))}
+    values, reported = entries(info, ACTION_MASK, len(required))
+    missing = required & ~reported
+    if np.count_nonzero(missing):
+        raise InputError(f"The info of env {missing.argmax()} has no {ACTION_MASK!r}, though other steps do.")
+    if values is None:
+        assert previous is not None
+        return np.ones_like(previous)
+    if (
+        isinstance(values, dict)
+        or values.ndim < 2
+        or (previous is not None and values.shape != previous.shape)
+    ):
+        raise InputError(f"info[{ACTION_MASK!r}]: expected an array with one shape at every step.")
+    masks: Array = (values != 0).astype(np.int8)
+    masks[~reported] = 1
+    return masks
+
+
+def with_masks(obs: Nested, masks: Array) -> dict[str, Nested]:
+    return {**obs, ACTION_MASK: masks} if isinstance(obs, dict) else {"observation": obs, ACTION_MASK: masks}
+
+
+def space_with_mask(space: spaces.Space[Any], shape: tuple[int, ...]) -> spaces.Dict:
+    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
+    # As a list, the keys keep their order.
+    return spaces.Dict(
+        [*parts.items(), (ACTION_MASK, spaces.MultiBinary(shape[0] if len(shape) == 1 else shape))]
+    )
+
+
+def _of_step(info: Info, key: str, ended: Array | None, count: int) -> tuple[Nested, Array]:
+    """Where a same-step reset happened, `info` describes the new episode and `final_info` the step."""
+    values, reported = entries(info, key, count)
+    if ended is None or "final_info" not in info:
+        return values, reported
+    final_values, final_reported = entries(info["final_info"], key, count)
+    reported = np.where(ended, final_reported, reported)
+    if values is None or final_values is None:
+        return final_values if values is None else values, reported
+
+    def merge(running: Array, final: Array) -> Array:
+        if running.shape != final.shape:
+            raise InputError(f"info[{key!r}] has both the shapes {running.shape[1:]} and {final.shape[1:]}.")
+        return np.where(ended.reshape(-1, *[1] * (final.ndim - 1)), final, running)
+
+    return nested.map_leaves(merge, values, final_values), reported
+
+
+def _stable_type(values: Array) -> Array:
+    """A buffer fixes each column's type at the first step, and a plain 0 there may be 0.7 at the next."""
+    if values.dtype == np.int64 and values.ndim == 1 and np.abs(values).max() < 2**53:
+        return values.astype(np.float64)
+    return values
