@@ -1,0 +1,59 @@
+"""Measure relive beside other libraries and print a Markdown table. Needs benchmarks/requirements.txt."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from benchmarks.processes import in_fresh_process, run_workload
+from benchmarks.report import Result, as_json, print_results
+
+# Each module has `run() -> list[Result]`, and is imported only in the process that runs it.
+WORKLOADS = {
+    "per-cycle": "benchmarks.per_cycle",
+    "uniform-cycle": "benchmarks.uniform_cycle",
+    "future-pairs": "benchmarks.future_pairs",
+    "sequences": "benchmarks.sequences",
+    "pixels": "benchmarks.pixels",
+    "memory": "benchmarks.memory",
+    "scaling": "benchmarks.scaling",
+    "start-up": "benchmarks.start_up",
+    "kills": "benchmarks.kills",
+    "envs": "benchmarks.env_speed",
+    "cartpole": "benchmarks.learning_cartpole",
+}
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    results: list[Result] = []
+    try:
+        for name in arguments.names or WORKLOADS:
+            print(f"Running {name}", file=sys.stderr)
+            results += in_fresh_process(run_workload, WORKLOADS[name])
+    except ModuleNotFoundError as error:
+        sys.exit(f"{name}: {error}. The peers install with `pip install -r benchmarks/requirements.txt`.")
+    finally:
+        # A late failure still fails the run, but keeps the minutes of results before it.
+        if results:
+            print_results(results)
+            if arguments.json:
+                arguments.json.write_text(json.dumps(as_json(results), indent=2) + "\n")
+
+
+def _parse_arguments() -> argparse.Namespace:
+    choices = ", ".join(WORKLOADS)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        if name not in WORKLOADS:
+            parser.error(f"unknown workload {name!r}; choose from {choices}")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: {arguments.json.parent} is not a directory")
+    return arguments
+
+
+if __name__ == "__main__":
+    main()
