@@ -1,7 +1,7 @@
 """Writing files so that a crash leaves the old version or the new one, never a mixture."""
 
-import glob
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +20,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {os.fspath(path)}: it is a directory.")
     target.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned_drafts(target)
+    remove_abandoned(target.parent, rf"\.{re.escape(target.name)}\.(\d+)\.[0-9a-f]{{8}}\.tmp")
     draft = target.with_name(f".{target.name}.{os.getpid()}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -49,8 +49,9 @@ def sync_directory(folder: Path) -> None:
             os.close(descriptor)
 
 
-def _remove_abandoned_drafts(target: Path) -> None:
-    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.{'?' * 8}.tmp"):
-        writer = draft.name[len(target.name) + 2 :].rsplit(".", 2)[0]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
-            draft.unlink(missing_ok=True)
+def remove_abandoned(folder: Path, pattern: str) -> None:
+    """Remove the working files of killed processes. The group in `pattern` matches the owner's process id."""
+    for name in os.listdir(folder):
+        match = re.fullmatch(pattern, name)
+        if match and not psutil.pid_exists(int(match[1]) % 2**31):
+            (folder / name).unlink(missing_ok=True)

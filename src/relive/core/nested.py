@@ -35,6 +35,11 @@ def take(tree: Nested, index: Any) -> Nested:
     return map_leaves(lambda leaf: leaf[index], tree)
 
 
+def put(tree: Nested, index: Any, values: Nested) -> None:
+    """Overwrite some rows of every leaf."""
+    map_leaves(lambda leaf, rows: leaf.__setitem__(index, rows), tree, values)
+
+
 def copy(tree: Nested) -> Nested:
     """Return the tree as fresh arrays that share no memory with it."""
     return map_leaves(np.array, tree)

@@ -13,10 +13,16 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
+from relive.core.files import remove_abandoned
 from relive.core.nested import Array
 from relive.replay.kernels.memory import CACHE_LINE
 
+_WORKING_FILE = r"relive-(?:slots|frames|wholes)-(\d+)-\w{8}\.bin"
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class TooLargeError(ValueError):
+    """A capacity needs more memory than the machine has."""
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -31,7 +37,7 @@ def check_fits_in_memory(capacity: int, needed: int, advice: str) -> None:
         with suppress(OSError, ValueError):
             limit = min(limit, int(Path(path).read_text()))
     if needed > limit:
-        raise ValueError(
+        raise TooLargeError(
             f"capacity: {capacity:,} transitions need {needed / 2**30:,.1f} GiB ({needed:,} bytes) of memory, "
             f"but this machine has {limit / 2**30:,.1f} GiB. {advice}"
         )
@@ -55,7 +61,8 @@ class MappedColumn(Column):
 
     def __init__(self, rows: int, width: int, dtype: DTypeLike, directory: Path, name: str) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self._descriptor, path = tempfile.mkstemp(".bin", f"relive-{name}-", directory)
+        remove_abandoned(directory, _WORKING_FILE)
+        self._descriptor, path = tempfile.mkstemp(".bin", f"relive-{name}-{os.getpid()}-", directory)
         self._remove = weakref.finalize(self, _remove_file, self._descriptor, path, os.getpid())
         size = max(1, rows * width * np.dtype(dtype).itemsize)
         os.ftruncate(self._descriptor, size)

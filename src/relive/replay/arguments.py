@@ -1,8 +1,10 @@
 """Checks of the numbers and names that buffers are set up and called with."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from relive.core.errors import suggest
@@ -18,7 +20,9 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         raise TypeError(f"{name}: expected a number, got {value!r}")
     if not (low <= value <= high and math.isfinite(value)):
         bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
-        raise ValueError(f"{name}: expected a finite number{bounds if low > -math.inf else ''}, got {value!r}")
+        raise ValueError(
+            f"{name}: expected a finite number{bounds if low > -math.inf else ''}, got {value!r}"
+        )
     return float(value)
 
 
@@ -48,7 +52,9 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         expected = ", ".join(map(repr, choices))
         hint = suggest(str(value), choices)
-        raise ValueError(f"{name}: expected one of {expected}, got {value!r}. {hint if '?' in hint else ''}".strip())
+        raise ValueError(
+            f"{name}: expected one of {expected}, got {value!r}. {hint if '?' in hint else ''}".strip()
+        )
     return value
 
 
@@ -56,6 +62,17 @@ def flag(name: str, value: Any) -> bool:
     if isinstance(value, str) or value not in (True, False):
         raise TypeError(f"{name}: expected True or False, got {value!r}")
     return bool(value)
+
+
+def folder(name: str, value: Any) -> Path | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name}: expected a path, got {value!r}")
+    path = Path(value).expanduser().absolute()
+    if any(part.is_file() for part in (path, *path.parents)):
+        raise ValueError(f"{name}: expected a directory, got the file {value}")
+    return path
 
 
 def clip(name: str, value: Any) -> float | tuple[float, float] | None:
@@ -84,3 +101,35 @@ class Setting(Generic[T]):
     if TYPE_CHECKING:
 
         def __get__(self, instance: object, owner: type | None = None) -> T: ...
+
+
+class Fixed(Setting[T]):
+    """A setting that the stored data depends on."""
+
+    def __set__(self, instance: object, value: Any) -> None:
+        if self._name in instance.__dict__:
+            raise AttributeError(f"{self._name} cannot change once the buffer is built")
+        super().__set__(instance, value)
+
+
+class Absent:
+    """A setting of other buffers, which would silently do nothing on this one."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        raise AttributeError(f"{type(instance).__name__} has no {self._name}: {self._reason}")
+
+    def __set__(self, instance: object, value: Any) -> None:
+        raise TypeError(f"{type(instance).__name__} has no {self._name}: {self._reason}")
+
+
+def settable(cls: type) -> set[str]:
+    """Return the names of the settings that may change at any time."""
+    return {name for name in dir(cls) if type(getattr(cls, name, None)) is Setting}

@@ -35,6 +35,15 @@ def with_shape(value: Any, shape: tuple[int, ...], name: str) -> Array:
     return array
 
 
+def as_rewards(reward: Any) -> Array:
+    """Return the rewards [N] of an `add`, which say how many rows everything else must have."""
+    array = as_array(reward, "reward")
+    if array.ndim != 1:
+        advice = " For one env with no leading axis, call add_step." if array.ndim == 0 else ""
+        raise ValueError(f"reward: expected shape (N,), one for each stream, got {array.shape}.{advice}")
+    return array
+
+
 def check_fits(array: Array, dtype: np.dtype[Any], name: str) -> None:
     """Refuse values that a column of `dtype` would change by more than rounding."""
     if array.dtype == dtype or array.size == 0 or np.can_cast(array.dtype, dtype):

@@ -78,7 +78,14 @@ class Layout:
         remaining = iter(views)
         return [next(remaining) if type(tree) is Leaf else _build(tree, remaining) for tree in self.trees]
 
-    def conform(self, values: Sequence[Nested], names: Sequence[str], lead: Shape, lead_of: str) -> list[Array]:
+    def allocate_trees(self, lead: Shape, rows: int) -> tuple[Array, list[Nested]]:
+        """Return a fresh packed block, and the trees of arrays [*lead, ...] that lie in it."""
+        block, views = self.allocate(lead, rows)
+        return block, self.build(views)
+
+    def conform(
+        self, values: Sequence[Nested], names: Sequence[str], lead: Shape, lead_of: str
+    ) -> list[Array]:
         """Check one value for each tree, and return their leaves [*lead, ...], not yet cast.
 
         `lead_of` names the input that `lead` was taken from.
@@ -132,9 +139,9 @@ def with_stacks(tree: Nested, frame_stack: FrameStack, frame_axis: int, name: st
     return children if isinstance(tree, dict) else tuple(children.values())
 
 
-def check_frame_stack(frame_stack: Any, name: str = "frame_stack") -> FrameStack:
+def check_frame_stack(name: str, frame_stack: Any) -> FrameStack:
     if isinstance(frame_stack, Mapping):
-        return {key: check_frame_stack(depth, f"{name}[{key!r}]") for key, depth in frame_stack.items()}
+        return {key: check_frame_stack(f"{name}[{key!r}]", depth) for key, depth in frame_stack.items()}
     return None if frame_stack is None else arguments.count(name, frame_stack)
 
 
@@ -154,7 +161,9 @@ def _stacked(leaf: Leaf, depth: int, frame_axis: int, name: str) -> Leaf:
 def _leaves_of(tree: Nested) -> list[Leaf]:
     if tree is None or isinstance(tree, Leaf):
         return [] if tree is None else [tree]
-    return [leaf for child in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves_of(child)]
+    return [
+        leaf for child in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves_of(child)
+    ]
 
 
 def _build(tree: Nested, views: Any) -> Nested:

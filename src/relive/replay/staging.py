@@ -1,7 +1,7 @@
 """Where the rows of one add are checked and cast, before the store sees any of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,12 @@ import numpy as np
 from relive.core.nested import Array, Nested
 from relive.replay.casting import as_streams, check_amounts, check_flags, with_shape
 from relive.replay.layout import Layout, Leaf, Shape
+from relive.replay.trajectories import Trajectories
 
 _SCALAR_NAMES = ("reward", "bonus", "terminated", "truncated")
+_CHUNK_BYTES = 2**22
+_PRIVATE_STREAM = -1
+"""No `env_ids` can name it, so whole episodes never disturb a running one."""
 
 
 class Staging:
@@ -69,6 +73,12 @@ class Staging:
                 value = with_shape(value, lead, _SCALAR_NAMES[position])
             self._scalar_views[position][...] = value
 
+    def trees(self) -> list[Nested]:
+        """Return views of what was taken as obs, next_obs, action and extras."""
+        count, build = len(self._obs_layout.leaves), self._obs_layout.build
+        obs, next_obs, payload = self._views[:count], self._views[count : 2 * count], self._views[2 * count :]
+        return build(obs) + build(next_obs) + self._payload_layout.build(payload)
+
     def check_scalars(self) -> None:
         """Name the value for which the write kernel refuses, or would."""
         checks = (check_amounts, check_amounts, check_flags, check_flags)
@@ -83,3 +93,21 @@ class Staging:
                 return False
             view[...] = value
         return True
+
+
+def staged_trajectories(
+    obs_layout: Layout, payload_layout: Layout, data: Trajectories, states: list[Array], payload: list[Array]
+) -> Iterator[Staging]:
+    """Yield the transitions a few megabytes at a time. `states` and `payload` are `data`'s checked leaves."""
+    step = max(1, _CHUNK_BYTES // (2 * obs_layout.row_bytes + payload_layout.row_bytes + 64))
+    for begin in range(0, len(data.reward), step):
+        chunk = slice(begin, begin + step)
+        reward = data.reward[chunk]
+        staging = Staging(obs_layout, payload_layout, reward.shape)
+        staging.streams = np.full(len(reward), _PRIVATE_STREAM, np.int64)
+        staging.take_leaves(
+            [leaf[rows[chunk]] for rows in (data.obs_rows, data.next_rows) for leaf in states]
+            + [leaf[data.action_rows[chunk]] for leaf in payload]
+        )
+        staging.take_scalars((reward, np.zeros(len(reward)), data.terminated[chunk], data.truncated[chunk]))
+        yield staging

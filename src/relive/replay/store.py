@@ -1,5 +1,7 @@
 """The steps themselves. The store knows nothing of priorities or of how steps are read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,7 @@ class Store:
         selector_bytes: int = 0,
     ) -> None:
         self.obs_layout, self.payload_layout, self._directory = obs_layout, payload_layout, directory
+        self.is_ring = capacity is not None
         header_words = 3 if obs_layout.is_stacked else 2
         slot_words = header_words + -(-payload_layout.row_bytes // 4)
         self._step_bytes = 4 * slot_words + obs_layout.frame_bytes
@@ -62,6 +65,10 @@ class Store:
     def added(self) -> int:
         added: int = self._added.item()
         return added
+
+    @property
+    def held(self) -> int:
+        return int(self._counters["held"])
 
     @property
     def nbytes(self) -> int:
@@ -136,9 +143,15 @@ class Store:
         gather.gather_payloads(self.tables, layout.table, slots, np.empty_like(slots), block)
         return layout.build(views)[1]
 
-    def release(self) -> None:
-        for column in self._columns.values():
-            column.release()
+    @contextmanager
+    def released_on_error(self) -> Iterator[None]:
+        """Remove a new store's files at once if it is not going to be used."""
+        try:
+            yield
+        except BaseException:
+            for column in self._columns.values():
+                column.release()
+            raise
 
     def make_room(self) -> None:
         """Grow whichever table stopped a write."""
@@ -168,10 +181,14 @@ class Store:
     def _check_capacity(self, capacity: int, selector_bytes: int) -> None:
         in_ram = _INDEX_BYTES_PER_STEP + selector_bytes
         if self._directory is None:
-            advice = "Lower it, set frame_stack for stacked frames, or map the columns to disk with directory=."
+            advice = (
+                "Lower it, set frame_stack for stacked frames, or map the columns to disk with directory=."
+            )
             check_fits_in_memory(capacity, capacity * (in_ram + self._step_bytes), advice)
         else:
-            check_fits_in_memory(capacity, capacity * in_ram, "The index stays in memory even with directory=.")
+            check_fits_in_memory(
+                capacity, capacity * in_ram, "The index stays in memory even with directory=."
+            )
         if capacity > MAX_CAPACITY:
             raise ValueError(f"capacity: expected at most {MAX_CAPACITY:,}, got {capacity:,}")
 

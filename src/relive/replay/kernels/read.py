@@ -166,3 +166,25 @@ def read_windows(
     gather_observations(tables, obs_leaves, cells[NUMBER], cells[TIME], cells[SCRATCH], obs)
     gather_payloads(tables, payload_leaves, cells[SLOT][:count], cells[SCRATCH][:count], payload)
     gather_payloads(tables, payload_leaves, places[SLOT], places[SCRATCH], initial_payload)
+
+
+@kernel
+def reduce_window_errors(
+    tables: Tables, positions: Array, drawn_at: Array, errors: Array, places: Array, sizes: Array
+) -> None:
+    """Fill `sizes` [B] with 0.9 * max + 0.1 * mean of the unmasked absolute `errors` [B, length].
+
+    In a ring, steps added since `drawn_at` [capacity] were masked in the batch that the errors belong to.
+    """
+    locate(tables, positions, places[SLOT], places[NUMBER], places[TIME])
+    for row in range(len(positions)):
+        episode, time, slot = tables.episodes[places[NUMBER, row]], places[TIME, row], places[SLOT, row]
+        known = drawn_at[slot] - positions[row] if len(drawn_at) else 0
+        largest, total, count = 0.0, 0.0, 0
+        for step in range(min(errors.shape[1], episode.length - time)):
+            if 0 < known <= (tables.index[episode.start + time + step].slot - slot) % len(tables.slots):
+                break
+            largest = max(largest, abs(errors[row, step]))
+            total += abs(errors[row, step])
+            count += 1
+        sizes[row] = 0.9 * largest + 0.1 * total / count

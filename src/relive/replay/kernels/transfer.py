@@ -23,7 +23,9 @@ INCONSISTENT = -1
 def export_wholes(tables: Tables, obs_leaves: Array, numbers: Array, times: Array, out: Array) -> None:
     """Fill uint8 `out` [K, bytes] with observation `times` [K] of episodes `numbers` [K]."""
     for row in range(len(times)):
-        visit_observation(tables, obs_leaves, tables.episodes[numbers[row]], times[row], out[row], 1, 0, False)
+        visit_observation(
+            tables, obs_leaves, tables.episodes[numbers[row]], times[row], out[row], 1, 0, False
+        )
 
 
 @kernel

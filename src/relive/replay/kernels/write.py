@@ -89,7 +89,7 @@ def write_steps(
             tables.slots[slot, SLOT_WHOLE] = whole
             store_whole(row_address(tables.wholes, whole), obs_leaves, length, next_obs, rows, row)
 
-        if scalars[IS_TERMINATED, row] or scalars[IS_TRUNCATED, row] or length == counters.max_length:
+        if scalars[IS_TERMINATED, row] or scalars[IS_TRUNCATED, row] or 0 < counters.max_length <= length:
             state = TERMINATED if scalars[IS_TERMINATED, row] else CUT
             close_episode(counters, tables.episodes, ledger.buckets, number, state)
     return rows

@@ -1,0 +1,1 @@
+"""Which steps are drawn. A selector deals in ids and chances, and never sees an observation."""

@@ -1,0 +1,75 @@
+"""Equal chances over a ring, and the interface that the other selectors refine."""
+
+from typing import Any
+
+import numpy as np
+
+from relive.core.nested import Array
+from relive.replay.kernels.random import draw_uniform
+from relive.replay.store import Store
+
+
+class Uniform:
+    """Holds the ids from `oldest` to `issued` - 1. Id i lies in slot i % capacity."""
+
+    BYTES_PER_STEP = 0
+
+    def __init__(self) -> None:
+        self.capacity = self.oldest = self.issued = self.size = 0
+
+    def attach(self, store: Store) -> None:
+        """Allocate for a store, which may already hold the steps of a snapshot."""
+        self.capacity = len(store.tables.slots)
+        self._count(store.added)
+
+    def admit(self, store: Store) -> None:
+        """Catch up with what the store has gained and lost."""
+        self._count(store.added)
+
+    def ids(self) -> Array:
+        return np.arange(self.oldest, self.issued, dtype=np.int64)
+
+    def holds(self, ids: Array) -> Array:
+        """Return bool [B]."""
+        held: Array = (ids >= self.oldest) & (ids < self.issued)
+        return held
+
+    def positions(self, ids: Array) -> Array:
+        """Return what the read kernels take for held ids [B]."""
+        return ids
+
+    def draw(self, rng: Array, count: int, beta: float) -> tuple[Array, Array]:
+        """Return ids, int64 [count], and their importance weights, float32 [count]."""
+        ids, weight = np.empty(count, np.int64), np.empty(count, np.float32)
+        draw_uniform(rng, self.oldest, self.size, ids, weight)
+        return ids, weight
+
+    def chances(self, ids: Array) -> Array:
+        """Return float64 [B] in proportion to how often held ids [B] are drawn."""
+        return np.ones(len(ids))
+
+    def priorities(self, ids: Array) -> Array:
+        return np.ones(len(ids))
+
+    def update(self, ids: Array, errors: Array, eps: float) -> None:
+        """Set priorities from int64 ids and float64 errors [B]. Both arrays may be overwritten."""
+
+    def state(self) -> dict[str, Any]:
+        """Return the numbers that a snapshot keeps."""
+        return {}
+
+    def arrays(self) -> list[Array]:
+        """Return views of the arrays that a snapshot keeps. Loading reads into them."""
+        return []
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take up `state`, and check and index what was read into `arrays`."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(part, "nbytes", 0) for part in vars(self).values())
+
+    def _count(self, added: int) -> None:
+        self.issued = added
+        self.size = added if added < self.capacity else self.capacity
+        self.oldest = added - self.size
