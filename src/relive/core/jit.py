@@ -33,6 +33,25 @@ def kernel(function: F, **options: Any) -> F:
     return cast(F, compiled)
 
 
+class HotKernel:
+    """A kernel whose `call` skips Numba's dispatch, which takes microseconds over a tuple of arrays.
+
+    The first call fixes the argument types, and later ones are not checked. So pass only arrays that the
+    package itself has made. With bounds checks on, as in the tests, a change of type is an error.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._dispatcher: Any = kernel(function)
+        self.call: Callable[..., Any] = self._call_checked
+
+    def _call_checked(self, *args: Any) -> Any:
+        result = self._dispatcher(*args)
+        (signature,) = self._dispatcher.signatures
+        if not BOUNDS_CHECKED:
+            self.call = self._dispatcher.get_overload(signature)
+        return result
+
+
 def inline(function: F, **options: Any) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(**_OPTIONS, **options, forceinline=True, no_cpython_wrapper=True)(function))

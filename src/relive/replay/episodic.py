@@ -85,7 +85,7 @@ class EpisodicReplayBuffer(StoredBuffer):
         next_block, (next_obs,) = observations.allocate_trees(lead, rows)
         payload_block, (action, extras) = payloads.allocate_trees(lead, rows)
         offset = np.empty(rows, np.int64)
-        read_future_pairs(
+        read_future_pairs.call(
             store.tables,
             observations.table,
             payloads.table,

@@ -15,6 +15,7 @@ from relive.replay import arguments
 from relive.replay.casting import as_array, check_fits
 from relive.replay.kernels.tables import LEAF
 
+BYTE = np.dtype(np.uint8)
 Shape = tuple[int, ...]
 FrameStack = int | Mapping[Any, Any] | None
 
@@ -60,6 +61,10 @@ class Layout:
         offsets = self.table["packed"].tolist()
         self._views = [(x.stored_shape, x.dtype, at) for x, at in zip(self.leaves, offsets, strict=True)]
         self._moves_axes = any(leaf.axis for leaf in self.leaves)
+        # The usual layouts are one array, alone or beside no extras. They get a shorter path.
+        self._has_empty_extras = trees[1:] == ({},)
+        is_flat = type(trees[0]) is Leaf and (len(trees) == 1 or self._has_empty_extras)
+        self._flat: Leaf | None = trees[0] if is_flat and not self._moves_axes else None
 
     def allocate(self, lead: Shape, rows: int) -> tuple[Array, list[Array]]:
         """Return a fresh packed block of `rows` = prod(lead) rows, and each leaf in it as [*lead, ...]."""
@@ -80,8 +85,12 @@ class Layout:
 
     def allocate_trees(self, lead: Shape, rows: int) -> tuple[Array, list[Nested]]:
         """Return a fresh packed block, and the trees of arrays [*lead, ...] that lie in it."""
-        block, views = self.allocate(lead, rows)
-        return block, self.build(views)
+        if self._flat is None:
+            block, views = self.allocate(lead, rows)
+            return block, self.build(views)
+        block = np.empty(rows * self.row_bytes, BYTE)
+        array = np.ndarray(lead + self._flat.shape, self._flat.dtype, block)
+        return block, [array, {}] if self._has_empty_extras else [array]
 
     def conform(
         self, values: Sequence[Nested], names: Sequence[str], lead: Shape, lead_of: str

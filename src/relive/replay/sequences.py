@@ -11,7 +11,8 @@ from relive.replay import arguments
 from relive.replay.arguments import Fixed, Setting
 from relive.replay.batches import SequenceBatch
 from relive.replay.casting import as_array, as_ids
-from relive.replay.kernels.read import PLACES, read_windows, reduce_window_errors
+from relive.replay.kernels.read import PLACES
+from relive.replay.kernels.windows import read_windows, reduce_window_errors
 from relive.replay.layout import Layout
 from relive.replay.registry import BUFFER_REGISTRY, register_buffer
 from relive.replay.selectors.pools import Pools
@@ -92,7 +93,7 @@ class SequenceReplayBuffer(WeightedBuffer):
         initial_block, (_, initial_extras) = payloads.allocate_trees((rows,), rows)
         reward, discount = np.empty((rows, steps), np.float32), np.empty((rows, steps), np.float32)
         mask = np.empty((rows, steps), bool)
-        read_windows(
+        read_windows.call(
             store.tables,
             observations.table,
             payloads.table,
@@ -101,7 +102,7 @@ class SequenceReplayBuffer(WeightedBuffer):
             self.gamma,
             self._reward_rule(),
             np.empty((PLACES, rows), np.int64),
-            np.empty((PLACES, rows * (steps + 1)), np.int64),
+            np.empty((2, steps + 1), np.int64),
             obs_block,
             payload_block,
             initial_block,

@@ -33,6 +33,7 @@ class Staging:
         self._no_bonus = np.zeros(lead)
         action, extras = payload_layout.trees
         self._is_flat = type(obs_layout.trees[0]) is Leaf and type(action) is Leaf and not extras
+        self._usual: list[tuple[Array, Shape, np.dtype[Any]]] | None = None
         self.nbytes = self.obs.nbytes * 2 + self.payload.nbytes + self.scalars.nbytes
 
     def take(
@@ -49,16 +50,22 @@ class Staging:
     ) -> None:
         """Copy in the arguments of `add`, checking all but the scalars' values."""
         self.streams = self._default_streams if env_ids is None else as_streams(env_ids, self.rows)
-        if not (self._is_flat and extras is None and self._take_exact((obs, next_obs, action))):
-            lead, lead_of = self._lead, "reward"
-            self.take_leaves(
-                self._obs_layout.conform([obs], ["obs"], lead, lead_of)
-                + self._obs_layout.conform([next_obs], ["next_obs"], lead, lead_of)
-                + self._payload_layout.conform(
-                    [action, {} if extras is None else extras], ["action", "extras"], lead, lead_of
-                )
+        if self._is_flat and extras is None and bonus is None:
+            values = (obs, next_obs, action, reward, terminated, truncated)
+            if self._take_as_before(values):
+                return
+        self._usual = None
+        lead, lead_of = self._lead, "reward"
+        self.take_leaves(
+            self._obs_layout.conform([obs], ["obs"], lead, lead_of)
+            + self._obs_layout.conform([next_obs], ["next_obs"], lead, lead_of)
+            + self._payload_layout.conform(
+                [action, {} if extras is None else extras], ["action", "extras"], lead, lead_of
             )
+        )
         self.take_scalars((reward, self._no_bonus if bonus is None else bonus, terminated, truncated))
+        if self._is_flat and extras is None and bonus is None:
+            self._remember((obs, next_obs, action, reward, terminated, truncated))
 
     def take_leaves(self, arrays: Sequence[Array]) -> None:
         """Copy in the checked leaves of obs, next_obs, action and extras."""
@@ -85,11 +92,21 @@ class Staging:
         for check, values, name in zip(checks, self.scalars, _SCALAR_NAMES, strict=True):
             check(values, name)
 
-    def _take_exact(self, values: Sequence[Any]) -> bool:
-        """The common case, kept cheap: plain arrays that already have the right shape and dtype."""
-        for position, view in enumerate(self._views):
-            value = values[position]
-            if type(value) is not np.ndarray or value.dtype != view.dtype or value.shape != view.shape:
+    def _remember(self, values: Sequence[Any]) -> None:
+        """Note the types of a good add, if any values of those types would pass too."""
+        reward, _, terminated, truncated = self._scalar_views
+        views = [*self._views, reward, terminated, truncated]
+        if all(type(value) is np.ndarray for value in values) and all(
+            np.can_cast(value.dtype, view.dtype) for value, view in zip(values, views, strict=True)
+        ):
+            self._usual = [(view, view.shape, value.dtype) for value, view in zip(values, views, strict=True)]
+
+    def _take_as_before(self, values: Sequence[Any]) -> bool:
+        """The common case, kept cheap: plain arrays with the shapes and dtypes of the last add."""
+        if self._usual is None:
+            return False
+        for value, (view, shape, dtype) in zip(values, self._usual):  # noqa: B905
+            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
                 return False
             view[...] = value
         return True

@@ -87,7 +87,7 @@ class Store:
         """Add the staged steps, or none of them if a reward or flag is invalid."""
         done = 0
         while True:
-            done = write.write_steps(
+            done = write.write_steps.call(
                 self.tables,
                 self.ledger,
                 self.obs_layout.table,
@@ -133,7 +133,7 @@ class Store:
     def observations(self, layout: Layout, numbers: Array, times: Array) -> Nested:
         """Return observation `times` [N] of episodes `numbers` [N], or the part that `layout` covers."""
         block, views = layout.allocate(times.shape, len(times))
-        gather.gather_observations(self.tables, layout.table, numbers, times, np.empty_like(times), block)
+        gather.gather_observations(self.tables, layout.table, numbers, times, block)
         return layout.build(views)[0]
 
     def extras(self, slots: Array) -> Nested:

@@ -57,7 +57,7 @@ class ReplayBuffer(StoredBuffer):
             np.empty(rows, np.float32),
             np.empty(rows, bool),
         )
-        read_transitions(
+        read_transitions.call(
             store.tables,
             observations.table,
             payloads.table,

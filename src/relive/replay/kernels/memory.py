@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -66,13 +67,25 @@ def prefetch(_: Any, address: Any) -> Any:
 
 @inline
 def copy_bytes(target: int, source: int, size: int) -> None:
-    # A constant size compiles to one move; a scalar is not worth a library call.
-    if size == 8:
+    # A constant size compiles to a move or two; a short row is not worth a library call.
+    if 32 <= size <= 256:
+        done = 0
+        while done < size - 32:
+            _memcpy(target + done, source + done, 32)
+            done += 32
+        _memcpy(target + size - 32, source + size - 32, 32)
+    elif size == 8:
         _memcpy(target, source, 8)
     elif size == 4:
         _memcpy(target, source, 4)
     else:
         _memcpy(target, source, size)
+
+
+@inline
+def at(array: Array, row: int) -> Any:
+    """Index without the test for a negative row."""
+    return array[np.uint64(row)]
 
 
 @inline

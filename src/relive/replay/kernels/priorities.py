@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relive.core.jit import kernel
+from relive.core.jit import HotKernel, kernel
 from relive.core.nested import Array
 from relive.replay.kernels.memory import prefetch_row
 from relive.replay.kernels.tree import draw_leaves, rebuild_above, rebuild_above_range
@@ -26,7 +26,7 @@ def importance_weights(chances: Array, beta: float, weight: Array) -> None:
         weight[row] = np.float32(ratio) ** np.float32(beta) if ratio > 1e-30 else ratio**beta
 
 
-@kernel
+@HotKernel
 def draw_proportional(
     sums: Array,
     levels: Array,
@@ -46,7 +46,7 @@ def draw_proportional(
     importance_weights(scratch, beta, weight)
 
 
-@kernel
+@HotKernel
 def fill_proportional(
     sums: Array, levels: Array, priorities: Array, begin: int, end: int, priority: float, alpha: float
 ) -> None:
@@ -58,15 +58,17 @@ def fill_proportional(
     rebuild_above_range(sums, levels, begin, end)
 
 
-@kernel
+@HotKernel
 def set_masses(sums: Array, levels: Array, priorities: Array, slots: Array, alpha: float) -> None:
     """Bring the tree in line with the priorities of `slots` [N], which is overwritten."""
+    for row in range(len(slots)):
+        prefetch_row(sums, slots[row])
     for row in range(len(slots)):
         sums[slots[row]] = priorities[slots[row]] ** alpha
     rebuild_above(sums, levels, slots)
 
 
-@kernel
+@HotKernel
 def set_priorities(
     priorities: Array, ids: Array, errors: Array, oldest: int, added: int, eps: float, limit: float
 ) -> tuple[int, float]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relive.core.jit import inline, kernel
+from relive.core.jit import HotKernel, inline, kernel
 from relive.core.nested import Array
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -31,7 +31,7 @@ def fill_uniform(rng: Array, out: Array) -> None:
         out[row] = uniform(rng)
 
 
-@kernel
+@HotKernel
 def draw_uniform(rng: Array, oldest: int, size: int, ids: Array, weight: Array) -> None:
     """Fill `ids` [B] from `oldest` to `oldest + size - 1`, and `weight` [B] with ones."""
     for row in range(len(ids)):

@@ -4,28 +4,59 @@
 rebuilt from its children, so no error builds up and the tree is a pure function of its leaves.
 """
 
-import numpy as np
+from typing import Any
 
-from relive.core.jit import inline, kernel
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from relive.core.jit import inline, intrinsic, kernel
 from relive.core.nested import Array
-from relive.replay.kernels.memory import prefetch_row
+from relive.replay.kernels.memory import at, prefetch_row, row_address
 from relive.replay.kernels.random import uniform
 
 FAN_OUT = 8
 _SHIFT = 3
 
 
-@inline
-def _at(sums: Array, node: int) -> float:
-    value: float = sums[np.uint64(node)]  # Unsigned, to skip the test for a negative index.
-    return value
+@intrinsic
+def _pick_sibling(_: Any, address: Any, point: Any) -> Any:
+    """Return which of the eight sums at `address` holds `point`, and how far into it the point lies.
+
+    It is the last one with any mass that starts no later, so rounding can never choose an empty one.
+    Vector instructions do this without a branch, which could not be predicted.
+    """
+    result = types.Tuple((types.int64, types.float64))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, lanes = ir.VectorType(ir.DoubleType(), FAN_OUT), ir.VectorType(ir.IntType(32), FAN_OUT)
+        zeros = vector([0.0] * FAN_OUT)
+
+        def shifted(values: Any, places: int) -> Any:
+            return builder.shuffle_vector(zeros, values, lanes([*range(FAN_OUT - places, 2 * FAN_OUT - places)]))
+
+        masses = builder.load(builder.inttoptr(args[0], vector.as_pointer()), align=8)
+        starts = shifted(masses, 1)
+        for places in (1, 2, 4):
+            starts = builder.fadd(starts, shifted(starts, places))
+        points = builder.insert_element(zeros, args[1], ir.IntType(32)(0))
+        points = builder.shuffle_vector(points, zeros, lanes([0] * FAN_OUT))
+        fits = builder.and_(builder.fcmp_ordered("<=", starts, points), builder.fcmp_ordered(">", masses, zeros))
+        word = ir.IntType(64)
+        bits = builder.or_(builder.zext(builder.bitcast(fits, ir.IntType(FAN_OUT)), word), word(1))
+        child = builder.sub(word(63), builder.ctlz(bits, ir.IntType(1)(1)))
+        rest = builder.fsub(args[1], builder.extract_element(starts, child))
+        return context.make_tuple(builder, result, [child, rest])
+
+    return result(types.int64, types.float64), generate
 
 
 @inline
 def _sum_of_siblings(sums: Array, first: int) -> float:
-    left = (_at(sums, first) + _at(sums, first + 1)) + (_at(sums, first + 2) + _at(sums, first + 3))
-    right = (_at(sums, first + 4) + _at(sums, first + 5)) + (_at(sums, first + 6) + _at(sums, first + 7))
-    return left + right
+    left = (at(sums, first) + at(sums, first + 1)) + (at(sums, first + 2) + at(sums, first + 3))
+    right = (at(sums, first + 4) + at(sums, first + 5)) + (at(sums, first + 6) + at(sums, first + 7))
+    total: float = left + right
+    return total
 
 
 @kernel
@@ -66,19 +97,10 @@ def draw_leaves(sums: Array, levels: Array, rng: Array, nodes: Array, masses: Ar
     for level in range(len(levels) - 2, -1, -1):
         start, start_below = levels[level], levels[max(level - 1, 0)]
         for row in range(len(nodes)):
-            first, point = start + nodes[row] * FAN_OUT, points[row]
-            child, running, passed = 0, 0.0, 0.0
-            for sibling in range(FAN_OUT - 1):
-                running += _at(sums, first + sibling)
-                child += running <= point
-                passed = running if running <= point else passed
-            # Rounding can carry the point past the last sibling that has any mass.
-            while _at(sums, first + child) == 0.0 and child > 0:
-                child -= 1
-                passed = -np.inf
-            nodes[row] = first - start + child
-            points[row] = point - passed
+            first = nodes[row] * FAN_OUT
+            child, points[row] = _pick_sibling(row_address(sums, start + first), points[row])
+            nodes[row] = first + child
             if level:
                 prefetch_row(sums, start_below + nodes[row] * FAN_OUT)
     for row in range(len(nodes)):
-        masses[row] = _at(sums, nodes[row])
+        masses[row] = at(sums, nodes[row])

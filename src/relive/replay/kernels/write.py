@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relive.core.jit import inline, kernel
+from relive.core.jit import HotKernel, inline, kernel
 from relive.core.nested import Array
 from relive.replay.kernels.episodes import (
     append_step,
@@ -34,7 +34,7 @@ def _are_valid(scalars: Array) -> bool:
     return valid
 
 
-@kernel
+@HotKernel
 def write_steps(
     tables: Tables,
     ledger: Ledger,

@@ -98,7 +98,7 @@ class Pools(Prioritized):
         if not held.any():
             return
         rows, slots = self._find(ids[held])[0], self.positions(ids[held])
-        _, largest = priorities.set_priorities(
+        _, largest = priorities.set_priorities.call(
             self.by_slot, slots, errors[held], 0, len(self.by_slot), eps, self._limit
         )
         self.largest = max(self.largest, largest)
@@ -161,7 +161,7 @@ class Pools(Prioritized):
 
     def _set_masses(self, pool: int, slots: Array) -> None:
         tree = self._trees[pool]
-        priorities.set_masses(tree.sums, tree.levels, self.by_slot, slots.copy(), self.alpha)
+        priorities.set_masses.call(tree.sums, tree.levels, self.by_slot, slots.copy(), self.alpha)
 
     def _enter(self, number: int, first_id: int) -> None:
         slots = self._store.entries(number)["slot"]

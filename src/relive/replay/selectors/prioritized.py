@@ -46,7 +46,7 @@ class Prioritized(Uniform):
         return held
 
     def update(self, ids: Array, errors: Array, eps: float) -> None:
-        held, largest = priorities.set_priorities(
+        held, largest = priorities.set_priorities.call(
             self.by_slot, ids, errors, self.oldest, self.issued, eps, self._limit
         )
         if largest == priorities.REFUSED:

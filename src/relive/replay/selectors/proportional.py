@@ -23,7 +23,7 @@ class Proportional(Prioritized):
         if not tree.total:
             return super().draw(rng, count, beta)
         ids, weight = np.empty(count, np.int64), np.empty(count, np.float32)
-        priorities.draw_proportional(
+        priorities.draw_proportional.call(
             tree.sums, tree.levels, rng, self.oldest, self.capacity, beta, ids, np.empty(count), weight
         )
         return ids, weight
@@ -40,9 +40,9 @@ class Proportional(Prioritized):
 
     def _fill(self, begin: int, end: int) -> None:
         tree = self._tree
-        priorities.fill_proportional(
+        priorities.fill_proportional.call(
             tree.sums, tree.levels, self.by_slot, begin, end, self.largest, self.alpha
         )
 
     def _changed(self, slots: Array) -> None:
-        priorities.set_masses(self._tree.sums, self._tree.levels, self.by_slot, slots, self.alpha)
+        priorities.set_masses.call(self._tree.sums, self._tree.levels, self.by_slot, slots, self.alpha)

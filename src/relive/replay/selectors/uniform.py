@@ -41,7 +41,7 @@ class Uniform:
     def draw(self, rng: Array, count: int, beta: float) -> tuple[Array, Array]:
         """Return ids, int64 [count], and their importance weights, float32 [count]."""
         ids, weight = np.empty(count, np.int64), np.empty(count, np.float32)
-        draw_uniform(rng, self.oldest, self.size, ids, weight)
+        draw_uniform.call(rng, self.oldest, self.size, ids, weight)
         return ids, weight
 
     def chances(self, ids: Array) -> Array:
