@@ -107,7 +107,9 @@ def zero_rows(leaves: Array, block: Array, rows: int, begin: int, end: int) -> N
 def gather_observations(tables: Tables, leaves: Array, numbers: Array, times: Array, block: Array) -> None:
     """Fill a packed block with observation `times` [N] of episodes `numbers` [N], stacked or not."""
     for row in range(len(times)):
-        visit_observation(tables, leaves, tables.episodes[numbers[row]], times[row], block, len(times), row, False)
+        visit_observation(
+            tables, leaves, tables.episodes[numbers[row]], times[row], block, len(times), row, False
+        )
 
 
 @kernel

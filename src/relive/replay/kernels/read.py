@@ -44,7 +44,13 @@ def _note_addresses(tables: Tables, places: Array, row: int, episode: Any) -> No
 
 @inline
 def _copy_pairs(
-    tables: Tables, obs_leaves: Array, payload_leaves: Array, places: Array, obs: Array, next_obs: Array, payload: Array
+    tables: Tables,
+    obs_leaves: Array,
+    payload_leaves: Array,
+    places: Array,
+    obs: Array,
+    next_obs: Array,
+    payload: Array,
 ) -> None:
     rows = places.shape[1]
     gather_payloads(tables, payload_leaves, places[SLOT], places[_PAYLOAD_ADDRESS], payload)

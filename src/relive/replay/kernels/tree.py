@@ -33,7 +33,9 @@ def _pick_sibling(_: Any, address: Any, point: Any) -> Any:
         zeros = vector([0.0] * FAN_OUT)
 
         def shifted(values: Any, places: int) -> Any:
-            return builder.shuffle_vector(zeros, values, lanes([*range(FAN_OUT - places, 2 * FAN_OUT - places)]))
+            return builder.shuffle_vector(
+                zeros, values, lanes([*range(FAN_OUT - places, 2 * FAN_OUT - places)])
+            )
 
         masses = builder.load(builder.inttoptr(args[0], vector.as_pointer()), align=8)
         starts = shifted(masses, 1)
@@ -41,7 +43,9 @@ def _pick_sibling(_: Any, address: Any, point: Any) -> Any:
             starts = builder.fadd(starts, shifted(starts, places))
         points = builder.insert_element(zeros, args[1], ir.IntType(32)(0))
         points = builder.shuffle_vector(points, zeros, lanes([0] * FAN_OUT))
-        fits = builder.and_(builder.fcmp_ordered("<=", starts, points), builder.fcmp_ordered(">", masses, zeros))
+        fits = builder.and_(
+            builder.fcmp_ordered("<=", starts, points), builder.fcmp_ordered(">", masses, zeros)
+        )
         word = ir.IntType(64)
         bits = builder.or_(builder.zext(builder.bitcast(fits, ir.IntType(FAN_OUT)), word), word(1))
         child = builder.sub(word(63), builder.ctlz(bits, ir.IntType(1)(1)))

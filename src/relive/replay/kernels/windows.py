@@ -6,7 +6,14 @@ import numpy as np
 
 from relive.core.jit import HotKernel, inline, kernel
 from relive.core.nested import Array
-from relive.replay.kernels.gather import copy_rows, gather_payloads, locate, observation_address, payload_address, zero_rows
+from relive.replay.kernels.gather import (
+    copy_rows,
+    gather_payloads,
+    locate,
+    observation_address,
+    payload_address,
+    zero_rows,
+)
 from relive.replay.kernels.memory import CACHE_LINE, at, prefetch, prefetch_row, row_address
 from relive.replay.kernels.observations import visit_observation
 from relive.replay.kernels.read import END, NUMBER, SLOT, TIME, RewardRule, step_reward
@@ -67,7 +74,9 @@ def read_windows(
             reward[row, np.uint64(first + step)] = step_reward(entry, rule)
         if tables.counters[0].is_stacked:
             for step in range(count + 1):
-                visit_observation(tables, obs_leaves, episode, begin + step, obs, obs_rows, obs_row + step, False)
+                visit_observation(
+                    tables, obs_leaves, episode, begin + step, obs, obs_rows, obs_row + step, False
+                )
         else:
             copy_rows(obs_leaves, sources[0][: count + 1], obs, obs_rows, obs_row)
         copy_rows(payload_leaves, sources[1][:count], payload, rows * steps, step_row)
