@@ -19,3 +19,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if near:
         return f"Did you mean {by_folded[near[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values())}."
+
+
+class NotFiniteError(FloatingPointError, ValueError):
+    """A NaN or an infinity came from an env or a loss. The run stops before anything stores it."""

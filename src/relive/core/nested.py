@@ -48,3 +48,15 @@ def copy(tree: Nested) -> Nested:
 def stack(trees: Sequence[Nested]) -> Nested:
     """Join N trees of one structure along a new leading axis: leaves [...] become [N, ...]."""
     return map_leaves(lambda *leaves: np.stack(leaves), *trees)
+
+
+def concatenate(trees: Sequence[Nested]) -> Nested:
+    """Join trees of one structure along their leading axis."""
+    return map_leaves(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def rows_differ(left: Nested, right: Nested) -> Array:
+    """Say which rows of two trees [N, ...] differ in any leaf: bool [N]."""
+    by_leaf = map_leaves(lambda a, b: (a != b).any(tuple(range(1, a.ndim))), left, right)
+    differs: Array = np.any([rows for _, rows in named_leaves(by_leaf, "")], axis=0)
+    return differs

@@ -23,3 +23,6 @@ Number = Annotated[float, BeforeValidator(_refuse_yes_or_no)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, BeforeValidator(_refuse_yes_or_no), Field(ge=0)]
 PositiveCount = Annotated[int, BeforeValidator(_refuse_yes_or_no), Field(ge=1)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+ANY_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)

@@ -3,6 +3,9 @@
 from relive.envs.config import EnvConfig
 from relive.envs.create import create_env
 from relive.envs.record import RecordReplay
+from relive.envs.registration import register_bundled
 from relive.envs.source import VectorSource
+
+register_bundled()
 
 __all__ = ["EnvConfig", "RecordReplay", "VectorSource", "create_env"]

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
 from relive.core import nested
 from relive.core.nested import Nested
 from relive.envs.config import EnvConfig
@@ -68,7 +66,9 @@ class WorkerPool:
         else:
             for kept, share, (obs, _) in zip(self._obs, shares, results, strict=True):
                 overwrite_rows(kept, list(share), obs)
-        return _join([obs for obs, _ in results]), [info for _, infos in results for info in infos]
+        return nested.concatenate([obs for obs, _ in results]), [
+            info for _, infos in results for info in infos
+        ]
 
     def step(self, actions: Nested) -> Stepped:
         for index, rows in enumerate(self._rows):
@@ -87,7 +87,7 @@ class WorkerPool:
             infos += part.infos
             for row, ending in part.endings.items():
                 endings[rows[row]] = ending
-        return Stepped(_join(self._obs), rewards, terminated, truncated, infos, endings)
+        return Stepped(nested.concatenate(self._obs), rewards, terminated, truncated, infos, endings)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         for worker in self._workers:
@@ -196,10 +196,6 @@ class WorkerPool:
         rows = self._rows[index]
         envs = f"env {rows[0]}" if len(rows) == 1 else f"envs {rows[0]} to {rows[-1]}"
         return WorkerError(f"The worker of {envs} {error}".rstrip())
-
-
-def _join(batches: Sequence[Nested]) -> Nested:
-    return nested.map_leaves(lambda *leaves: np.concatenate(leaves), *batches)
 
 
 def _stop(workers: Sequence[Worker]) -> None:

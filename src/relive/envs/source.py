@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from relive.core import nested
-from relive.core.errors import InputError
+from relive.core.errors import InputError, NotFiniteError
 from relive.core.nested import Array, Nested
 from relive.core.steps import ChooseActions, Steps
 from relive.envs.endings import EpisodeTracker, copy_result, select
@@ -73,6 +73,11 @@ class VectorSource:
         if seed is not None and "relive_mode" not in self.envs.metadata:
             seed = first_env_seed(seed)
         self._begin(*self.envs.reset(seed=seed))
+
+    def reset_streams(self, env_ids: Iterable[int]) -> None:
+        """Abandon the running episodes of some envs."""
+        rows = np.isin(self._env_ids, list(env_ids))
+        self._begin(*self.envs.reset(options={"reset_mask": rows.copy()}), rows)
 
     def collect(self, choose_actions: ChooseActions) -> Steps:
         """Step the envs once. The arrays of the result are never written to again.
@@ -166,4 +171,4 @@ def _require_finite(batch: Nested, name: str) -> None:
     # Counting is three times as fast as `all` on arrays this small.
     elif batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) != batch.size:
         where = tuple(np.argwhere(~np.isfinite(batch))[0])
-        raise ValueError(f"The {name} of env {where[0]} is not finite: it holds {batch[where]}.")
+        raise NotFiniteError(f"The {name} of env {where[0]} is not finite: it holds {batch[where]}.")

@@ -1,1 +1,1 @@
-""""""
+"""Encoders, heads, distributions and their fused CPU twins. Internal: agents are built from these."""

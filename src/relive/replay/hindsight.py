@@ -116,7 +116,7 @@ class HindsightReplayBuffer(PrioritizedReplayBuffer):
         time = times[owner] + age
         entries = store.tables.index[store.tables.episodes["start"][numbers][owner] + time]
         achieved = store.observations(self._goals, numbers[owner], time + 1)
-        inputs = achieved, nested.take(goals, owner), store.extras(entries["slot"].astype(np.int64))
+        inputs = achieved, nested.take(goals, owner), store.payloads(entries["slot"].astype(np.int64))[1]
         reward = _call("compute_reward", self.compute_reward, inputs, len(owner), check_amounts)
         scale, low, high, bonus_weight = self._reward_rule()
         reward = np.clip(scale * reward, low, high) + bonus_weight * entries["bonus"]

@@ -136,12 +136,12 @@ class Store:
         gather.gather_observations(self.tables, layout.table, numbers, times, block)
         return layout.build(views)[0]
 
-    def extras(self, slots: Array) -> Nested:
-        """Return the extras [N, ...] stored in `slots` [N]."""
+    def payloads(self, slots: Array) -> list[Nested]:
+        """Return the actions and the extras [N, ...] stored in `slots` [N]."""
         layout = self.payload_layout
         block, views = layout.allocate(slots.shape, len(slots))
         gather.gather_payloads(self.tables, layout.table, slots, np.empty_like(slots), block)
-        return layout.build(views)[1]
+        return layout.build(views)
 
     @contextmanager
     def released_on_error(self) -> Iterator[None]:

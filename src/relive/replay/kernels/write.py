@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relive.core.jit import HotKernel, inline, kernel
+from relive.core.jit import HotKernel, inline
 from relive.core.nested import Array
 from relive.replay.kernels.episodes import (
     append_step,

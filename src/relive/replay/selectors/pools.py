@@ -8,6 +8,7 @@ from relive.core.nested import Array
 from relive.replay import arguments
 from relive.replay.kernels import priorities
 from relive.replay.kernels.random import fill_uniform
+from relive.replay.kernels.tables import OPEN
 from relive.replay.selectors.prioritized import Prioritized
 from relive.replay.selectors.sum_tree import SumTree
 from relive.replay.store import Store
@@ -70,6 +71,9 @@ class Pools(Prioritized):
         tables = self._store.tables
         starts = tables.episodes["start"][self._episodes["number"][rows]]
         return tables.index["slot"][starts + times].astype(np.int64)
+
+    def ages(self, slots: Array, states: Array) -> Array:
+        return np.where(states == OPEN, self.issued, self._id_by_slot[slots])
 
     def draw(self, rng: Array, count: int, beta: float) -> tuple[Array, Array]:
         ids, weight, points = np.empty(count, np.int64), np.empty(count, np.float32), np.empty(count)

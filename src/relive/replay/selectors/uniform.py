@@ -38,6 +38,10 @@ class Uniform:
         """Return what the read kernels take for held ids [B]."""
         return ids
 
+    def ages(self, slots: Array, states: Array) -> Array:
+        """Return keys [N] that sort held slots oldest first. `states` [N] are those of their episodes."""
+        return (slots - self.oldest) % self.capacity
+
     def draw(self, rng: Array, count: int, beta: float) -> tuple[Array, Array]:
         """Return ids, int64 [count], and their importance weights, float32 [count]."""
         ids, weight = np.empty(count, np.int64), np.empty(count, np.float32)

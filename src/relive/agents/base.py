@@ -1,0 +1,213 @@
+"""What the trainer asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import nn
+
+from relive.agents.config import AgentConfig
+from relive.agents.policy import BasePolicy
+from relive.core.errors import InputError
+from relive.core.nested import Nested
+from relive.core.schedules import Schedule, value_at
+from relive.nets.optimizer import Adam
+from relive.nets.spaces import to_tensors
+from relive.replay import BaseReplayBuffer
+
+
+class BaseAgent(ABC):
+    """Everything is batched: each array has one row for each of N streams.
+
+    Attributes that have `state_dict` and `load_state_dict`, such as modules and optimisers, are saved.
+    """
+
+    config_class: ClassVar[type[AgentConfig]] = AgentConfig
+    policy_class: ClassVar[type[BasePolicy] | None] = None
+    default_replay: ClassVar[Mapping[str, Any] | None] = None
+    """The `replay` section unless the config says otherwise. None for an agent that has no buffer."""
+    default_train: ClassVar[Mapping[str, Any]] = {}
+    counters: ClassVar[tuple[str, ...]] = ("env_steps", "updates")
+    """Plain numbers that are saved too."""
+    maximizes_return: ClassVar[bool] = True
+
+    config: Any
+    policy: Any
+    buffer: Any = None
+    env_steps = 0
+    """Transitions stored so far. Schedules follow it."""
+    updates = 0
+    gradient_steps = 1
+    """How many batches one `update` learns from; `train.gradient_steps`."""
+    replay_seconds = 0.0
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        config: Any = None,
+        *,
+        seed: int | None = None,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        """`config` is an `AgentConfig`, a dict of its keys, or a whole config from `load_config`."""
+        if reason := self.unsupported(observation_space, action_space):
+            raise InputError(f"{type(self).__name__} {reason}.")
+        self.observation_space, self.action_space = observation_space, action_space
+        self.config = self._own_config(config)
+        self.device = torch.device("cpu" if device == "auto" else device)
+        self.rng = np.random.default_rng(seed)
+        if self.policy_class is None:
+            if not hasattr(type(self), "policy"):
+                self.policy = AgentAsPolicy(self)
+            return
+        with self.seeded():
+            self.policy = (
+                self.policy_class(observation_space, action_space, self.config).to(self.device).eval()
+            )
+        self.policy.rng = self.rng
+        if isinstance(self.config.normalize_observations, str):
+            self.policy.normalizer.read(self.config.normalize_observations)
+
+    @classmethod
+    def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
+        """Say why the agent cannot work in these spaces, as in "needs a Discrete action space"."""
+        return None
+
+    @abstractmethod
+    def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
+        """Return actions [N, ...], exploring unless `deterministic`."""
+
+    @abstractmethod
+    def store_transition(
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: Any,
+        next_obs: Nested,
+        terminated: Any,
+        truncated: Any,
+        *,
+        env_ids: Any = None,
+        extras: Nested = None,
+    ) -> None:
+        """Take one true transition of each stream."""
+
+    @abstractmethod
+    def update(self) -> dict[str, float]:
+        """Learn, and return metrics; none while there is too little to learn from."""
+
+    def end_episode(self, env_ids: Any) -> None:
+        """Cut these streams, as a time limit would."""
+        if isinstance(self.buffer, BaseReplayBuffer):
+            self.buffer.end_episode(env_ids)
+        if isinstance(self.policy, BasePolicy):
+            self.policy.reset(env_ids)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of all that learning depends on, except the buffer, which saves itself."""
+        state = {name: part.state_dict() for name, part in self._stateful_parts().items()}
+        state |= {name: getattr(self, name) for name in self.counters}
+        if isinstance(vars(self).get("rng"), np.random.Generator):
+            state["rng"] = self.rng.bit_generator.state
+        return deepcopy(state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+        for name in self.counters:
+            setattr(self, name, state[name])
+        if "rng" in state:
+            self.rng.bit_generator.state = state["rng"]
+
+    def adopt_policy(self) -> None:  # noqa: B027
+        """React to new weights in the policy, which another run has supplied."""
+
+    def describe(self) -> list[str]:
+        """Name the stages from a step to the learner."""
+        return [
+            *(self.buffer.describe() if isinstance(self.buffer, BaseReplayBuffer) else []),
+            type(self).__name__,
+        ]
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether the next update takes the compiled CPU path."""
+        return False
+
+    def now(self, setting: float | Schedule) -> float:
+        return value_at(setting, self.env_steps)
+
+    def tensor(self, tree: Nested) -> Nested:
+        return to_tensors(tree, self.device)
+
+    def new_optimizer(self, module: nn.Module, eps: float = 1e-8) -> Adam:
+        return Adam(module.parameters(), self.config.max_grad_norm, compiled=self.config.fused, eps=eps)
+
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """Networks built in this block depend on the agent's seed, and leave torch's generator as it was."""
+        before = torch.get_rng_state()
+        torch.default_generator.manual_seed(int(self.rng.integers(2**63)))
+        try:
+            yield
+        finally:
+            torch.set_rng_state(before)
+
+    def _own_config(self, config: Any) -> Any:
+        if hasattr(config, "agent"):
+            config = config.agent.model_copy(update={"replay": dict(config.replay)})
+        if isinstance(config, self.config_class):
+            return config.model_copy()
+        from relive.agents.registry import POLICY_REGISTRY, get_policy_cfg_class
+
+        name = POLICY_REGISTRY.name_of(type(self))
+        cls = get_policy_cfg_class(name) if name else self.config_class
+        if isinstance(config, AgentConfig):
+            config = {key: getattr(config, key) for key in config.model_fields_set}
+        return (cls if issubclass(cls, self.config_class) else self.config_class).model_validate(config or {})
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        return {
+            name: part
+            for name, part in vars(self).items()
+            if hasattr(part, "state_dict")
+            and hasattr(part, "load_state_dict")
+            and not isinstance(part, AgentAsPolicy)
+        }
+
+
+class AgentAsPolicy:
+    """Stands in for the policy of an agent that defines none."""
+
+    def __init__(self, agent: BaseAgent) -> None:
+        self._agent = agent
+        self.state_dict, self.load_state_dict = agent.state_dict, agent.load_state_dict
+
+    def act(
+        self, obs: Nested, *, deterministic: bool = True, env_ids: Any = None, reward: Any = None
+    ) -> Nested:
+        return self._agent.select_action(obs, deterministic, env_ids=env_ids)
+
+    def reset(self, env_ids: Any = None) -> None:
+        """Such an agent has no way to tell an evaluation's streams from its own, so it keeps its state."""
+
+    def __deepcopy__(self, memo: Any) -> "AgentAsPolicy":
+        return self
+
+
+@contextmanager
+def training(*modules: nn.Module) -> Iterator[None]:
+    """Switch on dropout and batch statistics, which are off whenever a policy acts."""
+    for module in modules:
+        module.train()
+    try:
+        yield
+    finally:
+        for module in modules:
+            module.eval()

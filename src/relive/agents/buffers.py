@@ -1,0 +1,66 @@
+"""Builds an agent's buffer from the `replay` section."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from relive.agents.config import AgentConfig
+from relive.core.errors import InputError, suggest
+from relive.core.imports import import_object
+from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer, get_buffer_class
+from relive.replay.registry import buffer_arguments
+from relive.replay.snapshots import FUNCTIONS
+
+SET_ELSEWHERE = {"gamma": "agent.gamma", "device": "system.device"}
+
+
+def with_defaults(section: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Add those of an agent's defaults that the chosen buffer takes, and refuse keys that it does not."""
+    name = BUFFER_REGISTRY.canonical(section.get("buffer_name", defaults.get("buffer_name", "ReplayBuffer")))
+    accepted = buffer_arguments(get_buffer_class(name))
+    for key in section:
+        if key in SET_ELSEWHERE:
+            raise InputError(f"replay.{key} cannot be set here; use {SET_ELSEWHERE[key]}.")
+        if key not in accepted and key != "buffer_name" and not _takes_any_key(get_buffer_class(name)):
+            raise InputError(f"Unknown key replay.{key} for {name}. {suggest(key, accepted)}")
+    if "max_episodes" in section:
+        defaults = {key: value for key, value in defaults.items() if key != "capacity"}
+    inherited = {key: value for key, value in defaults.items() if key in accepted}
+    return {"buffer_name": name} | inherited | dict(section) | {"buffer_name": name}
+
+
+def build_buffer(section: Mapping[str, Any], config: AgentConfig, seed: int) -> BaseReplayBuffer:
+    """`section` has been through `with_defaults`."""
+    options = dict(section)
+    cls = get_buffer_class(options.pop("buffer_name"))
+    accepted = buffer_arguments(cls)
+    for key in ("gamma", "reward_scale", "reward_clip"):
+        value, is_changed = (
+            getattr(config, key),
+            getattr(config, key) != AgentConfig.model_fields[key].default,
+        )
+        if is_changed and key != "gamma" and (key not in accepted or options.get(key, value) != value):
+            cause = (
+                f"conflicts with replay.{key}" if key in accepted else f"is not supported by {cls.__name__}"
+            )
+            raise InputError(f"agent.{key} {cause}.")
+        if key in accepted:
+            options.setdefault(key, value)
+    if "seed" in accepted:
+        options.setdefault("seed", seed)
+    for key in FUNCTIONS:
+        if isinstance(options.get(key), str):
+            options[key] = import_object(options[key])
+    for key, default in accepted.items():
+        if default is inspect.Parameter.empty and key not in options:
+            raise InputError(f"replay.{key} is not set, and {cls.__name__} needs it.")
+    try:
+        return cls(**options)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"replay: {error}") from error
+
+
+def _takes_any_key(cls: type) -> bool:
+    """A third-party buffer may gather its settings in `**kwargs` without passing them to a built-in one."""
+    takes_kwargs = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(cls).parameters.values())
+    return takes_kwargs and "frame_axis" not in buffer_arguments(cls)

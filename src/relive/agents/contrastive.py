@@ -1,0 +1,117 @@
+"""Goal-conditioned contrastive RL (Eysenbach et al. 2022). It needs no reward.
+
+The critic learns to tell a state's own future from other futures, and the actor makes the goal look likely.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from relive.agents.off_policy import Metrics
+from relive.agents.policy import BasePolicy
+from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.sac import SoftActor, SoftActorConfig
+from relive.core import nested
+from relive.core.nested import Nested
+from relive.core.settings import Fraction, PositiveCount
+from relive.nets.encoders import Encoder
+from relive.nets.mlp import MLP
+from relive.replay import EpisodicReplayBuffer, PairBatch
+from relive.replay.hindsight import ACHIEVED, DESIRED
+
+
+@register_policy_cfg("contrastive")
+class ContrastiveConfig(SoftActorConfig):
+    batch_size: Annotated[PositiveCount, Field(ge=2)] = 256
+    """Pairs in each batch. Each is the others' negative example."""
+    representation_size: PositiveCount = 16
+    """The length of the vectors that are compared."""
+    random_goal_fraction: Fraction = 0.5
+    """The share of the actor's goals that come from other pairs."""
+
+
+def info_nce(logits: Tensor) -> Tensor:
+    """Return the cross-entropy of `logits` [B, B], whose diagonal holds the true pairs."""
+    return functional.cross_entropy(logits, torch.arange(len(logits), device=logits.device))
+
+
+class ContrastiveCritic(nn.Module):
+    """A state and action lie close to a goal that is likely to follow them."""
+
+    def __init__(self, policy: BasePolicy, config: ContrastiveConfig) -> None:
+        super().__init__()
+        space: Any = policy.observation_space
+        self.encoder, self.goal_encoder = policy.new_encoder(), Encoder(space[DESIRED])
+        shape = (config.hidden, config.representation_size, config.activation)
+        self.state_action = MLP(self.encoder.size + policy.codec.control_count, *shape)
+        self.goal = MLP(self.goal_encoder.size, *shape)
+
+    def forward(self, obs: Nested, controls: Tensor) -> tuple[Tensor, Tensor]:
+        """Return vectors [B, size] for the state and action, which do not see the goal, and for the goal."""
+        features = self.encoder({**obs, DESIRED: nested.map_leaves(torch.zeros_like, obs[DESIRED])})
+        return self.state_action(torch.cat([features, controls], 1)), self.goal(
+            self.goal_encoder(obs[DESIRED])
+        )
+
+
+@register_policy("contrastive")
+class Contrastive(SoftActor):
+    config_class = ContrastiveConfig
+    reads = EpisodicReplayBuffer
+    default_replay: ClassVar[Mapping[str, Any]] = {
+        "buffer_name": "EpisodicReplayBuffer",
+        "capacity": 1_000_000,
+    }
+    default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 16}
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
+    ):
+        super().__init__(observation_space, action_space, config, **options)
+        with self.seeded():
+            self.critic = ContrastiveCritic(self.policy, self.config).to(self.device)
+        self.critic_optimizer = self.new_optimizer(self.critic)
+
+    @classmethod
+    def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
+        if not (isinstance(observation_space, spaces.Dict) and {ACHIEVED, DESIRED} <= set(observation_space)):
+            return f"needs observations with {ACHIEVED!r} and {DESIRED!r}, but these are {observation_space}"
+        return super().unsupported(observation_space, action_space)
+
+    def sample(self, buffer: Any) -> Any:
+        return buffer.sample(self.config.batch_size, self.config.gamma)
+
+    def learn(self, batch: PairBatch) -> tuple[Any, Metrics]:
+        rate, stored = (
+            self.now(self.config.learning_rate),
+            self.tensor(self.policy.codec.controls(batch.action)),
+        )
+        loss = self.held_out_loss(batch)
+        self.critic_optimizer.minimize(loss, rate)
+
+        rows = np.arange(len(stored))
+        is_random = self.rng.random(len(rows)) < self.config.random_goal_fraction
+        obs = self._with_goals(batch, np.where(is_random, np.roll(rows, 1), rows))
+
+        def closeness(controls: Tensor) -> Tensor:
+            state_action, goal = self.critic(obs, controls)
+            distance: Tensor = (state_action - goal).square().sum(1)
+            return -distance
+
+        metrics = self.improve_actor(obs, stored, closeness, self.tensor(self.noise(*stored.shape)), rate)
+        return None, metrics | {"loss": loss.detach(), "learning_rate": rate}
+
+    def held_out_loss(self, batch: PairBatch) -> Tensor:
+        stored = self.tensor(self.policy.codec.controls(batch.action))
+        state_action, goal = self.critic(self._with_goals(batch, slice(None)), stored)
+        # Minus the squared distance, less a term that is the same along each row and so cancels.
+        return info_nce(2 * state_action @ goal.T - goal.square().sum(1))
+
+    def _with_goals(self, batch: PairBatch, rows: Any) -> Nested:
+        return self.policy.tensors({**batch.obs, DESIRED: nested.take(batch.next_obs[ACHIEVED], rows)})

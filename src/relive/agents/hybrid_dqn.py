@@ -1,0 +1,194 @@
+"""A discrete choice with continuous parameters, as in P-DQN (Xiong et al. 2018).
+
+An actor proposes parameters for every choice, and the critic values each choice with its own proposal
+(Bester et al. 2019). So reward trains the parameters, through the critic.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+from torch.nn import functional
+
+from relive.agents.base import training
+from relive.agents.dqn import QLearner
+from relive.agents.losses import double_q_target, huber, td_error
+from relive.agents.off_policy import Metrics, OffPolicyConfig
+from relive.agents.policy import BasePolicy
+from relive.agents.registry import register_policy, register_policy_cfg
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.nested import Array, Nested
+from relive.core.schedules import Schedule, Scheduled, ScheduledChance
+from relive.core.settings import Fraction, NonNegative, PositiveCount
+from relive.nets.actions import ActionCodec
+from relive.nets.distributions import masked
+from relive.nets.mlp import MLP
+from relive.nets.optimizer import Target
+from relive.replay import TransitionBatch
+
+MAX_CHOICES = 256
+_SATURATION_PENALTY = 1e-3
+
+
+@register_policy_cfg("hybrid_dqn")
+class HybridConfig(OffPolicyConfig):
+    learning_rate: Scheduled = 1e-3
+    """Adam's step size."""
+    epsilon: ScheduledChance = Schedule(start=1.0, end=0.05, steps=10_000)
+    """The chance of a wholly random action."""
+    parameter_noise: Scheduled = 0.1
+    """The spread of the noise on the parameters otherwise, where their range is [-1, 1]."""
+    target_update_interval: PositiveCount = 250
+    """Env steps between copies to the target critic, if `tau` is 1."""
+    tau: Fraction = 0.01
+    """Below 1, the share of the way that the target critic moves after every gradient step."""
+    imitation_weight: NonNegative = 0.0
+    """Behaviour cloning of the stored choices and parameters."""
+
+
+class HybridCritic(nn.Module):
+    def __init__(self, policy: BasePolicy, choices: int) -> None:
+        super().__init__()
+        self.encoder, config = policy.new_encoder(), policy.config
+        self.mlp = MLP(
+            self.encoder.size + policy.codec.control_count, config.hidden, choices, config.activation
+        )
+
+    def forward(self, obs: Nested, proposals: Tensor) -> Tensor:
+        """Return the value [B, K] of each choice with its own parameters, `proposals` [B, K, C]."""
+        features = self.encoder(obs)[:, None].expand(-1, proposals.shape[1], -1)
+        values: Tensor = self.mlp(torch.cat([features, proposals], -1))
+        return values.diagonal(dim1=1, dim2=2)
+
+    def taken(self, obs: Nested, choice: Tensor, controls: Tensor) -> Tensor:
+        """Return the value [B] of one choice [B] with its parameters [B, C]."""
+        values: Tensor = self.mlp(torch.cat([self.encoder(obs), controls], -1))
+        return values.gather(1, choice[:, None])[:, 0]
+
+
+class HybridPolicy(BasePolicy):
+    """Several discrete parts count as one choice among their K combinations."""
+
+    config: HybridConfig
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: HybridConfig) -> None:
+        super().__init__(observation_space, action_space, config)
+        self.combinations = np.array(list(np.ndindex(*self.codec.sizes)))
+        self.actor = self.new_network(len(self.combinations) * self.codec.control_count)
+        self.critic = HybridCritic(self, len(self.combinations))
+
+    def propose(self, obs: Nested) -> Tensor:
+        """Return parameters [B, K, C] before their tanh."""
+        raw: Tensor = self.actor(obs).view(-1, len(self.combinations), self.codec.control_count)
+        return raw
+
+    def legal(self, obs: Nested) -> Tensor | None:
+        """Return bool [B, K]."""
+        mask = self.codec.mask_of(obs)
+        if mask is None:
+            return None
+        columns = self.combinations + [part.start for part in self.codec.columns]
+        return torch.from_numpy(mask[:, columns].all(-1)).to(self.device)
+
+    @torch.no_grad()
+    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
+        noise = self.config.parameter_noise
+        return self.noisy_best(obs, 0.0 if deterministic else getattr(noise, "end", noise))
+
+    @torch.no_grad()
+    def noisy_best(self, obs: Nested, spread: Any) -> Nested:
+        inputs = self.tensors(obs)
+        proposals = self.propose(inputs).tanh()
+        best = masked(self.critic(inputs, proposals), self.legal(obs)).argmax(1).cpu().numpy()
+        controls = proposals.cpu().numpy()[np.arange(len(best)), best]
+        if spread:
+            controls = controls + self.rng.normal(0, spread, controls.shape)
+        return self.codec.decode(self.combinations[best], controls)
+
+
+@register_policy("hybrid_dqn")
+class HybridDQN(QLearner):
+    config_class = HybridConfig
+    policy_class = HybridPolicy
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
+    ):
+        super().__init__(observation_space, action_space, config, **options)
+        self.actor_optimizer = self.new_optimizer(self.policy.actor)
+        self.critic_optimizer = self.new_optimizer(self.policy.critic)
+        self.target = Target(self.policy.critic, self.critic_optimizer)
+
+    @classmethod
+    def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
+        try:
+            codec = ActionCodec(action_space)
+        except InputError:
+            return f"cannot act in {action_space}"
+        if not (codec.logit_count and codec.control_count and codec.is_bounded):
+            return f"needs a Tuple or Dict of a Discrete and a bounded Box, but this is {action_space}"
+        if codec.sizes.prod(dtype=float) > MAX_CHOICES:
+            return f"takes at most {MAX_CHOICES} combinations of discrete choices, but this is {action_space}"
+        return None
+
+    def explore(self, obs: Nested, env_ids: Array) -> Nested:
+        random = self.policy.codec.random(self.rng, obs)
+        if self.is_warming_up:
+            return random
+        action = self.policy.noisy_best(obs, self.now(self.config.parameter_noise))
+        explores = self.rng.random(len(env_ids)) < self.now(self.config.epsilon)
+        nested.put(action, explores, nested.take(random, explores))
+        return action
+
+    def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
+        policy, rate = self.policy, self.now(self.config.learning_rate)
+        obs, (choice, controls), target = (
+            policy.tensors(batch.obs),
+            self._stored(batch),
+            self.td_target(batch),
+        )
+        with training(policy):
+            errors = td_error(policy.critic.taken(obs, choice, controls), target)
+            loss = (self.tensor(batch.weight) * huber(errors)).mean()
+            if imitation := self.config.imitation_weight:
+                values = masked(
+                    policy.critic(obs, policy.propose(obs).tanh().detach()), policy.legal(batch.obs)
+                )
+                loss = loss + imitation * functional.cross_entropy(values, choice)
+            self.critic_optimizer.minimize(loss, rate)
+
+            raw = policy.propose(obs)
+            # Far out on tanh no gradient is left to bring a parameter back.
+            actor_loss = -policy.critic(obs, raw.tanh()).mean() + _SATURATION_PENALTY * raw.square().mean()
+            if imitation:
+                proposed = raw[torch.arange(len(choice)), choice].tanh()
+                actor_loss = actor_loss + imitation * (proposed - controls).square().mean()
+            self.actor_optimizer.minimize(actor_loss, rate)
+        self.end_step()
+        metrics = {
+            "loss": loss.detach(),
+            "actor_loss": actor_loss.detach(),
+            "epsilon": self.now(self.config.epsilon),
+        }
+        return errors.detach(), metrics | {"learning_rate": rate}
+
+    def held_out_loss(self, batch: TransitionBatch) -> Tensor:
+        q = self.policy.critic.taken(self.policy.tensors(batch.obs), *self._stored(batch))
+        return huber(td_error(q, self.td_target(batch))).mean()
+
+    @torch.no_grad()
+    def td_target(self, batch: TransitionBatch) -> Tensor:
+        policy = self.policy
+        next_obs = policy.tensors(batch.next_obs)
+        proposals = policy.propose(next_obs).tanh()
+        chooser = masked(policy.critic(next_obs, proposals), policy.legal(batch.next_obs))
+        reward, discount = self.tensor((batch.reward, batch.discount))
+        return double_q_target(reward, discount, chooser, self.target.module(next_obs, proposals))
+
+    def _stored(self, batch: TransitionBatch) -> tuple[Tensor, Tensor]:
+        codec = self.policy.codec
+        choice = np.ravel_multi_index(tuple(codec.choices(batch.action).T), codec.sizes)
+        return self.tensor(choice), self.tensor(codec.controls(batch.action))

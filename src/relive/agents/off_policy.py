@@ -1,0 +1,180 @@
+"""What the agents that learn from a buffer share: storing, exploring, and the loop over batches."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import Space
+
+from relive.agents.base import BaseAgent
+from relive.agents.buffers import build_buffer, with_defaults
+from relive.agents.config import AgentConfig
+from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
+from relive.agents.policy import streams_of
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.nested import Array, Nested
+from relive.core.schedules import Schedule, ScheduledChance
+from relive.core.settings import Count, PositiveCount
+from relive.envs.layout import layout_of
+from relive.replay import BUFFER_REGISTRY, ReplayBuffer, TransitionBatch
+from relive.replay.stored import StoredBuffer
+
+Metrics = dict[str, Any]
+"""Floats, or tensors of one element. Those are read once an `update`, since that waits for a GPU."""
+
+
+class OffPolicyConfig(AgentConfig):
+    batch_size: PositiveCount = 64
+    """Rows in each batch."""
+    learning_starts: Count = 1_000
+    """Until this many steps, actions are random and nothing is learned."""
+    diversity: DiversityConfig | None = None
+    """A count-based bonus for new actions; it never shows in reported returns."""
+    expert: str | None = None
+    """`module:function` from observations to actions, or a class with `act`, built with the two spaces."""
+    expert_ratio: ScheduledChance = Schedule(start=0.5, end=0.0, steps=50_000)
+    """The chance that the expert acts instead of the agent."""
+
+
+class OffPolicyAgent(BaseAgent):
+    """Subclasses define `explore`, `learn` and `held_out_loss`."""
+
+    reads: ClassVar[type[StoredBuffer]] = ReplayBuffer
+    """The family of built-in buffers whose batches `learn` takes."""
+    default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 1}
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
+    ):
+        super().__init__(observation_space, action_space, config, **options)
+        config = self.config
+        section = with_defaults(config.replay, self.default_replay or {})
+        cls = BUFFER_REGISTRY[section["buffer_name"]]
+        if issubclass(cls, StoredBuffer) and not issubclass(cls, self.reads):
+            usable = ", ".join(
+                name for name, other in BUFFER_REGISTRY.items() if issubclass(other, self.reads)
+            )
+            raise InputError(
+                f"{type(self).__name__} cannot learn from a {cls.__name__}. Choose from: {usable}."
+            )
+        self.buffer = build_buffer(section, config, int(self.rng.integers(2**63)))
+        self.visits = VisitCounts(config.diversity, self.policy.codec) if config.diversity else None
+        if config.diversity:
+            self.buffer.bonus_weight = section.get("bonus_weight", config.diversity.weight)
+        self._expert = config.expert and load_expert(config.expert, observation_space, action_space)
+
+    @abstractmethod
+    def explore(self, obs: Nested, env_ids: Array) -> Nested:
+        """Return exploring actions [N, ...]."""
+
+    @abstractmethod
+    def learn(self, batch: Any) -> tuple[Any, Metrics]:
+        """Take one gradient step. Return the errors that become priorities, or None, and metrics."""
+
+    @abstractmethod
+    def held_out_loss(self, batch: Any) -> torch.Tensor:
+        """Return the main loss of a batch, without learning from it."""
+
+    def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
+        env_ids = streams_of(obs, env_ids)
+        if deterministic:
+            return self.policy.act(obs, env_ids=env_ids)
+        action = self.explore(obs, env_ids)
+        if self._expert:
+            rows = np.flatnonzero(self.rng.random(len(env_ids)) < self.now(self.config.expert_ratio))
+            if len(rows):
+                advice = self._expert(nested.take(obs, rows))
+                nested.put(
+                    action, rows, layout_of(self.action_space, "agent.expert").checked(advice, len(rows))
+                )
+        return action
+
+    def store_transition(
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: Any,
+        next_obs: Nested,
+        terminated: Any,
+        truncated: Any,
+        *,
+        env_ids: Any = None,
+        extras: Nested = None,
+    ) -> None:
+        bonus = None if self.visits is None else self.visits.bonus(obs, action)
+        start = perf_counter()
+        self.buffer.add(
+            obs,
+            action,
+            reward,
+            next_obs,
+            terminated,
+            truncated,
+            env_ids=env_ids,
+            extras=extras or None,
+            bonus=bonus,
+        )
+        self.replay_seconds += perf_counter() - start
+        self.env_steps += len(reward)
+        if self.config.normalize_observations is True:
+            self.policy.normalizer.observe(obs)
+
+    def update(self) -> dict[str, float]:
+        if self.is_warming_up or not self.buffer.ready(1):
+            return {}
+        self.begin_update()
+        metrics: Metrics = {}
+        for _ in range(self.gradient_steps):
+            start = perf_counter()
+            batch = self.sample(self.buffer)
+            sampled = perf_counter()
+            errors, latest = self.learn(batch)
+            learned = perf_counter()
+            self.updates += 1
+            metrics |= latest
+            if errors is not None:
+                self.buffer.update_priorities(batch.ids, errors)
+            self.replay_seconds += sampled - start + perf_counter() - learned
+        return {name: float(value) for name, value in metrics.items()}
+
+    def begin_update(self) -> None:
+        """Runs once an `update`, before its gradient steps."""
+
+    def sample(self, buffer: Any) -> Any:
+        batch = buffer.sample(self.config.batch_size)
+        return batch if isinstance(buffer, StoredBuffer) else self._completed(batch)
+
+    @property
+    def is_warming_up(self) -> bool:
+        return bool(self.env_steps < self.config.learning_starts)
+
+    def noise(self, *shape: int) -> Array:
+        return self.rng.standard_normal(shape, np.float32)
+
+    def _completed(self, batch: Any) -> Any:
+        """A third-party buffer may return a dict, and leave out what follows from the rest."""
+        given = SimpleNamespace(**batch) if isinstance(batch, Mapping) else batch
+        if self.reads is not ReplayBuffer:
+            return given
+        try:
+            reward = np.asarray(given.reward, np.float32)
+            if hasattr(given, "discount"):
+                discount = np.asarray(given.discount, np.float32)
+            else:
+                discount = np.where(given.terminated, 0, self.config.gamma).astype(np.float32)
+            weight = np.asarray(getattr(given, "weight", np.ones_like(reward)), np.float32)
+            if not reward.shape == discount.shape == weight.shape == (len(reward),):
+                raise InputError(
+                    f"{type(self.buffer).__name__}.sample: reward, discount and weight must be [B]."
+                )
+            ids = getattr(given, "ids", None)
+            return TransitionBatch(
+                given.obs, given.action, reward, given.next_obs, discount, discount == 0, weight, ids, {}
+            )
+        except AttributeError as error:
+            raise InputError(f"{type(self.buffer).__name__}.sample: a batch needs `{error.name}`.") from None

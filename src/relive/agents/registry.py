@@ -1,0 +1,45 @@
+"""Agents and their configs by name, including those of the `relive.agents` entry-point group."""
+
+from typing import Any
+
+from gymnasium import Space
+
+from relive.agents.base import BaseAgent
+from relive.agents.config import AgentConfig
+from relive.core.registry import Registry
+
+POLICY_REGISTRY: Registry[BaseAgent] = Registry("agent", BaseAgent, "relive.agents")
+POLICY_CFG_REGISTRY: Registry[AgentConfig] = Registry("agent config", AgentConfig)
+
+
+def register_policy(target: Any = None, name: str | None = None) -> Any:
+    """Make a `BaseAgent` available as `agent.name`: `@register_policy("name")`."""
+    return POLICY_REGISTRY.register(target, name)
+
+
+def register_policy_cfg(target: Any = None, name: str | None = None) -> Any:
+    """Give the agent of that name its own keys: `@register_policy_cfg("name")` on an `AgentConfig`."""
+    if isinstance(target, type) and name is None and issubclass(target, AgentConfig):
+        name = target.model_fields["name"].default or target.__name__.removesuffix("Config").removesuffix(
+            "Cfg"
+        )
+    return POLICY_CFG_REGISTRY.register(target, name)
+
+
+def get_policy_class(name: str) -> type[BaseAgent]:
+    """Return the agent class, or refuse the name with the nearest valid one."""
+    return POLICY_REGISTRY.lookup(name)
+
+
+def get_policy_cfg_class(name: str) -> type[AgentConfig]:
+    """Return the config class registered under the agent's name, or else the agent's `config_class`."""
+    name = POLICY_REGISTRY.canonical(name)
+    return POLICY_CFG_REGISTRY.get(name) or POLICY_REGISTRY[name].config_class
+
+
+def agents_for(observation_space: Space[Any], action_space: Space[Any]) -> list[str]:
+    """Name the agents that can learn to act in these spaces."""
+    usable = (
+        name for name, cls in POLICY_REGISTRY.items() if not cls.unsupported(observation_space, action_space)
+    )
+    return sorted(name for name in usable if POLICY_REGISTRY[name].maximizes_return)

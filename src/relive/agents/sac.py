@@ -1,0 +1,221 @@
+"""Soft actor-critic with twin critics and a learned temperature (Haarnoja et al. 2018)."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from pydantic import Field
+from torch import Tensor, nn
+
+from relive.agents.base import training
+from relive.agents.config import Widths
+from relive.agents.fused.sac import FusedSAC
+from relive.agents.fused.twin import Twin
+from relive.agents.losses import soft_target, td_error
+from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
+from relive.agents.policy import BasePolicy
+from relive.agents.registry import register_policy, register_policy_cfg
+from relive.core.nested import Array, Nested
+from relive.core.settings import Fraction, NonNegative, Number, Positive, PositiveCount
+from relive.nets.distributions import LOG_STD_RANGE, squashed_gaussian
+from relive.nets.fused import has_fused_twin
+from relive.nets.mlp import MLP
+from relive.nets.optimizer import Adam, Target
+from relive.nets.spaces import leaf_spaces
+from relive.replay import TransitionBatch
+
+
+class SoftActorConfig(OffPolicyConfig):
+    hidden: Widths = Field(default=[256, 256])
+    """The widths of the layers after the encoder."""
+    batch_size: PositiveCount = 256
+    """Rows in each batch."""
+    temperature: Positive = 1.0
+    """The weight of the entropy at the start."""
+    learn_temperature: bool = True
+    """Adjust it so that the entropy meets its target."""
+    target_entropy: Number | None = None
+    """Of actions scaled to [-1, 1]. By default minus their number."""
+    imitation_weight: NonNegative = 0.0
+    """Behaviour cloning: the squared distance of the mean action from the stored one."""
+
+
+@register_policy_cfg("sac")
+class SACConfig(SoftActorConfig):
+    tau: Fraction = 0.005
+    """The share of the way that the target critics move after every gradient step."""
+    critic_layer_norm: bool = False
+    """With dropout and many gradient steps for each actor step, this is DroQ (Hiraoka et al. 2022)."""
+    critic_dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    """The chance that a critic's unit is dropped."""
+    actor_interval: PositiveCount = 1
+    """Critic steps for each step of the actor."""
+
+
+class SquashedPolicy(BasePolicy):
+    """A Gaussian passed through tanh, so that actions stay within their bounds."""
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: SoftActorConfig
+    ) -> None:
+        super().__init__(observation_space, action_space, config)
+        self.network = self.new_network(2 * self.codec.control_count)
+
+    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
+        output, count = self.network.predict(self.normalized(obs)), self.codec.control_count
+        raw = output[:, :count]
+        if not deterministic:
+            raw = raw + np.exp(np.minimum(output[:, count:], LOG_STD_RANGE[1])) * self.rng.standard_normal(
+                raw.shape
+            )
+        return self.codec.decode(None, np.tanh(raw))
+
+
+class Temperature(nn.Module):
+    def __init__(self, config: SoftActorConfig, controls: int, device: torch.device) -> None:
+        super().__init__()
+        self.log_value = nn.Parameter(torch.full((1,), math.log(config.temperature), device=device))
+        self.target_entropy = -controls if config.target_entropy is None else config.target_entropy
+
+
+@has_fused_twin
+class Critics(nn.Module):
+    def __init__(self, policy: BasePolicy, config: SACConfig) -> None:
+        super().__init__()
+        self.encoder = policy.new_encoder()
+        sizes = (self.encoder.size + policy.codec.control_count, config.hidden, 1, config.activation)
+        self.heads = nn.ModuleList(
+            MLP(*sizes, layer_norm=config.critic_layer_norm, dropout=config.critic_dropout) for _ in range(2)
+        )
+
+    def forward(self, obs: Nested, controls: Tensor) -> Tensor:
+        """Return values [2, B]."""
+        inputs = torch.cat([self.encoder(obs), controls], 1)
+        return torch.stack([head(inputs)[:, 0] for head in self.heads])
+
+
+class SoftActor(OffPolicyAgent):
+    """The actor's side of SAC, for any critic. `actor` is the squashed policy that is trained."""
+
+    policy_class: ClassVar[type[BasePolicy]] = SquashedPolicy
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
+    ):
+        super().__init__(observation_space, action_space, config, **options)
+        self.temperature = Temperature(self.config, self.actor.codec.control_count, self.device)
+        self.actor_optimizer = self.new_optimizer(self.actor.network)
+        self.temperature_optimizer = Adam(self.temperature.parameters(), None, compiled=self.config.fused)
+
+    @property
+    def actor(self) -> SquashedPolicy:
+        actor: SquashedPolicy = self.policy
+        return actor
+
+    @classmethod
+    def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
+        for _, leaf in leaf_spaces(action_space):
+            if not (
+                isinstance(leaf, spaces.Box) and leaf.is_bounded() and np.issubdtype(leaf.dtype, np.floating)
+            ):
+                return f"needs actions in a bounded float Box, but this is {action_space}"
+        return None
+
+    def explore(self, obs: Nested, env_ids: Array) -> Nested:
+        if self.is_warming_up:
+            return self.policy.codec.random(self.rng, obs)
+        return self.policy.choose(obs, False, env_ids, None)
+
+    def improve_actor(
+        self, obs: Nested, stored: Tensor, value_of: Any, noise: Tensor, rate: float
+    ) -> Metrics:
+        """Raise `value_of(controls)` [B] plus the entropy, then adjust the temperature."""
+        with training(self.actor):
+            output = self.actor.network(obs)
+        controls, log_prob = squashed_gaussian(output, noise)
+        temperature = self.temperature.log_value.detach().exp()
+        loss = (temperature * log_prob - value_of(controls)).mean()
+        if self.config.imitation_weight:
+            loss = (
+                loss + self.config.imitation_weight * (output.chunk(2, 1)[0].tanh() - stored).square().mean()
+            )
+        self.actor_optimizer.minimize(loss, rate)
+        entropy = -log_prob.detach().mean()
+        if self.config.learn_temperature:
+            excess = entropy - self.temperature.target_entropy
+            self.temperature_optimizer.minimize(self.temperature.log_value[0] * excess, rate)
+        return {"actor_loss": loss.detach(), "entropy": entropy, "temperature": temperature[0]}
+
+
+@register_policy("sac")
+class SAC(SoftActor):
+    config_class: ClassVar[type[SACConfig]] = SACConfig
+    default_replay: ClassVar[Mapping[str, Any]] = {"buffer_name": "ReplayBuffer", "capacity": 1_000_000}
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
+    ):
+        super().__init__(observation_space, action_space, config, **options)
+        with self.seeded():
+            self.critics = Critics(self.actor, self.config).to(self.device)
+        self.critic_optimizer = self.new_optimizer(self.critics)
+        self.target = Target(self.critics, self.critic_optimizer)
+        self._twin = self._new_twin(SAC)
+
+    @property
+    def is_fused(self) -> bool:
+        return self._twin.get() is not None
+
+    def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
+        rate = self.now(self.config.learning_rate)
+        noise = self.noise(2, len(batch.reward), self.actor.codec.control_count)
+        moves_actor = self.updates % self.config.actor_interval == 0
+        step = self._twin.get() or self
+        errors, metrics = step.soft_step(batch, noise, rate, moves_actor)
+        self.target.follow(self.config.tau)
+        return errors, metrics | {"learning_rate": rate}
+
+    def soft_step(
+        self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
+    ) -> tuple[Any, Metrics]:
+        """`noise` [2, B, C] draws the actions at `obs` and at `next_obs`."""
+        obs, stored = self.actor.tensors(batch.obs), self.tensor(self.actor.codec.controls(batch.action))
+        loss, errors = self.critic_loss(batch, obs, stored, self.tensor(noise[1]))
+        self.critic_optimizer.minimize(loss, rate)
+        metrics = {"loss": loss.detach()}
+        if moves_actor:
+            # Dropout already makes the critics cautious, so DroQ's actor follows their mean.
+            reduce = torch.mean if self.config.critic_dropout else torch.amin
+            metrics |= self.improve_actor(
+                obs,
+                stored,
+                lambda controls: reduce(self.critics(obs, controls), 0),
+                self.tensor(noise[0]),
+                rate,
+            )
+        return errors, metrics
+
+    def critic_loss(
+        self, batch: TransitionBatch, obs: Nested, stored: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the loss, and the size of the TD errors [B], averaged over the critics."""
+        reward, discount, weight = self.tensor((batch.reward, batch.discount, batch.weight))
+        with torch.no_grad():
+            next_obs = self.actor.tensors(batch.next_obs)
+            next_controls, next_log_prob = squashed_gaussian(self.actor.network(next_obs), noise)
+            next_qs = self.target.module(next_obs, next_controls)
+            target = soft_target(reward, discount, next_qs, next_log_prob, self.temperature.log_value.exp())
+        errors = td_error(self.critics(obs, stored), target.expand(2, -1))
+        return (weight * errors.square()).mean(), errors.detach().abs().mean(0)
+
+    def held_out_loss(self, batch: TransitionBatch) -> Tensor:
+        stored = self.tensor(self.actor.codec.controls(batch.action))
+        return self.critic_loss(
+            batch, self.actor.tensors(batch.obs), stored, self.tensor(self.noise(*stored.shape))
+        )[0]
+
+    def _new_twin(self, cls: type) -> Twin[FusedSAC]:
+        return Twin(self, cls, (self.actor.network, self.critics, self.target.module), lambda: FusedSAC(self))

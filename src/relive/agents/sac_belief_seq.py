@@ -1,0 +1,288 @@
+"""Recurrent SAC for partly observed tasks. A GRU keeps a Gaussian belief, which actor and critics read.
+
+The belief learns only by prediction, so the actor and the critics are those of plain SAC.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from pydantic import Field
+from torch import Tensor, nn
+
+from relive.agents.base import training
+from relive.agents.config import Widths
+from relive.agents.off_policy import Metrics
+from relive.agents.policy import BasePolicy, streams_of
+from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.sac import SAC, SACConfig, SquashedPolicy
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.nested import Array, Nested
+from relive.core.schedules import Scheduled
+from relive.core.settings import NonNegative, Positive, PositiveCount
+from relive.nets.distributions import kl_from_standard_normal
+from relive.nets.mlp import MLP
+from relive.replay import SequenceBatch, SequenceReplayBuffer, TransitionBatch
+
+STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
+
+
+@register_policy_cfg("sac_belief_seq")
+class BeliefConfig(SACConfig):
+    hidden: Widths = Field(default=[128, 128])
+    """The widths of the layers of actor, critics and predictor."""
+    batch_size: PositiveCount = 32
+    """Windows in each batch."""
+    state_size: PositiveCount = 64
+    """The width of the GRU."""
+    belief_size: PositiveCount = 8
+    """The dimensions of the Gaussian."""
+    kl_weight: Scheduled = 0.01
+    """The weight of the belief's KL divergence from a standard normal."""
+    label: str | None = None
+    """A key of `info` for the belief to predict. Without one it predicts the next observation and reward."""
+    label_size: PositiveCount = 1
+    """How many numbers the label has."""
+    change_scale: Positive = 10.0
+    """Multiplies the change in the observation before it is predicted, as one step changes little."""
+    reward_weight: NonNegative = 1.0
+    """The weight of the predicted reward beside the predicted observation."""
+
+
+def shift_left(x: Tensor, shifts: Tensor) -> Tensor:
+    """Drop the first `shifts` [B] steps of each row of `x` [B, T, width], repeating its last to keep T."""
+    times = (torch.arange(x.shape[1], device=x.device) + shifts[:, None]).clamp(max=x.shape[1] - 1)
+    return x.gather(1, times[..., None].expand_as(x))
+
+
+class Belief(nn.Module):
+    def __init__(self, policy: BasePolicy, config: BeliefConfig) -> None:
+        super().__init__()
+        self.encoder, controls = policy.new_encoder(), policy.codec.control_count
+        features = self.encoder.size
+        self.embedding = nn.Sequential(nn.Linear(features + controls + 1, config.state_size), nn.ReLU())
+        self.gru = nn.GRU(config.state_size, config.state_size, batch_first=True)
+        self.head = nn.Linear(config.state_size, 2 * config.belief_size)
+        known, predicted = (0, config.label_size) if config.label else (features + controls, features + 1)
+        self.predictor = MLP(config.belief_size + known, config.hidden, predicted, config.activation)
+
+    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """Return states [B, T, size] from features, last action and last reward [B, T, ...] and a state [B, size]."""
+        states: Tensor = self.gru(self.embedding(inputs), state[None].contiguous())[0]
+        return states
+
+    def gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.head(states).chunk(2, -1)
+        return mean, log_std.clamp(-8, 2)
+
+    def summary(self, features: Tensor, states: Tensor) -> Tensor:
+        """Return what actor and critics read: the features, and the belief's mean and spread."""
+        mean, log_std = self.gaussian(states)
+        return torch.cat([features, mean, log_std.exp()], -1)
+
+
+class BeliefPolicy(BasePolicy):
+    """A stream's memory is the GRU's state, then its last action and its last reward."""
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: BeliefConfig) -> None:
+        super().__init__(observation_space, action_space, config)
+        self.belief = Belief(self, config)
+        summaries = spaces.Box(
+            -np.inf, np.inf, (self.belief.encoder.size + 2 * config.belief_size,), np.float32
+        )
+        plain = config.model_copy(update={"encoder": None, "normalize_observations": False})
+        self.actor = SquashedPolicy(summaries, action_space, plain)
+        self.state_size, self.memory_size = (
+            config.state_size,
+            config.state_size + self.codec.control_count + 1,
+        )
+
+    @torch.no_grad()
+    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
+        memory = self.recall(env_ids, self.memory_size)
+        if reward is not None:  # At an episode's start, that reward belongs to the one before.
+            memory[:, -1] = np.where([stream in self.memory for stream in env_ids.tolist()], reward, 0)
+        state, last = torch.from_numpy(memory).to(self.device).tensor_split([self.state_size], 1)
+        features = self.belief.encoder(self.tensors(obs))
+        state = self.belief(torch.cat([features, squash_reward(last)], 1)[:, None], state)[:, 0]
+        self.actor.rng = self.rng
+        action = self.actor.choose(
+            self.belief.summary(features, state).cpu().numpy(), deterministic, env_ids, None
+        )
+        parts = state.cpu().numpy(), self.codec.controls(action), np.zeros((len(env_ids), 1), np.float32)
+        self.remember(env_ids, np.concatenate(parts, axis=1))
+        return action
+
+
+def squash_reward(last: Tensor) -> Tensor:
+    """Take the signed logarithm of the last column, a raw reward of any size."""
+    reward = last[..., -1:]
+    return torch.cat([last[..., :-1], reward.sign() * reward.abs().log1p()], -1)
+
+
+class Unrolled(NamedTuple):
+    """The L steps of B windows after their burn-in."""
+
+    features: Tensor
+    """[B, L + 1, features]."""
+    states: Tensor
+    """[B, L + 1, state]."""
+    outcomes: Tensor
+    """Each step's action and squashed reward, [B, L, controls + 1]."""
+
+
+@register_policy("sac_belief_seq")
+class BeliefSAC(SAC):
+    config_class = BeliefConfig
+    policy_class = BeliefPolicy
+    reads = SequenceReplayBuffer
+    default_replay: ClassVar[Mapping[str, Any]] = {
+        "buffer_name": "RNNPriReplayBuffer2",
+        "capacity": 100_000,
+        "recent_capacity": 100,
+        "length": 16,
+        "burn_in": 8,
+    }
+    default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 4}
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
+    ):
+        super().__init__(observation_space, action_space, config, **options)
+        self.belief_optimizer = self.new_optimizer(self.policy.belief)
+        self._twin = self._new_twin(BeliefSAC)
+        self._memory_before: dict[int, Array] = {}
+
+    @property
+    def actor(self) -> SquashedPolicy:
+        actor: SquashedPolicy = self.policy.actor
+        return actor
+
+    def explore(self, obs: Nested, env_ids: Array) -> Nested:
+        before = self.policy.recall(env_ids, self.policy.memory_size)
+        self._memory_before.update(zip(env_ids.tolist(), before, strict=True))
+        action = self.policy.choose(obs, False, env_ids, None)
+        return self.policy.codec.random(self.rng, obs) if self.is_warming_up else action
+
+    def store_transition(
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: Any,
+        next_obs: Nested,
+        terminated: Any,
+        truncated: Any,
+        *,
+        env_ids: Any = None,
+        extras: Nested = None,
+    ) -> None:
+        policy, env_ids = self.policy, streams_of(obs, env_ids)
+        memory = policy.recall(env_ids, policy.memory_size)
+        before = [
+            self._memory_before.pop(stream, row) for stream, row in zip(env_ids.tolist(), memory, strict=True)
+        ]
+        extras = {
+            **(extras or {}),
+            STORED_MEMORY: np.stack(before),
+            _ENV_REWARD: np.asarray(reward, np.float32),
+        }
+        super().store_transition(
+            obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras
+        )
+        # The action taken may have been random or an expert's.
+        memory[:, policy.state_size : -1], memory[:, -1] = policy.codec.controls(action), reward
+        policy.remember(env_ids, memory)
+        policy.reset(env_ids[np.logical_or(terminated, truncated)])
+
+    def learn(self, batch: SequenceBatch) -> tuple[Any, Metrics]:
+        with training(self.policy.belief):
+            unrolled = self.unroll(batch)
+            loss, kl = self.belief_loss(batch, unrolled)
+        transitions = self.transitions(batch, unrolled)
+        self.belief_optimizer.minimize(loss, self.now(self.config.learning_rate))
+        step_errors, metrics = super().learn(transitions)
+        mask = self._after_burn_in(batch.mask)
+        errors = np.zeros(mask.shape)
+        errors[mask] = torch.as_tensor(step_errors).cpu().numpy()
+        return errors, metrics | {"belief_loss": loss.detach(), "belief_kl": kl.detach()}
+
+    def held_out_loss(self, batch: SequenceBatch) -> Tensor:  # type: ignore[override]
+        unrolled = self.unroll(batch)
+        return self.belief_loss(batch, unrolled)[0] + super().held_out_loss(self.transitions(batch, unrolled))
+
+    def unroll(self, batch: SequenceBatch) -> Unrolled:
+        policy, burn_in = self.policy, getattr(self.buffer, "burn_in", 0)
+        rows, steps = batch.mask.shape
+        features = policy.belief.encoder(policy.tensors(_merge_time(batch.obs))).view(rows, steps + 1, -1)
+        controls = policy.codec.controls(_merge_time(batch.action)).reshape(rows, steps, -1)
+        # Data from elsewhere has no stored memory, and relies on the burn-in alone.
+        reward = batch.extras.get(_ENV_REWARD, batch.reward / getattr(self.buffer, "reward_scale", 1))
+        memory = batch.initial_extras.get(STORED_MEMORY, np.zeros((rows, policy.memory_size), np.float32))
+        last = np.zeros((rows, steps + 1, controls.shape[2] + 1), np.float32)
+        last[:, 1:, :-1], last[:, 1:, -1] = controls, reward
+        first = batch.mask.argmax(1)
+        last[np.arange(rows), first] = memory[:, policy.state_size :]
+        outcomes, state, shifts = (
+            squash_reward(self.tensor(last)),
+            *self.tensor((memory[:, : policy.state_size], first)),
+        )
+        inputs = torch.cat([features, outcomes], -1)
+        if burn_in:
+            with torch.no_grad():
+                warmed = policy.belief(shift_left(inputs[:, :burn_in], shifts), state)
+                state = torch.cat([state[:, None], warmed], 1)[torch.arange(rows), burn_in - shifts]
+        return Unrolled(
+            features[:, burn_in:], policy.belief(inputs[:, burn_in:], state), outcomes[:, burn_in + 1 :]
+        )
+
+    def belief_loss(self, batch: SequenceBatch, unrolled: Unrolled) -> tuple[Tensor, Tensor]:
+        """Return the loss of prediction plus the KL penalty, and the mean KL."""
+        belief, config = self.policy.belief, self.config
+        features, states, outcomes = unrolled
+        mean, log_std = belief.gaussian(states[:, :-1])
+        drawn = mean + log_std.exp() * self.tensor(self.noise(*mean.shape))
+        if config.label:
+            error = (belief.predictor(drawn) - self._label(batch)).square().sum(-1)
+        else:
+            predicted = belief.predictor(torch.cat([drawn, features[:, :-1], outcomes[..., :-1]], -1))
+            change = config.change_scale * features.detach().diff(dim=1)
+            error = (predicted[..., :-1] - change).square().sum(-1)
+            error = error + config.reward_weight * (predicted[..., -1] - outcomes[..., -1]).square()
+        mask = self._after_burn_in(batch.mask)
+        weight, kl = (
+            self.tensor(mask * batch.weight[:, None] / mask.sum()),
+            kl_from_standard_normal(mean, log_std),
+        )
+        return (weight * (error + self.now(config.kl_weight) * kl)).sum(), (weight * kl).sum()
+
+    @torch.no_grad()
+    def transitions(self, batch: SequenceBatch, unrolled: Unrolled) -> TransitionBatch:
+        """Return the unmasked steps as transitions between beliefs."""
+        summary = self.policy.belief.summary(unrolled.features, unrolled.states).cpu().numpy()
+        mask = self._after_burn_in(batch.mask)
+        action, reward, discount = nested.take(
+            self._after_burn_in((batch.action, batch.reward, batch.discount)), mask
+        )
+        obs, next_obs, weight = summary[:, :-1][mask], summary[:, 1:][mask], batch.weight[mask.nonzero()[0]]
+        return TransitionBatch(obs, action, reward, next_obs, discount, discount == 0, weight, None, {})
+
+    def _label(self, batch: SequenceBatch) -> Tensor:
+        name, size = self.config.label, self.config.label_size
+        if name not in batch.extras:
+            raise InputError(f"agent.label: the stored steps have no {name!r}. List it under env.info_keys.")
+        label = self._after_burn_in(batch.extras[name]).astype(np.float32)
+        if label[0, 0].size != size:
+            raise InputError(f"agent.label_size is {size}, but {name!r} has {label[0, 0].size} numbers.")
+        tensor: Tensor = self.tensor(label.reshape(*label.shape[:2], size))
+        return tensor
+
+    def _after_burn_in(self, tree: Nested) -> Nested:
+        return nested.take(tree, np.s_[:, getattr(self.buffer, "burn_in", 0) :])
+
+
+def _merge_time(tree: Nested) -> Nested:
+    """Turn leaves [B, T, ...] into [B * T, ...]."""
+    return nested.map_leaves(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)

@@ -1,0 +1,88 @@
+"""`relive train`."""
+
+import shlex
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from relive.cli.progress import progress_display
+from relive.core.errors import InputError
+from relive.train import Config, Report, Trainer
+from relive.train.clock import PARTS
+from relive.train.config_layers import override_layers, read_layers
+from relive.train.config_loading import resolve
+from relive.train.run_folder import RunFolder
+
+
+def config_from(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> Config:
+    """With both a preset and a file, the file changes the preset."""
+    layers = [layer for source in (preset, file) if source is not None for layer in read_layers(source)]
+    if not layers and not overrides:
+        raise InputError("Name a preset, a --config file or an --env. `relive list` shows the presets.")
+    return resolve([*layers, *override_layers(overrides)])
+
+
+def run_training(
+    preset: str | None,
+    file: Path | None,
+    overrides: dict[str, Any],
+    run_dir: Path | None,
+    resume: bool,
+    init_from: Path | None,
+) -> None:
+    if resume and preset is None and file is None:
+        run = RunFolder.latest(None) if run_dir is None else RunFolder(run_dir)
+        if run.config_file.exists():
+            run_dir, file = run.path, run.config_file
+        elif not overrides.get("env.id"):
+            raise InputError(f"There is no run to resume in {run.path}.")
+    config = config_from(preset, file, overrides)
+    trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
+    folder, report = shlex.quote(str(trainer.run_dir)), None
+    print(trainer.pipeline())
+    print(_hardware(trainer))
+    print(
+        f"Run folder: {trainer.run_dir}"
+        + (f", resumed at step {trainer.env_steps:,}" if trainer.env_steps else ""),
+        flush=True,
+    )
+    try:
+        with closing(trainer), progress_display(trainer.env_steps, config.total_steps) as show:
+            for report in trainer.steps():
+                show(report)
+    except KeyboardInterrupt:
+        sys.exit(
+            f"Interrupted. Continue from the last checkpoint with: relive train --resume --run-dir {folder}"
+        )
+    if report is None:
+        print(
+            f"This run is finished already. Extend it with --set {'offline.updates' if config.offline else 'train.total_timesteps'}=N."
+        )
+    else:
+        print(_time_spent(report))
+    print(f"Evaluate it with: relive eval {folder}")
+
+
+def _hardware(trainer: Trainer) -> str:
+    envs = getattr(trainer.source, "envs", None)
+    parts = (
+        []
+        if envs is None
+        else [f"{envs.num_envs} × {trainer.config.env.id} ({envs.metadata['relive_mode']})"]
+    )
+    path = (
+        "fused CPU path"
+        if trainer.agent.is_fused
+        else f"PyTorch on {getattr(trainer.agent, 'device', 'cpu')}"
+    )
+    return ", ".join([*parts, path, f"{trainer.threads} thread{'s' * (trainer.threads > 1)}"])
+
+
+def _time_spent(report: Report) -> str:
+    metrics = report.metrics
+    total = metrics["time/total"]
+    shares = ", ".join(
+        f"{part} {metrics[f'time/{part}'] / total:.0%}" for part in PARTS if metrics[f"time/{part}"]
+    )
+    return f"{report.env_steps:,} steps in {total:.1f} s on {metrics['time/cpu_cores']:.1f} cores: {shares}"

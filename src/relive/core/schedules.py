@@ -1,0 +1,61 @@
+"""Settings that change as training goes on."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Discriminator, Tag, model_validator
+
+from relive.core.settings import Count, Number, PositiveCount, Section
+
+UNION_TAGS = ("(number)", "(schedule)")
+"""What pydantic puts into the path of an error inside a `Scheduled`."""
+
+
+class Schedule(Section):
+    """Stays at `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
+
+    start: Number
+    end: Number
+    steps: PositiveCount
+    delay: Count = 0
+    shape: Literal["linear", "cosine", "exponential"] = "linear"
+
+    @model_validator(mode="after")
+    def _has_a_ratio(self) -> Self:
+        if self.shape == "exponential" and min(self.start, self.end) <= 0:
+            raise ValueError("an exponential schedule needs a start and an end above 0")
+        return self
+
+
+def value_at(setting: float | Schedule, step: int) -> float:
+    if not isinstance(setting, Schedule):
+        return setting
+    done = min(max(step - setting.delay, 0) / setting.steps, 1.0)
+    if setting.shape == "exponential":
+        return setting.start * math.pow(setting.end / setting.start, done)
+    if setting.shape == "cosine":
+        done = (1 - math.cos(math.pi * done)) / 2
+    return setting.start * (1 - done) + setting.end * done
+
+
+def _tag(value: Any) -> str:
+    return UNION_TAGS[isinstance(value, dict | Schedule)]
+
+
+def _up_to(high: float) -> AfterValidator:
+    def check(setting: float | Schedule) -> float | Schedule:
+        for value in (setting.start, setting.end) if isinstance(setting, Schedule) else (setting,):
+            if not 0 <= value <= high:
+                raise ValueError(
+                    "expected values from 0 to 1" if high == 1 else "expected values of at least 0"
+                )
+        return setting
+
+    return AfterValidator(check)
+
+
+_Either = Annotated[
+    Annotated[Number, Tag(UNION_TAGS[0])] | Annotated[Schedule, Tag(UNION_TAGS[1])], Discriminator(_tag)
+]
+Scheduled = Annotated[_Either, _up_to(math.inf)]
+ScheduledChance = Annotated[_Either, _up_to(1)]

@@ -1,0 +1,1 @@
+"""Small tasks with known answers. Each has one compiled step, which serves its plain and its vector env."""

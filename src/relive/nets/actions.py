@@ -1,0 +1,113 @@
+"""Any action space as D choices, counted from 0, and C controls, scaled to [-1, 1] where they are bounded."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from relive.core.errors import InputError
+from relive.core.nested import Array, Nested
+from relive.envs.step_info import ACTION_MASK
+from relive.nets.spaces import assemble, choices_of, count_rows, leaf_at, leaf_spaces
+
+
+class ActionCodec:
+    def __init__(self, space: Space[Any]) -> None:
+        self._space, self._leaves = space, list(leaf_spaces(space))
+        sizes, lowest, low, high = [], [], [], []
+        for _, leaf in self._leaves:
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                leaf_sizes, leaf_lowest = choices_of(leaf)
+                sizes, lowest = [*sizes, *leaf_sizes], [*lowest, *leaf_lowest]
+            elif isinstance(leaf, spaces.MultiBinary):
+                sizes, lowest = sizes + [2] * math.prod(leaf.shape), lowest + [0] * math.prod(leaf.shape)
+            elif isinstance(leaf, spaces.Box) and np.issubdtype(leaf.dtype, np.floating):
+                low, high = [*low, *leaf.low.flat], [*high, *leaf.high.flat]
+            else:
+                raise InputError(
+                    f"No built-in agent acts in {leaf}. Use Discrete, MultiDiscrete or a float Box."
+                )
+        self.sizes, self._lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
+        self.logit_count, self.control_count = int(self.sizes.sum()), len(low)
+        ends = np.cumsum(self.sizes).tolist()
+        self.columns = [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
+        """Where each choice lies among the logits, and in an action mask."""
+        self._low, self._high = np.array(low, float), np.array(high, float)
+        self.bounded = bounded = (np.abs(self._low) < 1e30) & (np.abs(self._high) < 1e30)
+        self.is_bounded = bool(bounded.all())
+        ends_low, ends_high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
+        self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
+        self._is_plain_choice = (
+            isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
+        )
+
+    def decode(self, choices: Array | None, controls: Array | None) -> Nested:
+        """Return actions [N, ...] within the space, from choices [N, D] and controls [N, C]."""
+        if self._is_plain_choice and choices is not None:
+            return choices[:, 0]
+        rest: dict[bool, Any] = {}
+        if choices is not None:
+            rest[False] = choices + self._lowest
+        if controls is not None:
+            rest[True] = np.minimum(np.maximum(self._centre + self._radius * controls, self._low), self._high)
+        leaves = []
+        for _, leaf in self._leaves:
+            is_box, width = isinstance(leaf, spaces.Box), math.prod(leaf.shape or ())
+            leaves.append(rest[is_box][:, :width].reshape(-1, *leaf.shape or ()).astype(leaf.dtype))
+            rest[is_box] = rest[is_box][:, width:]
+        return assemble(self._space, iter(leaves))
+
+    def choices(self, action: Nested) -> Array:
+        """Return int64 [N, D] from actions [N, ...]. Refuses one outside the space."""
+        choices: Array = self._joined(action, boxes=False).astype(np.int64) - self._lowest
+        if ((choices < 0) | (choices >= self.sizes)).any():
+            raise InputError(f"A stored action lies outside the action space {self._space}.")
+        return choices
+
+    def controls(self, action: Nested) -> Array:
+        """Return float32 [N, C] from actions [N, ...]."""
+        offsets = self._joined(action, boxes=True) - self._centre
+        controls: Array = (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+        return controls
+
+    def mask_of(self, obs: Nested) -> Array | None:
+        """Return the legal choices as bool [N, logits], if the observation says. None legal counts as all."""
+        if type(obs) is not dict or ACTION_MASK not in obs or not self.logit_count:
+            return None
+        given = obs[ACTION_MASK]
+        parts = given if isinstance(given, tuple) else (given,)
+        mask: Array = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts], axis=1) != 0
+        if mask.shape[1] != self.logit_count:
+            raise InputError(f"{ACTION_MASK}: expected {self.logit_count} entries, got {mask.shape[1]}.")
+        for columns in self.columns:
+            mask[~mask[:, columns].any(1), columns] = True
+        return mask
+
+    def best(self, scores: Array, mask: Array | None) -> Array:
+        """Return the legal choices [N, D] with the highest `scores` [N, logits]."""
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf)
+        if len(self.columns) == 1:
+            return scores.argmax(1, keepdims=True)
+        choices = np.empty((len(scores), len(self.columns)), np.int64)
+        for position, columns in enumerate(self.columns):
+            choices[:, position] = scores[:, columns].argmax(1)
+        return choices
+
+    def random(self, rng: np.random.Generator, obs: Nested) -> Nested:
+        """Return one uniformly drawn legal action for each observation [N, ...]."""
+        rows = count_rows(obs)
+        choices = self.best(rng.random((rows, self.logit_count)), self.mask_of(obs))
+        return self.decode(
+            choices, rng.uniform(-1, 1, (rows, self.control_count)) if self.control_count else None
+        )
+
+    def _joined(self, action: Nested, *, boxes: bool) -> Array:
+        rows = count_rows(action)
+        parts = [
+            np.reshape(leaf_at(action, path), (rows, -1))
+            for path, leaf in self._leaves
+            if isinstance(leaf, spaces.Box) == boxes
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((rows, 0)), *parts], axis=1)

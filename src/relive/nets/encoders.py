@@ -1,0 +1,167 @@
+"""From observations of any space to feature vectors [B, size]."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.imports import import_object
+from relive.core.nested import Array, Nested
+from relive.envs.factory import check_arguments
+from relive.envs.step_info import ACTION_MASK
+from relive.nets.spaces import assemble, choices_of, is_image, leaf_at, leaf_spaces
+
+
+class Flatten(nn.Module):
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self.size = math.prod(space.shape or ())
+        self._scale = _byte_scale(space)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, self.size).float()
+        return x if self._scale == 1 else x * self._scale
+
+    def numpy(self, x: Array) -> Array:
+        x = np.ascontiguousarray(x, np.float32)
+        x = x if x.ndim == 2 else x.reshape(-1, self.size)
+        return x if self._scale == 1 else x * np.float32(self._scale)
+
+
+class OneHot(nn.Module):
+    offsets: Tensor
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__()
+        sizes, lowest = choices_of(space)
+        self.size, self._offsets = int(sizes.sum()), np.cumsum(sizes) - sizes - lowest
+        self.register_buffer("offsets", torch.tensor(self._offsets), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Clamped for the zeros that pad a sequence, which need not lie in the space.
+        columns = (x.reshape(-1, len(self._offsets)).long() + self.offsets).clamp(0, self.size - 1)
+        return torch.zeros(columns.shape[0], self.size, device=x.device).scatter(1, columns, 1.0)
+
+    def numpy(self, x: Array) -> Array:
+        features = np.zeros((len(x), self.size), np.float32)
+        np.put_along_axis(features, np.reshape(x, (len(x), -1)).astype(np.int64) + self._offsets, 1, axis=1)
+        return features
+
+
+class Convolutions(nn.Module):
+    """The Atari network of Mnih et al. (2015) for large images, and two small layers for boards."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self._shape, self._scale = space.shape or (), _byte_scale(space)
+        # Channels are the shorter end. A stack of colour frames is [frames, height, width, colours].
+        self._channels_last = len(self._shape) == 4 or (
+            len(self._shape) == 3 and self._shape[2] < self._shape[0]
+        )
+        example = self._channels_first(torch.zeros(1, *self._shape))
+        is_large = min(example.shape[2:]) >= 36
+        channels, layers = example.shape[1], list[nn.Module]()
+        for width, kernel, stride in (
+            ((32, 8, 4), (64, 4, 2), (64, 3, 1)) if is_large else ((16, 3, 1), (32, 3, 1))
+        ):
+            layers += [nn.Conv2d(channels, width, kernel, stride, padding=0 if is_large else 1), nn.ReLU()]
+            channels = width
+        convolutions = nn.Sequential(*layers, nn.Flatten())
+        self.size = 512 if is_large else 128
+        self.layers = nn.Sequential(
+            *convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU()
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        features: Tensor = self.layers(self._channels_first(x).float() * self._scale)
+        return features
+
+    def _channels_first(self, x: Tensor) -> Tensor:
+        if len(self._shape) == 2:
+            return x[:, None]
+        return x.movedim(-1, 1).flatten(1, -3) if self._channels_last else x
+
+
+class Encoder(nn.Module):
+    """Encodes each array of the observation by its space, and joins the results. Masks are left out."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        leaves = {path: leaf for path, leaf in leaf_spaces(space) if path != (ACTION_MASK,)}
+        self.parts = nn.ModuleList(map(_encoder_of, leaves.values()))
+        self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
+        self.size: int = sum(part.size for _, part in self._steps)
+        self.has_weights = any(isinstance(part, Convolutions) for part in self.parts)
+
+    def forward(self, obs: Nested) -> Tensor:
+        features = [part(leaf_at(obs, path)) for path, part in zip(self.paths, self.parts, strict=True)]
+        return features[0] if len(features) == 1 else torch.cat(features, -1)
+
+    @property
+    def paths(self) -> list[Any]:
+        return [path for path, _ in self._steps]
+
+    def numpy(self, obs: Nested) -> Array:
+        """The twin of `forward` for an encoder without weights: contiguous float32 [B, size]."""
+        if len(self._steps) == 1:
+            path, part = self._steps[0]
+            features: Array = part.numpy(leaf_at(obs, path) if path else obs)
+            return features
+        return np.concatenate([part.numpy(leaf_at(obs, path)) for path, part in self._steps], axis=1)
+
+
+class UserEncoder(nn.Module):
+    """The user's module. It gets `Box` arrays as unscaled float32, and choices as int64."""
+
+    has_weights = True
+
+    def __init__(self, space: Space[Any], reference: str, kwargs: Mapping[str, Any]) -> None:
+        super().__init__()
+        build = import_object(reference)
+        check_arguments(f"agent.encoder {reference}", build, space, **kwargs)
+        self.module = build(space, **kwargs)
+        if not isinstance(self.module, nn.Module):
+            raise InputError(
+                f"agent.encoder: expected a torch.nn.Module, got a {type(self.module).__name__}."
+            )
+        leaves = [leaf for _, leaf in leaf_spaces(space)]
+        is_choice = (isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) for leaf in leaves)
+        self._dtypes = assemble(space, (torch.int64 if choice else torch.float32 for choice in is_choice))
+        self.module.eval()
+        with torch.no_grad():
+            example = self(assemble(space, (torch.zeros(2, *leaf.shape or ()) for leaf in leaves)))
+        if not isinstance(example, Tensor) or example.ndim != 2 or len(example) != 2:
+            given = tuple(example.shape) if isinstance(example, Tensor) else type(example).__name__
+            raise InputError(f"agent.encoder: expected features [2, size] for 2 observations, got {given}.")
+        self.size = example.shape[1]
+
+    def forward(self, obs: Nested) -> Tensor:
+        features: Tensor = self.module(
+            nested.map_leaves(lambda dtype, leaf: leaf.to(dtype), self._dtypes, obs)
+        )
+        return features
+
+
+def build_encoder(
+    space: Space[Any], reference: str | None, kwargs: Mapping[str, Any]
+) -> Encoder | UserEncoder:
+    return Encoder(space) if reference is None else UserEncoder(space, reference, kwargs)
+
+
+def _encoder_of(space: Space[Any]) -> nn.Module:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return OneHot(space)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        raise InputError(f"No built-in encoder reads a {type(space).__name__} space. Set agent.encoder.")
+    return Convolutions(space) if is_image(space) else Flatten(space)
+
+
+def _byte_scale(space: Space[Any]) -> float:
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    return 1 / max(1, int(space.high.max())) if is_bytes and isinstance(space, spaces.Box) else 1

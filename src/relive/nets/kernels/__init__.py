@@ -1,0 +1,1 @@
+"""The elementwise parts of the fused path. All arrays are contiguous float32."""

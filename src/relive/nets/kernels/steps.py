@@ -1,0 +1,50 @@
+"""Optimiser and target steps over flat arrays [parameters]."""
+
+from functools import partial
+
+import numpy as np
+
+from relive.core import jit
+from relive.core.nested import Array
+
+_ZERO = np.float32(0)
+# The moments of a dead unit decay into denormals, on which many processors are a hundred times slower.
+_NEGLIGIBLE = np.float32(1e-30)
+
+
+@partial(jit.kernel, fastmath={"reassoc", "contract"})
+def norm(values: Array) -> float:
+    total = _ZERO
+    for index in range(len(values)):
+        total += values[index] * values[index]
+    return float(np.sqrt(total))
+
+
+@partial(jit.kernel, fastmath={"contract"})
+def adam_step(
+    values: Array,
+    gradients: Array,
+    means: Array,
+    squares: Array,
+    scale: float,
+    betas: tuple[float, float],
+    step_size: float,
+    eps: float,
+) -> None:
+    """`scale` multiplies the gradients first. `step_size` and `eps` already hold the bias corrections."""
+    factor, size, floor = np.float32(scale), np.float32(step_size), np.float32(eps)
+    mean_rate, square_rate = np.float32(1 - betas[0]), np.float32(1 - betas[1])
+    for index in range(len(values)):
+        gradient = gradients[index] * factor
+        mean = means[index] + mean_rate * (gradient - means[index])
+        square = squares[index] + square_rate * (gradient * gradient - squares[index])
+        means[index] = mean if abs(mean) > _NEGLIGIBLE else _ZERO
+        squares[index] = square if square > _NEGLIGIBLE else _ZERO
+        values[index] -= size * mean / (np.sqrt(square) + floor)
+
+
+@partial(jit.kernel, fastmath={"contract"})
+def move_towards(target: Array, source: Array, share: float) -> None:
+    rate = np.float32(share)
+    for index in range(len(target)):
+        target[index] += rate * (source[index] - target[index])

@@ -1,0 +1,89 @@
+"""Builds the agent that a config and a source call for, and gives it the right hardware."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from relive.agents import BaseAgent, get_policy_class
+from relive.agents.registry import agents_for
+from relive.core.errors import InputError
+from relive.envs.cost import usable_cores
+from relive.nets.spaces import is_image, leaf_spaces
+from relive.replay import HindsightReplayBuffer, get_buffer_class
+from relive.replay.snapshots import FUNCTIONS
+from relive.train.config import Config
+from relive.train.sources import Envs
+
+_WIDE_LAYER = 512
+_WORK_FOR_A_THREAD = 2_000_000
+"""Weights times batch rows. With less for each thread, waking it costs more than it saves."""
+
+
+def build_agent(config: Config, source: Any, envs: Envs) -> BaseAgent:
+    cls, spaces = get_policy_class(config.agent.name), (source.observation_space, source.action_space)
+    if reason := cls.unsupported(*spaces):
+        others = agents_for(*spaces)
+        advice = f"Choose from: {', '.join(others)}." if others else "No agent here can."
+        raise InputError(f"The agent {config.agent.name} {reason}. {advice}")
+    replay = _with_goal_functions(dict(config.replay), envs)
+    settings = config.agent.model_copy(update={"replay": replay})
+    settings = source.adapt(settings) if hasattr(source, "adapt") else settings
+    torch.manual_seed(config.train.seed)
+    agent = cls(*spaces, settings, seed=config.train.seed, device=choose_device(config, spaces[0]))
+    agent.gradient_steps = config.train.gradient_steps
+    return agent
+
+
+def choose_device(config: Config, observation_space: Any) -> torch.device:
+    name = config.system.device
+    if name == "auto":
+        has_images = any(is_image(leaf) for _, leaf in leaf_spaces(observation_space))
+        if not (has_images or config.agent.encoder or max(config.agent.hidden, default=0) >= _WIDE_LAYER):
+            return torch.device("cpu")
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"system.device: torch cannot use {name!r}: {str(error).splitlines()[0][:200]}"
+        ) from None
+
+
+def choose_threads(config: Config, agent: BaseAgent) -> int:
+    if config.system.threads != "auto":
+        return config.system.threads
+    weights = (
+        sum(each.numel() for each in agent.policy.parameters()) if hasattr(agent.policy, "parameters") else 0
+    )
+    return max(1, min(usable_cores(), weights * getattr(config.agent, "batch_size", 1) // _WORK_FOR_A_THREAD))
+
+
+@contextmanager
+def limited_threads(count: int, *, fused: bool) -> Iterator[None]:
+    """Give the threads to the library that multiplies. Idle ones spin, so the other library gets one."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if fused else count)
+    try:
+        with threadpool_limits(count if fused else 1, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _with_goal_functions(replay: dict[str, Any], envs: Envs) -> dict[str, Any]:
+    """A hindsight buffer's function may be `env`, and `compute_reward` is that by default."""
+    if not (
+        replay
+        and issubclass(get_buffer_class(replay.get("buffer_name", "ReplayBuffer")), HindsightReplayBuffer)
+    ):
+        return replay
+    replay.setdefault("compute_reward", "env")
+    for key in FUNCTIONS:
+        if replay.get(key) == "env":
+            if not (envs.exist and hasattr(envs.specimen(), key)):
+                raise InputError(f"replay.{key}: the env has no such method. Name one as module:function.")
+            replay[key] = getattr(envs.specimen(), key)
+    return replay

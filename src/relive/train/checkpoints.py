@@ -1,0 +1,107 @@
+"""Saving everything that a run depends on, and taking it up again."""
+
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from relive.agents import BaseAgent
+from relive.core.errors import InputError
+from relive.replay import SnapshotError, load
+from relive.replay.snapshots import FUNCTIONS
+from relive.replay.stored import StoredBuffer
+from relive.train.config import Config
+from relive.train.policies import require_spaces, write_policy
+from relive.train.run_folder import BUFFER_FILE, POLICY_FILE, STATE_FILE, RunFolder
+from relive.train.state_files import DamagedError, read_state, write_state
+
+_FREE_TO_CHANGE = (
+    "name",
+    "imports",
+    "code_paths",
+    "system",
+    "train",
+    *(f"env.{key}" for key in ("mode", "step_timeout", "max_restarts")),
+    *(f"agent.{key}" for key in ("learning_rate", "epsilon", "entropy_weight", "clip_range", "expert_ratio")),
+    *(f"agent.{key}" for key in ("batch_size", "max_grad_norm", "fused")),
+    "replay.directory",
+    "offline.updates",
+    "offline.path",
+)
+"""Keys that nothing stored depends on. `train.seed` is the exception within its section."""
+
+
+def save_checkpoint(run: RunFolder, config: Config, agent: BaseAgent, progress: dict[str, Any]) -> None:
+    """`progress` is the trainer's own state."""
+    # An offline run reads its data again instead.
+    has_buffer = config.train.save_buffer and isinstance(agent.buffer, StoredBuffer) and not config.offline
+    state = {
+        "agent": agent.state_dict(),
+        "progress": progress,
+        "torch": torch.get_rng_state(),
+        "has_buffer": has_buffer,
+    }
+    with run.new_checkpoint(progress["env_steps"], config.train.keep_checkpoints) as folder:
+        write_policy(folder / POLICY_FILE, agent, config, progress["env_steps"])
+        write_state(folder / STATE_FILE, state)
+        if has_buffer:
+            agent.buffer.save(folder / BUFFER_FILE)
+
+
+def restore_checkpoint(run: RunFolder, config: Config, agent: BaseAgent) -> dict[str, Any] | None:
+    """Load the newest whole checkpoint into the agent and return its progress, or None if there never was one."""
+    damaged: dict[Path, Exception] = {}
+    for folder in reversed(run.numbered_checkpoints().values()):
+        try:
+            progress = _restore(folder, config, agent)
+        except (DamagedError, SnapshotError, FileNotFoundError) as error:
+            if "newer" in str(error):
+                raise
+            damaged[folder] = error
+            continue
+        for bad, cause in damaged.items():
+            warnings.warn(f"{cause} Resuming from step {progress['env_steps']:,} instead.", stacklevel=2)
+            bad.rename(bad.with_name(f"{bad.name}.damaged-{time.time_ns()}"))
+        return progress
+    if damaged:
+        raise InputError(f"Every checkpoint of {run.path} is damaged. {next(iter(damaged.values()))}")
+    return None
+
+
+def check_same_run(stored: Mapping[str, Any], config: Config) -> None:
+    """Refuse a config under which the stored state would mean something else."""
+    for key, before, now in _differences(stored, config.plain(), ""):
+        if key == "train.seed" or not any(f"{key}.".startswith(f"{free}.") for free in _FREE_TO_CHANGE):
+            raise InputError(
+                f"Cannot resume: {key} is {now!r}, but the checkpoint has {before!r}. "
+                "To start a new run from its weights, use --init-from."
+            )
+
+
+def _restore(folder: Path, config: Config, agent: BaseAgent) -> dict[str, Any]:
+    policy, state = read_state(folder / POLICY_FILE), read_state(folder / STATE_FILE)
+    check_same_run(policy["config"], config)
+    require_spaces(policy, agent.observation_space, agent.action_space)
+    if state["has_buffer"]:
+        functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
+        agent.buffer = load(folder / BUFFER_FILE, directory=agent.buffer.directory, **functions)
+    elif agent.buffer is not None and not config.offline:
+        warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
+    agent.load_state_dict(state["agent"])
+    torch.set_rng_state(state["torch"])
+    progress: dict[str, Any] = state["progress"]
+    return progress
+
+
+def _differences(before: Any, now: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    if not (isinstance(before, Mapping) and isinstance(now, Mapping)):
+        if before != now:
+            yield key, before, now
+        return
+    for part in {**before, **now}:
+        # A typed key that the checkpoint lacks was added by a later release.
+        if part in before or key.startswith(("replay", "env.kwargs")) or key.endswith("kwargs"):
+            yield from _differences(before.get(part), now.get(part), f"{key}.{part}".lstrip("."))

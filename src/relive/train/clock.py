@@ -1,0 +1,39 @@
+"""Where a run's time goes."""
+
+from contextlib import suppress
+from time import perf_counter
+
+import psutil
+
+PARTS = ("env", "act", "replay", "learn", "eval", "save")
+
+
+class Clock:
+    """Seconds by part, summed over all sittings of a run."""
+
+    def __init__(self, saved: dict[str, float] | None = None) -> None:
+        self.seconds = dict.fromkeys((*PARTS, "total", "cpu"), 0.0) | (saved or {})
+        self._process = psutil.Process()
+        self._workers = self._process.children(recursive=True)
+        self._wall, self._cpu, self._replay = perf_counter(), self._cpu_seconds(), 0.0
+
+    def report(self, new_steps: int, replay_seconds: float) -> dict[str, float]:
+        """`replay_seconds` is the agent's running count of what it has so far reported as learning."""
+        wall, cpu, seconds = perf_counter(), self._cpu_seconds(), self.seconds
+        elapsed, replay = wall - self._wall, replay_seconds - self._replay
+        seconds["total"] += elapsed
+        seconds["cpu"] += max(0.0, cpu - self._cpu)
+        seconds["replay"] += replay
+        seconds["learn"] -= replay
+        self._wall, self._cpu, self._replay = wall, cpu, replay_seconds
+        return {f"time/{part}": seconds[part] for part in (*PARTS, "total")} | {
+            "time/steps_per_second": new_steps / elapsed,
+            "time/cpu_cores": seconds["cpu"] / seconds["total"],
+        }
+
+    def _cpu_seconds(self) -> float:
+        total = 0.0
+        for process in (self._process, *self._workers):
+            with suppress(psutil.Error):
+                total += sum(process.cpu_times()[:2])
+        return total

@@ -1,0 +1,195 @@
+"""From a preset, a file or a dict to a checked `Config`."""
+
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from relive.agents import POLICY_REGISTRY, get_policy_cfg_class, get_policy_class
+from relive.agents.buffers import with_defaults
+from relive.core.errors import InputError, suggest
+from relive.core.files import PathLike
+from relive.core.imports import import_module
+from relive.core.schedules import UNION_TAGS
+from relive.replay import get_buffer_class
+from relive.replay.registry import buffer_arguments
+from relive.replay.stored import StoredBuffer
+from relive.train.config import Config
+from relive.train.config_layers import PRESETS, Layer, merged, override_layers, read_layers
+
+DEFAULT_AGENT = "dqn"
+
+
+def load_config(
+    source: PathLike | Mapping[str, Any] | Config | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Read a preset, a YAML, JSON or TOML file, or a dict, and apply overrides such as `{"train.seed": 3}`.
+
+    This imports the modules that the config lists under `imports`.
+    """
+    layers = read_layers(source.model_dump() if isinstance(source, Config) else source or {})
+    return resolve([*layers, *override_layers(overrides or {})])
+
+
+def resolve(layers: Sequence[Layer]) -> Config:
+    imports, code_paths = _joined(layers, "imports"), _code_paths(layers)
+    load_code(imports, code_paths)
+    data: dict[str, Any] = {}
+    try:
+        for layer in layers:
+            data = merged(_still_applying(data, layer.data), layer.data)
+        data |= {"imports": imports, "code_paths": code_paths}
+        return _validated(data, layers)
+    except InputError as error:
+        raise InputError(_place_of(str(error), layers) + str(error)) from None
+
+
+def load_code(imports: Iterable[str], code_paths: Iterable[str]) -> None:
+    sys.path[:0] = [folder for folder in code_paths if folder not in sys.path]
+    for name in imports:
+        import_module(name)
+
+
+def code_references(data: Mapping[str, Any]) -> list[str]:
+    """List what a config, as plain data, would import."""
+    env, agent, replay = (data.get(section) or {} for section in ("env", "agent", "replay"))
+    wrappers = [item.get("name") if isinstance(item, dict) else item for item in env.get("wrappers") or []]
+    names = [env.get("id"), *wrappers, agent.get("encoder"), agent.get("expert")]
+    names += [replay.get("compute_reward"), replay.get("compute_terminated")]
+    return [*(data.get("imports") or []), *(name for name in names if isinstance(name, str) and ":" in name)]
+
+
+def _joined(layers: Sequence[Layer], key: str) -> list[str]:
+    return list(dict.fromkeys(str(item) for layer in layers for item in layer.data.get(key, [])))
+
+
+def _code_paths(layers: Sequence[Layer]) -> list[str]:
+    folders = []
+    for layer in reversed(layers):
+        home = layer.path.resolve().parent if layer.path else Path.cwd()
+        folders += [(home / str(folder)).resolve() for folder in layer.data.get("code_paths", [])]
+        if code_references(layer.data) and home != PRESETS and "code_paths" not in layer.data:
+            folders.append(home)
+    return list(dict.fromkeys(map(str, folders)))
+
+
+def _still_applying(base: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:
+    """Drop the inherited keys that a new agent or a new buffer has no use for."""
+    agent, replay, train = (dict(base.get(section, {})) for section in ("agent", "replay", "train"))
+    name = change.get("agent", {}).get("name")
+    if name is not None and (new := get_policy_class(name)) is not (
+        old := get_policy_class(agent.get("name", DEFAULT_AGENT))
+    ):
+        agent = {key: value for key, value in agent.items() if key in get_policy_cfg_class(name).model_fields}
+        buffer = get_buffer_class(
+            replay.get("buffer_name", (old.default_replay or {}).get("buffer_name", "ReplayBuffer"))
+        )
+        if new.default_replay is None:
+            replay = {}
+        elif issubclass(buffer, StoredBuffer) and not issubclass(buffer, getattr(new, "reads", object)):
+            replay.pop("buffer_name", None)
+        if new.default_replay is not None:
+            replay = _accepted(
+                replay, replay.get("buffer_name", new.default_replay.get("buffer_name", "ReplayBuffer"))
+            )
+        if (new.default_replay is None) != (old.default_replay is None):
+            # Between on- and off-policy agents, these mean different things.
+            train = {
+                key: value
+                for key, value in train.items()
+                if key not in ("update_frequency", "gradient_steps")
+            }
+    if "buffer_name" in change.get("replay", {}):
+        replay = _accepted(replay, change["replay"]["buffer_name"])
+    if "max_episodes" in change.get("replay", {}):
+        replay.pop("capacity", None)
+    return base | {"agent": agent, "replay": replay, "train": train}
+
+
+def _accepted(replay: dict[str, Any], buffer_name: str) -> dict[str, Any]:
+    accepted = {"buffer_name", *buffer_arguments(get_buffer_class(buffer_name))}
+    return {key: value for key, value in replay.items() if key in accepted}
+
+
+def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
+    name = POLICY_REGISTRY.canonical(data["agent"].get("name", DEFAULT_AGENT))
+    cls, settings = get_policy_class(name), get_policy_cfg_class(name)
+    if "replay" in data["agent"]:
+        raise InputError("agent.replay: `replay` is a section of its own.")
+    agent = _built(settings, _spelled(data["agent"], settings.model_fields) | {"name": name}, ("agent",))
+    replay = data["replay"]
+    if cls.default_replay is not None:
+        buffer = get_buffer_class(
+            replay.get("buffer_name", cls.default_replay.get("buffer_name", "ReplayBuffer"))
+        )
+        defaults = buffer_arguments(buffer)
+        replay = with_defaults(_spelled(replay, defaults), cls.default_replay)
+        replay |= {key: _like(value, defaults.get(key)) for key, value in replay.items()}
+    elif replay and cls.__module__.startswith("relive."):
+        raise InputError(
+            f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer."
+        )
+    file = next((layer.path for layer in reversed(layers) if layer.path), None)
+    default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
+    train = {**cls.default_train, **data["train"]}
+    config: Config = _built(
+        Config, {"name": default_name} | data | {"agent": agent, "replay": replay, "train": train}, ()
+    )
+    return config
+
+
+def _spelled(section: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    """Layers hold keys in lower case, and third-party classes may not."""
+    spelling = {key.lower(): key for key in known}
+    return {spelling.get(key, key): value for key, value in section.items()}
+
+
+def _like(value: Any, default: Any) -> Any:
+    """Buffers are plain classes, so a count written as 1e6 and a choice in capitals are settled here."""
+    is_count = type(default) is int or default is inspect.Parameter.empty
+    if is_count and isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value.lower() if isinstance(value, str) and default in ("future", "priority", "single") else value
+
+
+def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...]) -> Any:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one, and is the better thing to report.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    keys = [key for key in problem["loc"] if key not in UNION_TAGS and re.fullmatch(r"[^\[\]]*", str(key))]
+    name = ".".join(map(str, (*prefix, *keys)))
+    if problem["type"] == "extra_forbidden":
+        owner = f" for {data['name']}" if prefix and len(keys) == 1 else ""
+        raise InputError(f"Unknown key {name}{owner}. {suggest(str(keys[-1]), _keys_at(model, keys[:-1]))}")
+    if problem["type"] == "missing":
+        raise InputError(f"{name} is not set, and has no default.")
+    raise InputError(f"{name}: {problem['msg'].removeprefix('Value error, ')}, got {problem['input']!r:.80}.")
+
+
+def _keys_at(model: type[BaseModel], keys: Sequence[Any]) -> list[str]:
+    for key in keys:
+        if key in model.model_fields:
+            model = _model_in(model.model_fields[key].annotation) or model
+    return [key for key, field in model.model_fields.items() if not field.exclude] + ["extends"] * (
+        model is Config
+    )
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def _place_of(message: str, layers: Sequence[Layer]) -> str:
+    """Find the file and line of the key that a message starts with."""
+    named = {"Unknown agent": "agent.name", "Unknown buffer": "replay.buffer_name"}
+    dotted = next((key for start, key in named.items() if message.startswith(start)), message)
+    keys = re.split(r"[ :]", dotted.removeprefix("Unknown key "))[0].rstrip(".").split(".")
+    return next((layer.place(keys) for layer in reversed(layers) if layer.has(keys)), "")

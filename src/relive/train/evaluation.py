@@ -1,0 +1,112 @@
+"""Measuring a policy on episodes that it does not learn from."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relive.core.errors import InputError
+from relive.core.nested import Array, Nested
+from relive.envs import VectorSource, create_env
+from relive.envs.seeding import derive_seed
+from relive.train.episodes import EpisodeStats, Finished, mean_info
+
+FRESH, DURING_TRAINING = 100, 101
+"""Seed purposes. No evaluation shares an episode with training, nor a final one with those that chose it."""
+
+
+@dataclass
+class Evaluation:
+    returns: list[float]
+    lengths: list[int]
+    info: dict[str, float] = field(default_factory=dict)
+    """Means of the logged `info` keys, and any measures of a learned representation."""
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean_return(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std_return(self) -> float:
+        return float(np.std(self.returns))
+
+    @property
+    def mean_length(self) -> float:
+        return float(np.mean(self.lengths))
+
+    def summary(self) -> dict[str, float]:
+        own = {name: getattr(self, name) for name in ("mean_return", "std_return", "episodes", "mean_length")}
+        return own | {key: value for key, value in self.info.items() if key not in own}
+
+
+def evaluate(
+    policy: Any,
+    env: Any,
+    episodes: int = 10,
+    *,
+    seed: int = 0,
+    num_envs: int = 1,
+    deterministic: bool = True,
+    log_info: Iterable[str] = (),
+    max_steps: int = 100_000,
+) -> Evaluation:
+    """Play episodes in `env`: an id, a factory or an env config, as for `create_env`."""
+    with closing(create_env(env, num_envs)) as envs:
+        source = VectorSource(envs, log_info=log_info)
+        return play(
+            policy, source, episodes, derive_seed(seed, FRESH), max_steps, deterministic=deterministic
+        )
+
+
+def play(
+    policy: Any,
+    source: VectorSource,
+    episodes: int,
+    seed: int,
+    max_steps: int,
+    *,
+    deterministic: bool = True,
+    on_step: Callable[[int], None] | None = None,
+) -> Evaluation:
+    """Each env plays a fixed share. Taking the first to finish would favour short episodes.
+
+    Before every step, `on_step` is told how many episodes are done.
+    """
+    if episodes < 1:
+        raise InputError(f"episodes: expected at least 1, got {episodes}.")
+    source.restart(seed)
+    policy.reset()
+    if hasattr(policy, "rng"):
+        policy.rng = np.random.default_rng(seed)
+    remaining = [len(range(stream, episodes, source.num_envs)) for stream in range(source.num_envs)]
+    stats, played, reward, turn = EpisodeStats(), list[Finished](), np.zeros(source.num_envs), 0
+
+    def choose(obs: Nested, env_ids: Array) -> Nested:
+        return policy.act(obs, deterministic=deterministic, env_ids=env_ids, reward=reward[env_ids])
+
+    while len(played) < episodes:
+        if on_step is not None:
+            on_step(len(played))
+        steps, turn = source.collect(choose), turn + 1
+        reward[steps.env_ids] = steps.reward
+        finished, ended = stats.add(steps), source.cut_env_ids.tolist()
+        stats.abandon(ended)
+        if turn >= max_steps and (overlong := stats.overlong(max_steps)):
+            source.reset_streams([episode.stream for episode in overlong])
+            finished += overlong
+        for episode in finished:
+            ended.append(episode.stream)
+            if remaining[episode.stream]:
+                remaining[episode.stream] -= 1
+                played.append(episode)
+        if ended:
+            policy.reset(np.array(ended))
+            reward[ended] = 0
+    returns, lengths = [episode.total_reward for episode in played], [episode.length for episode in played]
+    return Evaluation(returns, lengths, mean_info(played))

@@ -1,0 +1,149 @@
+"""A policy file holds the weights, and all that is needed to build the policy around them."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from relive.agents import POLICY_REGISTRY, BaseAgent, get_policy_cfg_class, get_policy_class
+from relive.core.errors import InputError, suggest
+from relive.core.files import PathLike
+from relive.envs.space_specs import from_spec, to_spec
+from relive.train.config import Config
+from relive.train.config_loading import load_code
+from relive.train.run_folder import POLICY_FILE, RunFolder
+from relive.train.state_files import DamagedError, read_state, write_state
+
+
+def write_policy(
+    path: Path, agent: BaseAgent, config: Config, env_steps: int, score: float | None = None
+) -> None:
+    stored = {
+        "weights": agent.policy.state_dict(),
+        **space_specs(agent),
+        "config": config.plain(),
+        "env_steps": env_steps,
+        "score": score,
+    }
+    write_state(path, stored)
+
+
+def load_policy(
+    path: PathLike, *, checkpoint: str | int = "best", side: str | None = None, trust: bool = False
+) -> Any:
+    """Return the policy of a run folder, a checkpoint or a policy file, on the CPU.
+
+    `checkpoint` is "best", "last" or a number of env steps. A run's own code is imported only with `trust`.
+    """
+    if side is not None:
+        raise InputError(f"side: this run has one policy and no sides, got {side!r}.")
+    return build_policy(read_policy(path, checkpoint), trust=trust)
+
+
+def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any]:
+    """Return the contents of a policy file. "best" and "last" fall back on older ones, with a warning."""
+    *preferred, oldest = _candidates(Path(path).expanduser(), str(checkpoint).lower())
+    for file in preferred:
+        try:
+            return _read(file)
+        except DamagedError as error:
+            warnings.warn(f"{error} Using the checkpoint before it.", stacklevel=3)
+    return _read(oldest)
+
+
+def build_policy(stored: Mapping[str, Any], *, trust: bool) -> Any:
+    config = stored["config"]
+    section = config["agent"]
+    if trust:
+        load_code(config["imports"], config["code_paths"])
+    elif section["name"] not in POLICY_REGISTRY and config["imports"]:
+        raise untrusted(config["imports"])
+    elif section.get("encoder"):
+        raise untrusted([section["encoder"]])
+    cls, spaces = get_policy_class(section["name"]), spaces_of(stored)
+    try:
+        settings = get_policy_cfg_class(section["name"]).model_validate(section)
+    except ValidationError as error:
+        raise InputError(f"The stored settings do not fit the agent {section['name']}: {error}") from None
+    if cls.policy_class is not None:
+        policy = cls.policy_class(*spaces, settings).eval()
+    elif getattr(settings, "expert", None) and not trust:
+        raise untrusted([section["expert"]])
+    else:
+        policy = cls(*spaces, settings, seed=0, device="cpu").policy
+    load_weights(policy, stored)
+    return policy
+
+
+def load_weights(policy: Any, stored: Mapping[str, Any]) -> None:
+    try:
+        policy.load_state_dict(stored["weights"])
+    except (RuntimeError, KeyError) as error:
+        raise InputError(
+            f"The stored weights do not fit this agent's networks. {' '.join(str(error).split())}"
+        ) from None
+
+
+def space_specs(agent: BaseAgent) -> dict[str, Any]:
+    return {
+        "observation_space": to_spec(agent.observation_space),
+        "action_space": to_spec(agent.action_space),
+    }
+
+
+def spaces_of(stored: Mapping[str, Any]) -> tuple[Any, Any]:
+    return from_spec(stored["observation_space"], "observation"), from_spec(stored["action_space"], "action")
+
+
+def require_spaces(stored: Mapping[str, Any], observation_space: Any, action_space: Any) -> None:
+    """Bounds of observations may differ, since no network depends on those of floats."""
+    observations, actions = spaces_of(stored)
+    if _shapes(to_spec(observations)) != _shapes(to_spec(observation_space)) or actions != action_space:
+        raise InputError(
+            f"The stored policy maps {observations} to {actions}, but the env has {observation_space} and {action_space}."
+        )
+
+
+def untrusted(references: list[str]) -> InputError:
+    return InputError(
+        f"This run needs its own code ({', '.join(references)}), and importing that runs it. "
+        "If you trust it, pass --trust, or trust=True in Python."
+    )
+
+
+def _shapes(spec: Any) -> Any:
+    if isinstance(spec, list):
+        return list(map(_shapes, spec))
+    if not isinstance(spec, dict):
+        return spec
+    return (
+        spec["shape"] if spec.get("type") == "box" else [(key, _shapes(part)) for key, part in spec.items()]
+    )
+
+
+def _read(file: Path) -> dict[str, Any]:
+    stored = read_state(file)
+    if not isinstance(stored, dict) or "weights" not in stored:
+        raise InputError(f"{file} holds no policy.")
+    return stored
+
+
+def _candidates(path: Path, checkpoint: str) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if (path / POLICY_FILE).is_file():
+        return [path / POLICY_FILE]
+    run = RunFolder(path)
+    numbered = {steps: folder / POLICY_FILE for steps, folder in run.numbered_checkpoints().items()}
+    best = [run.best_file] if run.best_file.is_file() else []
+    if not numbered and not best:
+        raise InputError(f"{path} holds no checkpoint." if path.exists() else f"There is no run at {path}.")
+    newest_first = list(numbered.values())[::-1]
+    if checkpoint == "best" or (checkpoint == "last" and numbered):
+        return best + newest_first if checkpoint == "best" else newest_first
+    if checkpoint.isdecimal() and int(checkpoint) in numbered:
+        return [numbered[int(checkpoint)]]
+    choices = ["best", *(["last"] if numbered else []), *map(str, numbered)]
+    raise InputError(f"{path} has no checkpoint {checkpoint!r}. {suggest(checkpoint, choices)}")

@@ -1,0 +1,81 @@
+"""Evaluates a stored policy in the env that it was trained in."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from relive.core.errors import InputError
+from relive.core.files import PathLike
+from relive.envs.lookup import explain_missing_packages
+from relive.envs.seeding import derive_seed
+from relive.train.assembly import limited_threads
+from relive.train.config_layers import merged, override_layers
+from relive.train.config_loading import code_references, load_config
+from relive.train.evaluation import FRESH, Evaluation, play
+from relive.train.policies import build_policy, read_policy, require_spaces, untrusted
+from relive.train.sources import Envs
+from relive.train.spectrum import compare_spectrum, has_spectrum
+from relive.train.video import Video
+
+
+def evaluate_run(
+    path: PathLike,
+    *,
+    checkpoint: str | int = "best",
+    overrides: Mapping[str, Any] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    trust: bool = False,
+    video: Path | None = None,
+) -> Evaluation:
+    stored, overrides = read_policy(path, checkpoint), overrides or {}
+    # Acting needs no buffer, expert or data set, so their code need not be trusted.
+    data = {key: stored["config"][key] for key in ("imports", "code_paths", "env", "system", "train")}
+    if not trust:
+        own = code_references(override_layers(overrides)[0].data)
+        if theirs := [
+            name
+            for name in code_references(merged(data, override_layers(overrides)[0].data))
+            if name not in own
+        ]:
+            raise untrusted(theirs)
+        data["code_paths"] = []
+    if unusable := [key for key in override_layers(overrides)[0].data if key not in data]:
+        raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
+    config, policy = load_config(data, overrides), build_policy(stored, trust=trust)
+    if config.env.id is None:
+        raise InputError("This run names no env. Give one with --set env.id=NAME.")
+    recorder = None if video is None else Video(video)
+    with ExitStack() as stack:
+        stack.enter_context(limited_threads(1, fused=True))
+        envs = stack.enter_context(closing(Envs(config)))
+        count, options = (
+            (1, {"render_mode": "rgb_array"})
+            if recorder
+            else (min(config.train.eval_envs, max(episodes, 1)), {})
+        )
+        source = stack.enter_context(closing(envs.for_evaluation(count, first_rank=0, **options)))
+        require_spaces(stored, source.observation_space, source.action_space)
+
+        def record(done: int) -> None:
+            if recorder is not None and not recorder.is_full:
+                with explain_missing_packages("Rendering"):
+                    recorder.add(source.envs.render())
+
+        limit = config.train.eval_max_steps
+        result = play(
+            policy,
+            source,
+            episodes,
+            derive_seed(seed, FRESH),
+            limit,
+            deterministic=deterministic,
+            on_step=record,
+        )
+        if hasattr(policy, "represent") and has_spectrum(policy, envs.specimen()):
+            result.info |= compare_spectrum(policy, envs.specimen()).summary()
+        if recorder is not None:
+            recorder.save(source.envs.metadata.get("render_fps", 30))
+    return result

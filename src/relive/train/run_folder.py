@@ -1,0 +1,111 @@
+"""The layout of a run folder, and who may write to it."""
+
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+import relive
+from relive.core.errors import InputError
+from relive.core.files import PathLike, sync_directory, write_text
+from relive.train.config import Config
+from relive.train.config_files import to_yaml
+
+RUNS = Path("runs")
+POLICY_FILE, STATE_FILE, BUFFER_FILE = "policy.safetensors", "state.safetensors", "buffer.relive"
+_LIBRARIES = ("numpy", "numba", "torch", "gymnasium")
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file, self.metrics_file = self.path / "config.yaml", self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+        self.best_file = self.checkpoints / "best.safetensors"
+        self._lock = FileLock(self.path / ".lock", thread_local=False)
+
+    @classmethod
+    def unused(cls, name: str) -> "RunFolder":
+        """Return a folder under runs/ that does not exist yet."""
+        stem = f"{_safe(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in range(1, sys.maxsize):
+            path = RUNS / (stem if attempt == 1 else f"{stem}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                if not path.exists():
+                    raise InputError(f"Cannot create {path}: {RUNS} is a file.") from None
+            else:
+                break
+        return cls(path)
+
+    @classmethod
+    def latest(cls, name: str | None) -> "RunFolder":
+        """Return the folder under runs/ that was written to last, of all or of those with this name."""
+        pattern = re.compile((re.escape(_safe(name)) + r"-\d{8}-\d{6}(-\d+)?") if name else ".*")
+        found = [file for file in RUNS.glob("*/metrics.jsonl") if pattern.fullmatch(file.parent.name)]
+        if not found:
+            raise InputError(f"There is no run to resume in {RUNS}/. Name its folder with --run-dir.")
+        return cls(max(found, key=lambda file: file.stat().st_mtime).parent)
+
+    def check_free(self, *, resume: bool) -> None:
+        if any(part.exists() and not part.is_dir() for part in (self.path, *self.path.parents)):
+            raise InputError(f"{self.path} cannot be a run folder: it is, or lies in, a file.")
+        if not resume and any(
+            part.exists() for part in (self.config_file, self.metrics_file, self.checkpoints)
+        ):
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with --resume, or choose another folder."
+            )
+
+    def acquire(self, *, resume: bool) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"{self.path} is in use by another process.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        self.check_free(resume=resume)
+
+    def release(self) -> None:
+        self._lock.release(force=True)
+
+    def describe(self, config: Config) -> None:
+        write_text(self.config_file, to_yaml(config.plain()))
+        versions = {"relive": relive.__version__, "python": platform.python_version()}
+        versions |= {name: sys.modules[name].__version__ for name in _LIBRARIES}
+        write_text(self.path / "versions.json", json.dumps(versions, indent=2) + "\n")
+
+    def numbered_checkpoints(self) -> dict[int, Path]:
+        """Return each checkpoint by its env steps, oldest first."""
+        found = (path for path in self.checkpoints.glob("*") if path.name.isdecimal())
+        return dict(sorted((int(path.name), path) for path in found))
+
+    @contextmanager
+    def new_checkpoint(self, env_steps: int, keep: int) -> Iterator[Path]:
+        """Yield a folder that becomes the checkpoint, in one step, if the block ends without an error."""
+        draft = self.checkpoints / ".draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            os.rename(draft, self.checkpoints / f"{env_steps:010d}")
+            sync_directory(self.checkpoints)
+            for old in list(self.numbered_checkpoints().values())[:-keep]:
+                os.rename(old, draft)  # Half removed, it must not pass for a checkpoint.
+                shutil.rmtree(draft)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "run"

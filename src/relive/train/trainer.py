@@ -1,0 +1,283 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, suppress
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+
+from relive.core.errors import NotFiniteError
+from relive.core.files import PathLike
+from relive.core.nested import Array, Nested
+from relive.envs.seeding import derive_seed
+from relive.train.assembly import build_agent, choose_threads, limited_threads
+from relive.train.checkpoints import restore_checkpoint, save_checkpoint
+from relive.train.clock import Clock
+from relive.train.config import Config
+from relive.train.config_loading import load_config
+from relive.train.episodes import EpisodeStats, mean_info
+from relive.train.evaluator import Evaluator
+from relive.train.interrupts import Interrupts
+from relive.train.metrics import MetricsLog, Report
+from relive.train.policies import load_weights, read_policy, require_spaces
+from relive.train.run_folder import RunFolder
+from relive.train.sources import Envs, open_source
+
+
+class _EvaluationInterrupted(Exception):
+    pass
+
+
+class Trainer:
+    """Feeds an agent from a source, and keeps a run folder.
+
+    `env` is a factory that stands in for `env.id`. `resume` continues the run in `run_dir`, and `init_from`
+    starts a new one from another run's best weights and normaliser.
+    """
+
+    def __init__(
+        self,
+        config: Config | PathLike | dict[str, Any],
+        run_dir: PathLike | None = None,
+        *,
+        env: Callable[..., Any] | str | None = None,
+        resume: bool = False,
+        init_from: PathLike | None = None,
+    ) -> None:
+        self.config = config if isinstance(config, Config) else load_config(config)
+        self.env_steps = self._unspent_steps = self._saved_at = self._reported_at = self._evaluated_at = 0
+        self._episodes, self._interrupts = EpisodeStats(), Interrupts()
+        self._learned: dict[str, float] = {}
+        self._is_solved, self._can_save, self._is_open = False, True, True
+        self._resources = ExitStack()
+        try:
+            self._open(run_dir, Envs(self.config, env), resume, init_from)
+        except BaseException:
+            self._resources.close()
+            raise
+
+    def steps(self) -> Iterator[Report]:
+        """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
+
+        Ctrl-C or SIGTERM saves too, and then raises `KeyboardInterrupt`.
+        """
+        if not self._is_open:
+            raise RuntimeError(
+                "This trainer is closed. Go on with a new one: Trainer(config, run_dir, resume=True)."
+            )
+        try:
+            self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
+            self._save_due = perf_counter() + self.config.train.checkpoint_seconds
+            while not self._is_finished:
+                with self._interrupts:
+                    report = self._run_to_next_report()
+                if report is not None:
+                    yield report
+                if self._interrupts.requested and not self._is_finished:
+                    raise KeyboardInterrupt
+        finally:
+            self.close()
+
+    def train(self) -> Report | None:
+        """Run to the end. Return the last report, or None if the run was finished already."""
+        report = None
+        for report in self.steps():  # noqa: B007
+            pass
+        return report
+
+    def close(self) -> None:
+        """Save, unless a fault has left the agent half updated, and release the envs and the run folder."""
+        if self._is_open:
+            self._is_open = False
+            with self._interrupts, self._resources:
+                if self._can_save:
+                    self._save()
+
+    def pipeline(self) -> str:
+        return " → ".join(["data" if self.config.offline else "env", *self.agent.describe()])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self, run_dir: PathLike | None, envs: Envs, resume: bool, init_from: PathLike | None) -> None:
+        config, enter = self.config, self._resources.enter_context
+        run = RunFolder(run_dir) if run_dir is not None else RunFolder.latest(config.name) if resume else None
+        if run is not None:
+            run.check_free(resume=resume)
+        enter(closing(envs))
+        self.source = enter(closing(open_source(config, envs)))
+        self.agent = build_agent(config, self.source, envs)
+        if hasattr(self.source, "prepare"):
+            self.source.prepare(self.agent)
+        self._evaluator = enter(closing(Evaluator(config, envs)))
+        self._evaluator.check(self.agent)
+        if init_from is not None:
+            stored = read_policy(init_from)
+            require_spaces(stored, self.agent.observation_space, self.agent.action_space)
+            load_weights(self.agent.policy, stored)
+            self.agent.adopt_policy()
+        # Only now, so that a refused config leaves no folder behind.
+        self._run = run or RunFolder.unused(config.name)
+        self.run_dir = self._run.path
+        self._resources.callback(self._run.release)
+        self._run.acquire(resume=resume)
+        progress = restore_checkpoint(self._run, config, self.agent) if resume else None
+        if progress is not None:
+            self._continue_from(progress)
+        self._evaluator.keep_best_in(self._run)
+        self._run.describe(config)
+        self._log = enter(
+            closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard))
+        )
+        self.threads = choose_threads(config, self.agent)
+        self._clock = Clock(progress and progress["seconds"])
+
+    def _continue_from(self, progress: dict[str, Any]) -> None:
+        self.env_steps = self._saved_at = self._reported_at = progress["env_steps"]
+        self._evaluated_at = progress["evaluated_at"]
+        self._unspent_steps = progress["unspent_steps"] % self.config.train.update_frequency
+        self._is_solved = (
+            progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
+        )
+        self._episodes.load_state_dict(progress["episodes"])
+        self.agent.end_episode(np.arange(progress["streams"]))
+        self.source.restart(derive_seed(self.config.train.seed, 1_000 + self.env_steps))
+
+    @property
+    def _is_finished(self) -> bool:
+        return self._is_solved or self.env_steps >= self.config.total_steps
+
+    def _run_to_next_report(self) -> Report | None:
+        settings, interrupts = self.config.train, self._interrupts
+        eval_due = _next_multiple(self._evaluated_at, settings.eval_interval if self._evaluator.is_on else 0)
+        save_due = _next_multiple(self._saved_at, settings.checkpoint_interval)
+        stop = min(
+            _next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps
+        )
+        stop = max(stop, self.env_steps + 1)
+        while self.env_steps < stop and not interrupts.requested:
+            self._advance()
+        if self.env_steps == self._reported_at:
+            return None
+        is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self._is_finished)
+        report = self._report(self._evaluate() if is_due else {})
+        if self.env_steps >= save_due or perf_counter() >= self._save_due:
+            self._save()
+        return report
+
+    def _advance(self) -> None:
+        """Take one step of the source, and the updates that it pays for."""
+        agent, seconds, start = self.agent, self._clock.seconds, perf_counter()
+        self._acting = 0.0
+        steps = self.source.collect(self._choose_actions)
+        collected, self._can_save = perf_counter(), False
+        count = 1 if steps is None else len(steps.env_ids)
+        if steps is not None:
+            if len(self.source.cut_env_ids):
+                agent.end_episode(self.source.cut_env_ids)
+                self._episodes.abandon(self.source.cut_env_ids.tolist())
+            if count:
+                agent.store_transition(
+                    steps.obs,
+                    steps.action,
+                    steps.reward,
+                    steps.next_obs,
+                    steps.terminated,
+                    steps.truncated,
+                    env_ids=steps.env_ids,
+                    extras=steps.extras or None,
+                )
+                self._episodes.add(steps)
+        agent.env_steps = self.env_steps = self.env_steps + count
+        frequency = 1 if steps is None else self.config.train.update_frequency
+        updates, self._unspent_steps = divmod(self._unspent_steps + count, frequency)
+        for _ in range(updates):
+            self._update()
+        self._can_save = True
+        seconds["act"] += self._acting
+        seconds["env"] += collected - start - self._acting
+        seconds["learn"] += perf_counter() - collected
+
+    def _choose_actions(self, obs: Nested, env_ids: Array) -> Nested:
+        start = perf_counter()
+        actions = self.agent.select_action(obs, env_ids=env_ids)
+        self._acting += perf_counter() - start
+        return actions
+
+    def _update(self) -> None:
+        try:
+            metrics = self.agent.update() or {}
+            if not math.isfinite(sum(metrics.values())):
+                raise FloatingPointError(
+                    ", ".join(f"{key} is {x}" for key, x in metrics.items() if not math.isfinite(x))
+                )
+        except FloatingPointError as error:
+            raise NotFiniteError(
+                f"Stopped at update {self.agent.updates + 1:,}, step {self.env_steps:,}: {error}. "
+                "The last checkpoint is unchanged. Try a lower agent.learning_rate, or scale the rewards."
+            ) from error
+        self._learned.update(metrics)
+
+    def _evaluate(self) -> dict[str, float]:
+        def give_way(_: int) -> None:
+            if self._interrupts.requested:
+                raise _EvaluationInterrupted
+
+        start, metrics, goal = perf_counter(), {}, self.config.train.stop_return
+        with suppress(_EvaluationInterrupted):
+            metrics = self._evaluator.evaluate(self.agent, self.env_steps, give_way)
+            self._evaluated_at = self.env_steps
+            self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal
+        self._clock.seconds["eval"] += perf_counter() - start
+        return metrics
+
+    def _report(self, evaluation: dict[str, float]) -> Report:
+        recent = self._episodes.recent
+        metrics: dict[str, float] = {
+            "env_steps": self.env_steps,
+            "episodes": self._episodes.count,
+            "updates": self.agent.updates,
+        }
+        if recent:
+            metrics["mean_return"] = sum(episode.total_reward for episode in recent) / len(recent)
+            metrics["mean_length"] = sum(episode.length for episode in recent) / len(recent)
+        metrics |= {f"info/{key}": value for key, value in mean_info(recent).items()}
+        metrics |= {
+            key: float(value) for key, value in self._learned.items() if key not in metrics
+        } | evaluation
+        if self.agent.buffer is not None:
+            metrics["replay/size"] = len(self.agent.buffer)
+        if hasattr(self.source, "measure"):
+            metrics |= self.source.measure(self.agent)
+        metrics |= self._clock.report(self.env_steps - self._reported_at, self.agent.replay_seconds)
+        self._learned, self._reported_at = {}, self.env_steps
+        self._log.write(metrics)
+        return Report(self.env_steps, metrics.get("mean_return", math.nan), metrics)
+
+    def _save(self) -> None:
+        start = perf_counter()
+        if self.env_steps > self._saved_at:
+            progress = {
+                "env_steps": self.env_steps,
+                "unspent_steps": self._unspent_steps,
+                "evaluated_at": self._evaluated_at,
+                "solved_at": self.config.train.stop_return if self._is_solved else None,
+                "streams": self.config.system.num_envs,
+                "episodes": self._episodes.state_dict(),
+                "seconds": self._clock.seconds,
+            }
+            self._log.sync()
+            self._can_save = False  # If the disk is full, closing need not try again.
+            save_checkpoint(self._run, self.config, self.agent, progress)
+            self._saved_at, self._can_save = self.env_steps, True
+        self._clock.seconds["save"] += perf_counter() - start
+        self._save_due = perf_counter() + self.config.train.checkpoint_seconds
+
+
+def _next_multiple(after: int, interval: int) -> float:
+    return (after // interval + 1) * interval if interval else math.inf
