@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -35,6 +37,16 @@ def import_object(reference: str) -> Any:
     except AttributeError:
         public = (name for name in vars(module) if not name.startswith("_"))
         raise InputError(f"{module_name} has no {attribute!r}. {suggest(attribute, public)}") from None
+
+
+@contextmanager
+def requiring_extra(extra: str) -> Iterator[None]:
+    """Say how to install an optional dependency whose import fails inside the block."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = f"In a checkout of relive, run: pip install '.[{extra}]'"
+        raise ModuleNotFoundError(f"{error}. {advice}", name=error.name) from None
 
 
 def _import_file(name: str) -> ModuleType:

@@ -27,7 +27,7 @@ _SPELLINGS = {
 }
 
 
-def read_data_set(name: str) -> tuple[list[Episode], dict[str, Any]]:
+def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode], dict[str, Any]]:
     """Return the episodes, and the "observation" and "action" spaces if the data set declares them."""
     path = Path(name)
     files = (
@@ -40,9 +40,8 @@ def read_data_set(name: str) -> tuple[list[Episode], dict[str, Any]]:
         return [episode for file in files for episode in _read_npz(file)], {}
     if not (path.is_dir() or name.rpartition("-v")[2].isdecimal()):
         raise InputError(f"offline.path: there is no file or folder {name}.")
-    found: tuple[list[Episode], dict[str, Any]] = import_object("relive.integrations.minari:read_minari")(
-        name
-    )
+    read_minari = import_object("relive.integrations.minari:read_minari")
+    found: tuple[list[Episode], dict[str, Any]] = read_minari(name, info_keys)
     return found
 
 

@@ -34,7 +34,7 @@ class OfflineSource:
                 f"offline: {config.agent.name} learns only from its own steps. Choose an off-policy agent."
             )
         self._settings, self._seed = config.offline, config.train.seed
-        episodes, known = read_data_set(self._settings.path)
+        episodes, known = read_data_set(self._settings.path, tuple(config.env.info_keys))
         if not episodes or episodes[0].actions is None:
             raise InputError(f"offline.path: {self._settings.path} holds no steps with actions.")
         known |= {

@@ -1,0 +1,121 @@
+"""Train each preset on seeds that it was not tuned on, and score its best policy on fresh episodes.
+
+Records go to benchmarks/results/learning/. `python -m benchmarks.learning_report` turns them into the docs' table.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+RECORDS = Path(__file__).parent / "results" / "learning"
+SEEDS = (0, 1, 2)
+"""The presets were tuned on seeds from 100 up."""
+_NO_PRIORITIES, _ONE_STEP = {"replay.buffer_name": "ReplayBuffer"}, {"replay.n_step": 1}
+
+
+@dataclass(frozen=True)
+class Task:
+    preset: str
+    bar: float | None
+    """None for a run that is only there for comparison."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    measure: str = "mean_return"
+    episodes: int = 100
+
+
+TASKS = {
+    "cartpole-dqn": Task("cartpole-dqn", 475),
+    "cartpole-reinforce": Task("cartpole-reinforce", 475),
+    "cartpole-ppo": Task("cartpole-ppo", 475),
+    "acrobot-dqn": Task("acrobot-dqn", -85),
+    "mountaincar-dqn": Task("mountaincar-dqn", -110),
+    "lunarlander-dqn": Task("lunarlander-dqn", 200),
+    "lunarlander-dqn-no-per": Task("lunarlander-dqn", None, _NO_PRIORITIES),
+    "lunarlander-dqn-one-step": Task("lunarlander-dqn", None, _ONE_STEP),
+    "lunarlander-dqn-neither": Task("lunarlander-dqn", None, _NO_PRIORITIES | _ONE_STEP),
+    "lunarlander-ppo": Task("lunarlander-ppo", 240),
+    "pendulum-sac": Task("pendulum-sac", -165, episodes=1_000),
+    "pendulum-v-belief": Task("pendulum-v-belief", -250, episodes=1_000),
+    "pendulum-v-memoryless": Task(
+        "pendulum-v-belief", None, {"agent.name": "sac", "agent.batch_size": 256}, episodes=1_000
+    ),
+    "hybrid-dqn": Task("hybrid-dqn", 0.9, measure="share_of_best"),
+    "gridroom-allo": Task("gridroom-allo", 0.95, measure="cosine_similarity", episodes=1),
+    "pointmaze-contrastive": Task("pointmaze-contrastive", 0.8, measure="is_success"),
+    "pointmaze-her": Task("pointmaze-her", 0.8, measure="is_success"),
+}
+
+
+def learn(task: Task, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the score, the seconds of training and the curve of the run's own evaluations."""
+    from relive import Trainer, load_config
+    from relive.train.replaying import evaluate_run
+
+    config = load_config(
+        task.preset, {**task.overrides, "train.seed": seed, "system.threads": 1, **overrides}
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        rows = [report.metrics for report in Trainer(config, folder).steps()]
+        seconds = time.perf_counter() - start
+        summary = evaluate_run(folder, episodes=task.episodes, seed=seed).summary()
+    evaluations = [
+        {
+            key.removeprefix("eval/"): value
+            for key, value in row.items()
+            if key.startswith(("eval/", "env_steps"))
+        }
+        for row in rows
+        if "eval/mean_return" in row
+    ]
+    if task.measure == "share_of_best":
+        random_return, best_return = _turret_range()
+        for row in (summary, *evaluations):
+            row[task.measure] = (row["mean_return"] - random_return) / (best_return - random_return)
+    return {
+        "score": round(summary[task.measure], 4),
+        "env_steps": rows[-1]["env_steps"],
+        "seconds": round(seconds, 1),
+        "curve": [[row["env_steps"], round(row[task.measure], 3)] for row in evaluations],
+    }
+
+
+def _turret_range() -> tuple[float, float]:
+    """Return the mean return of random play over 10,000 episodes, and the best possible."""
+    from relive import create_env
+
+    envs = create_env("relive/Turret-v0", 10_000, mode="native", seed=0)
+    envs.reset()
+    steps = envs.spec.max_episode_steps
+    return float(sum(envs.step(envs.action_space.sample())[1].mean() for _ in range(steps))), steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(TASKS)} (default: all)")
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument(
+        "--set", type=json.loads, default={}, metavar="JSON", help="overrides; nothing is recorded"
+    )
+    parser.add_argument("--records", type=Path, default=RECORDS, metavar="DIR")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        if name not in TASKS:
+            parser.error(f"unknown task {name!r}; choose from {', '.join(TASKS)}")
+    for name in arguments.names or TASKS:
+        for seed in arguments.seeds:
+            record = learn(TASKS[name], seed, arguments.set)
+            curve = " ".join(f"{score:.3g}" for _, score in record["curve"])
+            print(f"{name}, seed {seed}: {record['score']} in {record['seconds']} s ({curve})", flush=True)
+            if not arguments.set:
+                arguments.records.mkdir(parents=True, exist_ok=True)
+                (arguments.records / f"{name}.{seed}.json").write_text(json.dumps(record) + "\n")
+
+
+if __name__ == "__main__":
+    main()

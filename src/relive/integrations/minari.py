@@ -1,0 +1,91 @@
+"""Moves episodes between our buffers and Minari data sets."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.core import nested
+from relive.core.errors import InputError, suggest
+from relive.core.files import PathLike
+from relive.core.imports import requiring_extra
+from relive.replay import BaseReplayBuffer, ReplayBuffer
+from relive.replay.episodes import Episode, episodes_of
+from relive.replay.stored import StoredBuffer
+
+with requiring_extra("minari"):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+__all__ = ["from_minari", "to_minari"]
+
+
+def from_minari(
+    dataset: Any, buffer: BaseReplayBuffer | None = None, *, info_keys: tuple[str, ...] = ()
+) -> Any:
+    """Add a data set, given as itself or by local id or folder, to `buffer` or to a new one that fits it.
+
+    The `info_keys` of each step become its extras.
+    """
+    dataset = _opened(dataset)
+    buffer = ReplayBuffer(max(dataset.total_steps, 1)) if buffer is None else buffer
+    for stored in dataset.iterate_episodes():
+        states, actions, rewards, extras, terminated = _episode(stored, info_keys)
+        buffer.add_episode(states, actions, rewards, extras or None, terminated=terminated)
+    return buffer
+
+
+def to_minari(buffer: StoredBuffer, dataset_id: str, env: Any = None, **options: Any) -> Any:
+    """Create a local data set. Give `env`, or `observation_space` and `action_space`.
+
+    Running episodes count as truncated, and extras become infos. Other options go to Minari.
+    """
+    episodes = []
+    for states, actions, rewards, extras, terminated in episodes_of(buffer):
+        is_last = np.arange(len(rewards)) == len(rewards) - 1
+        # Minari has an info for the reset too, where we have no extras.
+        infos = nested.map_leaves(lambda leaf: np.concatenate([np.zeros_like(leaf[:1]), leaf]), extras)
+        flags = {"terminations": is_last & terminated, "truncations": is_last & (not terminated)}
+        episodes.append(
+            EpisodeBuffer(observations=states, actions=actions, rewards=rewards, infos=infos, **flags)
+        )
+    if not episodes:
+        raise ValueError("The buffer is empty: there is nothing to export.")
+    if "jpeg_encoding" in inspect.signature(minari.create_dataset_from_buffers).parameters:
+        options.setdefault("jpeg_encoding", False)  # JPEG would change the pixels.
+    return minari.create_dataset_from_buffers(dataset_id, episodes, env=env, **options)
+
+
+def read_minari(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode], dict[str, Any]]:
+    """Return the episodes and the spaces, for offline training."""
+    dataset = _opened(name)
+    episodes = [_episode(stored, info_keys) for stored in dataset.iterate_episodes() if len(stored.rewards)]
+    return episodes, {"observation": dataset.observation_space, "action": dataset.action_space}
+
+
+def _opened(dataset: PathLike | Any) -> Any:
+    if not isinstance(dataset, str | os.PathLike):
+        return dataset
+    for folder in (Path(dataset, "data"), Path(dataset)):
+        if (folder / "metadata.json").is_file():
+            return minari.MinariDataset(folder)
+    try:
+        return minari.load_dataset(os.fspath(dataset))
+    except (FileNotFoundError, ValueError):
+        advice = suggest(os.fspath(dataset), minari.list_local_datasets())
+        raise InputError(
+            f"{dataset} holds no .npz files, and is no local Minari data set. {advice}"
+        ) from None
+
+
+def _episode(stored: Any, info_keys: tuple[str, ...]) -> Episode:
+    steps, infos = len(stored.rewards), stored.infos or {}
+    for key in info_keys:
+        if key not in infos:
+            raise InputError(f"The data set's infos have no {key!r}. {suggest(key, infos)}")
+    extras = nested.take({key: infos[key] for key in info_keys}, slice(-steps, None))
+    return Episode(
+        stored.observations, stored.actions, stored.rewards, extras, bool(steps and stored.terminations[-1])
+    )

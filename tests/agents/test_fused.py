@@ -1,0 +1,129 @@
+"""The fused path against autograd, and when it must stand back."""
+
+from copy import deepcopy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from relive.agents import DQN
+from relive.nets.optimizer import Adam
+from tests.agents.helpers import build, feed
+from tests.toys import UNIT, Cue
+
+BOX = spaces.Box(np.float32([0, -3]), np.float32([1, 5]))
+HYBRID = spaces.Tuple((spaces.MultiDiscrete([2, 3]), BOX))
+NESTED = spaces.Dict(a=UNIT, b=spaces.Discrete(2, start=4))
+MASKED = partial(Cue, action_space=spaces.Discrete(3), masked=True, delay=3)
+OFF = {"learning_starts": 64, "batch_size": 32, "hidden": [16, 8]}
+PER = {"buffer_name": "PrioritizedReplayBuffer", "n_step": 2}
+CASES = {
+    "dqn": ("dqn", "CartPole-v1", OFF | {"target_update_interval": 16, "max_grad_norm": 0.1}),
+    "dqn-plain": (
+        "dqn",
+        "CartPole-v1",
+        OFF | {"double": False, "dueling": False, "tau": 0.1, "activation": "tanh"},
+    ),
+    "dqn-masked": ("dqn", MASKED, OFF | {"normalize_observations": True, "reward_scale": 5}),
+    "dqn-nested": ("dqn", partial(Cue, NESTED, spaces.Discrete(2, start=-1)), OFF),
+    "sac": ("sac", partial(Cue, UNIT, BOX, delay=2), OFF | {"replay": PER}),
+    "sac-delayed": ("sac", "Pendulum-v1", OFF | {"actor_interval": 2, "learn_temperature": False}),
+    "belief": ("sac_belief_seq", "relive/HiddenParameter-v0", OFF | {"learning_starts": 80}),
+    "ppo": (
+        "ppo",
+        "CartPole-v1",
+        {"entropy_weight": 0.1, "learning_rate": 0.01, "batch_size": 24, "epochs": 4},
+    ),
+    "ppo-masked": ("ppo", MASKED, {"entropy_weight": 0.1, "normalize_advantages": False, "epochs": 2}),
+    "ppo-hybrid": (
+        "ppo",
+        partial(Cue, NESTED, HYBRID),
+        {"entropy_weight": 0.1, "learning_rate": 0.01, "epochs": 4},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradients_and_updates_match_autograd(case):
+    name, env, config = CASES[case]
+    (fused, source), (plain, _) = (build(name, env, **config, fused=flag) for flag in (True, False))
+    assert (fused.is_fused, plain.is_fused) == (True, False)
+    feed(fused, source, 96)
+    for _ in range(5):
+        feed(fused, source, 48)
+        plain.load_state_dict(fused.state_dict())
+        plain.buffer = deepcopy(fused.buffer)
+        assert fused.update() == pytest.approx(plain.update(), rel=1e-3, abs=1e-5)
+        for key, part in vars(fused).items():
+            if isinstance(part, Adam):
+                torch.testing.assert_close(
+                    part.gradients, getattr(plain, key).gradients, rtol=1e-3, atol=1e-5
+                )
+                torch.testing.assert_close(part.values, getattr(plain, key).values, rtol=1e-3, atol=5e-5)
+        if fused.buffer is not None:
+            ids = fused.buffer.ids()
+            np.testing.assert_allclose(
+                fused.buffer.priorities(ids), plain.buffer.priorities(ids), rtol=1e-3, atol=1e-5
+            )
+
+
+class Doubling(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda agent, mlp: mlp.layers[0].register_forward_hook(lambda module, x, y: 2 * y),
+        lambda agent, mlp: mlp.layers.__setitem__(0, Doubling(4, 16)),
+        lambda agent, mlp: mlp.layers[0].weight.requires_grad_(False),
+        lambda agent, mlp: mlp.layers[0].weight.register_hook(lambda gradient: 0 * gradient),
+        lambda agent, mlp: setattr(mlp.layers[0].weight, "data", torch.ones(16, 4)),
+        lambda agent, mlp: setattr(mlp, "forward", lambda x: mlp.layers[2](x[:, :1].expand(-1, 8))),
+        lambda agent, mlp: setattr(mlp, "activation", "tanh"),
+        lambda agent, mlp: setattr(agent, "td_target", lambda batch: torch.zeros(32)),
+    ],
+)
+def test_changed_maths_goes_back_to_autograd(change):
+    agent, source = build("dqn", "CartPole-v1", **OFF)
+    feed(agent, source, 128, update_every=32)
+    change(agent, agent.policy.network.mlp)
+    assert not agent.is_fused
+    obs = agent.buffer.sample(9).obs
+    np.testing.assert_allclose(
+        agent.policy.network.predict(obs), agent.policy.network(torch.tensor(obs)).detach(), atol=1e-6
+    )
+    assert np.isfinite(agent.update()["loss"])
+
+
+def test_a_subclass_or_a_patched_class_is_never_fused(monkeypatch):
+    class Optimist(DQN):
+        def td_target(self, batch):
+            return super().td_target(batch) + 1
+
+    assert not Optimist(UNIT, spaces.Discrete(2)).is_fused
+    monkeypatch.setattr(DQN, "td_target", lambda self, batch: 0)
+    assert not DQN(UNIT, spaces.Discrete(2)).is_fused
+
+
+@pytest.mark.parametrize(
+    "config", [{"critic_layer_norm": True}, {"critic_dropout": 0.1}, {"imitation_weight": 1}]
+)
+def test_settings_that_the_twin_lacks_use_autograd(config):
+    agent, source = build("sac", "Pendulum-v1", **OFF | config)
+    assert not agent.is_fused
+    assert np.isfinite(feed(agent, source, 96, update_every=16)["actor_loss"])
+
+
+def test_a_copy_of_a_policy_is_untouched_by_training():
+    agent, source = build("dqn", "CartPole-v1", **OFF)
+    feed(agent, source, 128, update_every=32)
+    frozen, obs = deepcopy(agent.policy), agent.buffer.sample(9).obs
+    before = frozen.network.predict(obs).copy()
+    feed(agent, source, 64, update_every=4)
+    assert np.array_equal(frozen.network.predict(obs), before)
+    assert not np.array_equal(agent.policy.network.predict(obs), before)
