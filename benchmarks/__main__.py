@@ -21,14 +21,19 @@ WORKLOADS = {
     "kills": "benchmarks.kills",
     "envs": "benchmarks.env_speed",
     "cartpole": "benchmarks.learning_cartpole",
+    "same-settings": "benchmarks.same_settings",
+    "time-to-solve": "benchmarks.time_to_solve",
+    "resume-kills": "benchmarks.resume_kills",
 }
+LONG = ("same-settings", "time-to-solve", "resume-kills")
+"""These take up to an hour, and run only when named."""
 
 
 def main() -> None:
     arguments = _parse_arguments()
     results: list[Result] = []
     try:
-        for name in arguments.names or WORKLOADS:
+        for name in arguments.names or [name for name in WORKLOADS if name not in LONG]:
             print(f"Running {name}", file=sys.stderr)
             results += in_fresh_process(run_workload, WORKLOADS[name])
     except ModuleNotFoundError as error:
@@ -44,7 +49,7 @@ def main() -> None:
 def _parse_arguments() -> argparse.Namespace:
     choices = ", ".join(WORKLOADS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last three)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     arguments = parser.parse_args()
     for name in arguments.names:

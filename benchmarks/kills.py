@@ -58,9 +58,7 @@ def run() -> list[Result]:
     kills = inside = lost = 0
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "snapshot")
-        save_seconds = (
-            median_microseconds({"save": partial(history.buffer.save, path)}, rounds=5)["save"] / 1e6
-        )
+        save_seconds = median_microseconds({"save": partial(history.buffer.save, path)}, rounds=5)["save"] / 1e6
         # A kill between two saves proves little, so it is checked but not counted towards the goal.
         while inside < KILLS:
             require(kills < 10 * KILLS, "most kills to land inside a save")

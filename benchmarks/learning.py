@@ -56,20 +56,14 @@ def learn(task: Task, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]
     from relive import Trainer, load_config
     from relive.train.replaying import evaluate_run
 
-    config = load_config(
-        task.preset, {**task.overrides, "train.seed": seed, "system.threads": 1, **overrides}
-    )
+    config = load_config(task.preset, {**task.overrides, "train.seed": seed, "system.threads": 1, **overrides})
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         rows = [report.metrics for report in Trainer(config, folder).steps()]
         seconds = time.perf_counter() - start
         summary = evaluate_run(folder, episodes=task.episodes, seed=seed).summary()
     evaluations = [
-        {
-            key.removeprefix("eval/"): value
-            for key, value in row.items()
-            if key.startswith(("eval/", "env_steps"))
-        }
+        {key.removeprefix("eval/"): value for key, value in row.items() if key.startswith(("eval/", "env_steps"))}
         for row in rows
         if "eval/mean_return" in row
     ]
@@ -99,9 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(TASKS)} (default: all)")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument(
-        "--set", type=json.loads, default={}, metavar="JSON", help="overrides; nothing is recorded"
-    )
+    parser.add_argument("--set", type=json.loads, default={}, metavar="JSON", help="overrides; nothing is recorded")
     parser.add_argument("--records", type=Path, default=RECORDS, metavar="DIR")
     arguments = parser.parse_args()
     for name in arguments.names:

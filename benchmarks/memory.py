@@ -18,9 +18,7 @@ def run() -> list[Result]:
     before = _resident_bytes()
     buffer = _used_buffer(CAPACITY, steps)
     totals = {"memory, nbytes": buffer.nbytes, "memory, resident growth": _resident_bytes() - before}
-    return [
-        at_most(name, total / CAPACITY, unit="bytes a transition", bar=200) for name, total in totals.items()
-    ]
+    return [at_most(name, total / CAPACITY, unit="bytes a transition", bar=200) for name, total in totals.items()]
 
 
 def _used_buffer(capacity: int, steps: list[Step]) -> PrioritizedReplayBuffer:

@@ -27,6 +27,7 @@ _LIBRARIES = (
     "jax",
     "torchrl",
     "stable-baselines3",
+    "sbx-rl",
 )
 
 
@@ -69,9 +70,7 @@ def speedup(workload: str, ours: float, peers: Mapping[str, float], *, unit: str
 def at_most(workload: str, ours: float, *, unit: str, bar: float, strict: bool = False) -> Result:
     """Apply the bar to our own figure."""
     direction: Direction = "<" if strict else "<="
-    return Result(
-        workload=workload, ours=ours, unit=unit, measure=unit, value=ours, direction=direction, bar=bar
-    )
+    return Result(workload=workload, ours=ours, unit=unit, measure=unit, value=ours, direction=direction, bar=bar)
 
 
 def print_results(results: Sequence[Result]) -> None:

@@ -20,9 +20,7 @@ def run() -> list[Result]:
 
 
 def _growth(name: str, kind: Callable[..., BaseReplayBuffer], n_step: int) -> Result:
-    times = median_microseconds(
-        {"small": _sampler(kind, SMALL, n_step), "large": _sampler(kind, LARGE, n_step)}
-    )
+    times = median_microseconds({"small": _sampler(kind, SMALL, n_step), "large": _sampler(kind, LARGE, n_step)})
     return Result(
         workload=f"sample from 10^7, {name}",
         ours=times["large"],

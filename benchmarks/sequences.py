@@ -15,9 +15,7 @@ from relive.replay import SequenceReplayBuffer
 
 
 def run() -> list[Result]:
-    times = median_microseconds(
-        {"relive": _ours(), "Flashbax": flashbax.sequences(), "TorchRL": torchrl.sequences()}
-    )
+    times = median_microseconds({"relive": _ours(), "Flashbax": flashbax.sequences(), "TorchRL": torchrl.sequences()})
     return [speedup("sequences", times.pop("relive"), times, unit="µs", bar=2)]
 
 

@@ -7,9 +7,7 @@ from collections.abc import Callable, Mapping
 Call = Callable[[], object]
 
 
-def median_microseconds(
-    sides: Mapping[str, Call], *, rounds: int = 41, turn_seconds: float = 0.04
-) -> dict[str, float]:
+def median_microseconds(sides: Mapping[str, Call], *, rounds: int = 41, turn_seconds: float = 0.04) -> dict[str, float]:
     """Return each side's time per call: the median over rounds in which every side has one turn.
 
     A turn is many calls long, since its first few find the caches filled by another side.

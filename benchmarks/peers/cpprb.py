@@ -56,9 +56,7 @@ def uniform_cycle() -> Call:
 def pixels() -> Call:
     episode = pixel_episode()
     # cpprb compresses only the last axis.
-    episode = episode._replace(
-        obs=np.moveaxis(episode.obs, 1, -1), next_obs=np.moveaxis(episode.next_obs, 1, -1)
-    )
+    episode = episode._replace(obs=np.moveaxis(episode.obs, 1, -1), next_obs=np.moveaxis(episode.next_obs, 1, -1))
     columns = {"obs": {"shape": episode.obs.shape[1:], "dtype": np.uint8}, **_SCALARS}
     buffer = cpprb.ReplayBuffer(PIXEL_CAPACITY, columns, next_of="obs", stack_compress="obs")
     for _ in range(PIXEL_EPISODES):

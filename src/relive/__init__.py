@@ -3,6 +3,7 @@
 Names are imported on first use, so that a program that needs only a buffer never loads torch.
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -44,9 +45,20 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for package, names in _HOMES.items():
         if name == package or name in names:
-            module = import_module(f"relive.{package}")
+            module = _import_quickly(f"relive.{package}")
             return module if name == package else getattr(module, name)
     raise AttributeError(f"module 'relive' has no attribute {name!r}")
+
+
+def _import_quickly(name: str) -> Any:
+    """The collector would walk torch's objects again and again while they are made, and free none."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

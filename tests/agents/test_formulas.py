@@ -55,9 +55,7 @@ def test_no_estimator_reads_past_an_ending(gae_lambda, expected):
 def test_lambda_moves_from_one_step_td_to_monte_carlo(gae_lambda, first):
     reward, value, next_value = np.array([[1.0, 6], [1, 2], [2, 0]])
     assert (
-        advantages(
-            reward, value, next_value, np.array([False, True]), np.array([False, True]), 0.5, gae_lambda
-        )[0]
+        advantages(reward, value, next_value, np.array([False, True]), np.array([False, True]), 0.5, gae_lambda)[0]
         == first
     )
 

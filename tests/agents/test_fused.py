@@ -22,27 +22,15 @@ OFF = {"learning_starts": 64, "batch_size": 32, "hidden": [16, 8]}
 PER = {"buffer_name": "PrioritizedReplayBuffer", "n_step": 2}
 CASES = {
     "dqn": ("dqn", "CartPole-v1", OFF | {"target_update_interval": 16, "max_grad_norm": 0.1}),
-    "dqn-plain": (
-        "dqn",
-        "CartPole-v1",
-        OFF | {"double": False, "dueling": False, "tau": 0.1, "activation": "tanh"},
-    ),
+    "dqn-plain": ("dqn", "CartPole-v1", OFF | {"double": False, "dueling": False, "tau": 0.1, "activation": "tanh"}),
     "dqn-masked": ("dqn", MASKED, OFF | {"normalize_observations": True, "reward_scale": 5}),
     "dqn-nested": ("dqn", partial(Cue, NESTED, spaces.Discrete(2, start=-1)), OFF),
     "sac": ("sac", partial(Cue, UNIT, BOX, delay=2), OFF | {"replay": PER}),
     "sac-delayed": ("sac", "Pendulum-v1", OFF | {"actor_interval": 2, "learn_temperature": False}),
     "belief": ("sac_belief_seq", "relive/HiddenParameter-v0", OFF | {"learning_starts": 80}),
-    "ppo": (
-        "ppo",
-        "CartPole-v1",
-        {"entropy_weight": 0.1, "learning_rate": 0.01, "batch_size": 24, "epochs": 4},
-    ),
+    "ppo": ("ppo", "CartPole-v1", {"entropy_weight": 0.1, "learning_rate": 0.01, "batch_size": 24, "epochs": 4}),
     "ppo-masked": ("ppo", MASKED, {"entropy_weight": 0.1, "normalize_advantages": False, "epochs": 2}),
-    "ppo-hybrid": (
-        "ppo",
-        partial(Cue, NESTED, HYBRID),
-        {"entropy_weight": 0.1, "learning_rate": 0.01, "epochs": 4},
-    ),
+    "ppo-hybrid": ("ppo", partial(Cue, NESTED, HYBRID), {"entropy_weight": 0.1, "learning_rate": 0.01, "epochs": 4}),
 }
 
 
@@ -59,15 +47,11 @@ def test_gradients_and_updates_match_autograd(case):
         assert fused.update() == pytest.approx(plain.update(), rel=1e-3, abs=1e-5)
         for key, part in vars(fused).items():
             if isinstance(part, Adam):
-                torch.testing.assert_close(
-                    part.gradients, getattr(plain, key).gradients, rtol=1e-3, atol=1e-5
-                )
+                torch.testing.assert_close(part.gradients, getattr(plain, key).gradients, rtol=1e-3, atol=1e-5)
                 torch.testing.assert_close(part.values, getattr(plain, key).values, rtol=1e-3, atol=5e-5)
         if fused.buffer is not None:
             ids = fused.buffer.ids()
-            np.testing.assert_allclose(
-                fused.buffer.priorities(ids), plain.buffer.priorities(ids), rtol=1e-3, atol=1e-5
-            )
+            np.testing.assert_allclose(fused.buffer.priorities(ids), plain.buffer.priorities(ids), rtol=1e-3, atol=1e-5)
 
 
 class Doubling(nn.Linear):
@@ -110,9 +94,7 @@ def test_a_subclass_or_a_patched_class_is_never_fused(monkeypatch):
     assert not DQN(UNIT, spaces.Discrete(2)).is_fused
 
 
-@pytest.mark.parametrize(
-    "config", [{"critic_layer_norm": True}, {"critic_dropout": 0.1}, {"imitation_weight": 1}]
-)
+@pytest.mark.parametrize("config", [{"critic_layer_norm": True}, {"critic_dropout": 0.1}, {"imitation_weight": 1}])
 def test_settings_that_the_twin_lacks_use_autograd(config):
     agent, source = build("sac", "Pendulum-v1", **OFF | config)
     assert not agent.is_fused

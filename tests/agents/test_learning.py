@@ -49,12 +49,7 @@ def _one_thread():
             lambda agent: agent.critics(ONE, 0 * ONE).mean(),
         ),
         ("ppo", TWO, ON | {"epochs": 2}, lambda agent: agent.policy.critic(ONE)),
-        (
-            "ppo",
-            TWO,
-            ON | {"epochs": 2, "estimator": "td", "fused": False},
-            lambda agent: agent.policy.critic(ONE),
-        ),
+        ("ppo", TWO, ON | {"epochs": 2, "estimator": "td", "fused": False}, lambda agent: agent.policy.critic(ONE)),
         ("reinforce", TWO, ON, lambda agent: agent.policy.critic(ONE)),
     ],
 )
@@ -102,13 +97,7 @@ def train(tmp_path, config):
 
 @pytest.mark.parametrize("label", ["hidden", None])
 def test_a_belief_finds_the_hidden_parameter(label, tmp_path):
-    agent = SOFT | {
-        "name": "sac_belief_seq",
-        "gamma": 0.5,
-        "label": label,
-        "state_size": 16,
-        "belief_size": 2,
-    }
+    agent = SOFT | {"name": "sac_belief_seq", "gamma": 0.5, "label": label, "state_size": 16, "belief_size": 2}
     config = {
         "env": {"id": "relive/HiddenParameter-v0", "info_keys": ["hidden"], "kwargs": {"noise": 0.1}},
         "system": {"num_envs": 4},
@@ -155,16 +144,9 @@ def test_goals_in_an_open_room_are_reached(agent, replay, tmp_path):
     config = {
         "env": {"id": "relive/PointMaze-v0", "mode": "native", "kwargs": kwargs},
         "system": {"num_envs": 8},
-        "agent": OFF
-        | agent
-        | {"gamma": 0.8, "batch_size": 128, "temperature": 0.05, "learning_starts": 1_000},
+        "agent": OFF | agent | {"gamma": 0.8, "batch_size": 128, "temperature": 0.05, "learning_starts": 1_000},
         "replay": replay,
-        "train": {
-            "total_timesteps": 8_000,
-            "update_frequency": 8,
-            "log_info": "is_success",
-            "eval_episodes": 50,
-        },
+        "train": {"total_timesteps": 8_000, "update_frequency": 8, "log_info": "is_success", "eval_episodes": 50},
     }
     assert train(tmp_path, config)[1]["eval/is_success"] > 0.8
 
@@ -183,9 +165,7 @@ def test_ppo_learns_from_its_unclipped_draws():
     feed(agent, source, 200)
     steps = agent.take_steps(finished_only=False)
     assert steps["controls"].std() == pytest.approx(np.e, rel=0.15)
-    np.testing.assert_allclose(
-        agent.policy.codec.controls(steps["action"]), steps["controls"].clip(-1, 1), atol=1e-6
-    )
+    np.testing.assert_allclose(agent.policy.codec.controls(steps["action"]), steps["controls"].clip(-1, 1), atol=1e-6)
 
 
 def always_one(obs):
@@ -220,9 +200,7 @@ def test_replay_holds_raw_observations_and_acting_leaves_the_statistics_alone():
 
 
 def test_a_buffer_of_the_wrong_family_is_refused():
-    with pytest.raises(
-        InputError, match=r"cannot learn from a SequenceReplayBuffer.*PrioritizedReplayBuffer"
-    ):
+    with pytest.raises(InputError, match=r"cannot learn from a SequenceReplayBuffer.*PrioritizedReplayBuffer"):
         build("dqn", Cue, replay={"buffer_name": "SequenceReplayBuffer", "length": 4})
 
 
@@ -239,7 +217,6 @@ def test_a_buffer_of_the_wrong_family_is_refused():
 )
 def test_cuda_learns_what_the_cpu_does(name, space, config):
     results = [
-        feed(*build(name, partial(Cue, UNIT, space), device=device, **config), 96, 32)
-        for device in ("cpu", "cuda")
+        feed(*build(name, partial(Cue, UNIT, space), device=device, **config), 96, 32) for device in ("cpu", "cuda")
     ]
     assert results[0] == pytest.approx(results[1], rel=1e-2, abs=1e-3)

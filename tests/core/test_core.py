@@ -12,9 +12,7 @@ from relive.core.schedules import Schedule, ScheduledChance, value_at
 @pytest.mark.parametrize(("shape", "quarter"), [("linear", 12.25), ("cosine", 13.8033), ("exponential", 8)])
 def test_a_schedule_waits_moves_and_stays(shape, quarter):
     schedule = Schedule(start=16, end=1, steps=100, delay=10, shape=shape)
-    assert [value_at(schedule, step) for step in (0, 10, 35, 110, 999)] == pytest.approx(
-        [16, 16, quarter, 1, 1]
-    )
+    assert [value_at(schedule, step) for step in (0, 10, 35, 110, 999)] == pytest.approx([16, 16, quarter, 1, 1])
 
 
 def test_a_scheduled_chance_stays_a_chance():
@@ -26,9 +24,7 @@ def test_a_registry_finds_plug_ins_through_entry_points(tmp_path, monkeypatch):
     (tmp_path / "plug_in.py").write_text("class Special(dict): ...")
     (tmp_path / "plug_in-1.0.dist-info").mkdir()
     (tmp_path / "plug_in-1.0.dist-info/METADATA").write_text("Name: plug-in\nVersion: 1.0\n")
-    (tmp_path / "plug_in-1.0.dist-info/entry_points.txt").write_text(
-        "[toy.things]\nspecial = plug_in:Special\n"
-    )
+    (tmp_path / "plug_in-1.0.dist-info/entry_points.txt").write_text("[toy.things]\nspecial = plug_in:Special\n")
     monkeypatch.syspath_prepend(tmp_path)
     registry = Registry("thing", dict, "toy.things")
     assert list(registry) == ["special"]

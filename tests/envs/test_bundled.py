@@ -28,9 +28,7 @@ def test_the_vector_version_steps_as_the_plain_one(name):
     for _ in range(20):
         action = sources[0].envs.action_space.sample()
         steps = [source.collect(lambda *_, action=action: action) for source in sources]
-        assert_same(
-            *((each.obs, each.reward, each.next_obs, each.terminated, each.truncated) for each in steps)
-        )
+        assert_same(*((each.obs, each.reward, each.next_obs, each.terminated, each.truncated) for each in steps))
 
 
 def test_the_pendulum_moves_as_gymnasiums():
@@ -69,13 +67,8 @@ def test_a_map_file_as_windows_saves_it(tmp_path):
 
 
 def test_spaces_survive_as_plain_data():
-    image, bounded = (
-        spaces.Box(0, 255, (2, 3), np.uint8),
-        spaces.Box(np.float32([-np.inf, 0]), np.float32([1, 2])),
-    )
-    choices = spaces.Tuple(
-        (spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(4))
-    )
+    image, bounded = (spaces.Box(0, 255, (2, 3), np.uint8), spaces.Box(np.float32([-np.inf, 0]), np.float32([1, 2])))
+    choices = spaces.Tuple((spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(4)))
     space = spaces.Dict([("z", image), ("a", bounded), ("choices", choices)])
     copy = from_spec(to_spec(space), "space")
     assert (copy, list(copy)) == (space, ["z", "a", "choices"])

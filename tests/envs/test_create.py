@@ -80,14 +80,10 @@ def test_a_wrong_name_gets_the_nearest_right_one(env, message):
 
 
 def faulty(fault, **config):
-    return VectorSource(
-        create_env({"id": "tests.toys:Faulty", "mode": "async", "kwargs": fault, **config}, 2)
-    )
+    return VectorSource(create_env({"id": "tests.toys:Faulty", "mode": "async", "kwargs": fault, **config}, 2))
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause"), [("raise", "fell over"), ("exit", "status 3"), ("hang", "within 1 s")]
-)
+@pytest.mark.parametrize(("fault", "cause"), [("raise", "fell over"), ("exit", "status 3"), ("hang", "within 1 s")])
 def test_a_failed_worker_is_restarted_and_its_episode_cut(fault, cause, tmp_path):
     with closing(faulty({"fault": fault, "marker": str(tmp_path / "failed")}, step_timeout=1)) as source:
         source.collect(zeros)
@@ -101,10 +97,7 @@ def test_a_failed_worker_is_restarted_and_its_episode_cut(fault, cause, tmp_path
 
 @pytest.mark.filterwarnings("ignore:Restart")
 def test_restarts_are_bounded():
-    with (
-        closing(faulty({"fault": "raise"}, max_restarts=1)) as source,
-        pytest.raises(WorkerError, match="fell over"),
-    ):
+    with closing(faulty({"fault": "raise"}, max_restarts=1)) as source, pytest.raises(WorkerError, match="fell over"):
         [source.collect(zeros) for _ in range(9)]
 
 

@@ -15,19 +15,12 @@ from tests.replay.helpers import everything
 from tests.toys import Counter, Cue
 
 UNEVEN = [partial(Counter, [2, 3], rank=rank) for rank in range(2)]
-TRUE_STEPS = {
-    0: [(0, 1, False), (1, 2, True), (50, 51, False)],
-    1: [(0, 1, False), (1, 2, False), (2, 3, True)],
-}
+TRUE_STEPS = {0: [(0, 1, False), (1, 2, True), (50, 51, False)], 1: [(0, 1, False), (1, 2, False), (2, 3, True)]}
 
 
 @pytest.mark.parametrize("mode", [*AutoresetMode, "ours"])
 def test_every_autoreset_mode_gives_the_same_steps(mode):
-    envs = (
-        create_env(partial(Counter, [2, 3]), 2)
-        if mode == "ours"
-        else SyncVectorEnv(UNEVEN, autoreset_mode=mode)
-    )
+    envs = create_env(partial(Counter, [2, 3]), 2) if mode == "ours" else SyncVectorEnv(UNEVEN, autoreset_mode=mode)
     source, seen = VectorSource(envs, info_keys=["score", "time"]), {0: [], 1: []}
     for steps in [source.collect(zeros) for _ in range(6)]:
         assert steps.extras["score"].tolist() == (0.7 * steps.env_ids).tolist()
@@ -49,8 +42,7 @@ def test_a_users_vector_loop_fills_a_buffer_with_true_transitions(mode):
     batch = everything(buffer)
     for stream, expected in TRUE_STEPS.items():
         columns = (
-            column[batch.action == stream][:3]
-            for column in (batch.obs[:, 0], batch.next_obs[:, 0], batch.terminated)
+            column[batch.action == stream][:3] for column in (batch.obs[:, 0], batch.next_obs[:, 0], batch.terminated)
         )
         assert list(zip(*columns, strict=True)) == expected
 

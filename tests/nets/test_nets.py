@@ -69,9 +69,7 @@ def test_fused_passes_match_autograd(activation, hidden):
 
 
 def test_the_compiled_tanh_is_accurate_everywhere():
-    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-30, 1e30, -np.inf, np.nan]]).astype(np.float32)[
-        None
-    ]
+    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-30, 1e30, -np.inf, np.nan]]).astype(np.float32)[None]
     expected = np.tanh(x.astype(np.float64))
     add_bias_and_activate(x, np.zeros(x.shape[1], np.float32), TANH)
     np.testing.assert_allclose(x, expected, rtol=1e-6)
@@ -91,9 +89,7 @@ def test_the_numpy_encoder_matches_the_torch_one():
 
 @pytest.mark.parametrize("side", [10, 84])
 def test_images_read_the_same_with_channels_first_or_last(side):
-    first, last = (
-        Encoder(spaces.Box(0, 255, shape, np.uint8)) for shape in ((3, side, side), (side, side, 3))
-    )
+    first, last = (Encoder(spaces.Box(0, 255, shape, np.uint8)) for shape in ((3, side, side), (side, side, 3)))
     last.load_state_dict(first.state_dict())
     images = torch.randint(256, (2, 3, side, side), dtype=torch.uint8)
     torch.testing.assert_close(first(images), last(images.movedim(1, -1)))
@@ -136,8 +132,7 @@ def test_densities_match_torchs_distributions():
     action, log_prob = squashed_gaussian(output, noise)
     raw = normal.loc + normal.scale * noise
     torch.testing.assert_close(
-        log_prob,
-        (normal.log_prob(raw) - distributions.TanhTransform().log_abs_det_jacobian(raw, action)).sum(1),
+        log_prob, (normal.log_prob(raw) - distributions.TanhTransform().log_abs_det_jacobian(raw, action)).sum(1)
     )
     expected_kl = distributions.kl_divergence(normal, distributions.Normal(0, 1)).sum(1)
     torch.testing.assert_close(kl_from_standard_normal(*output.chunk(2, 1)), expected_kl)

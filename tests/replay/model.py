@@ -112,9 +112,7 @@ class RingModel:
             payload = (step.action, step.extras) if step else zeros_like((start.action, start.extras))
             assert_same(nested.take((row.action, row.extras), column), payload)
             assert abs(row.reward[column] - (self.reward_of(step) if step else 0)) < 1e-4
-            assert row.discount[column] == np.float32(
-                self.gamma if step and not _ends_in_termination(step) else 0
-            )
+            assert row.discount[column] == np.float32(self.gamma if step and not _ends_in_termination(step) else 0)
 
     def _admit(self, step):
         step.id, step.priority = self.issued, self.largest
@@ -144,9 +142,7 @@ class PoolModel(RingModel):
         return {
             step_id: chance * pool_share
             for pool, pool_share in ((self.top, 1 - share), (self.recent, share))
-            for step_id, chance in _shares(
-                [step for episode in pool for step in episode.steps], alpha
-            ).items()
+            for step_id, chance in _shares([step for episode in pool for step in episode.steps], alpha).items()
         }
 
     def _on_step(self, step):
@@ -174,9 +170,7 @@ class PoolModel(RingModel):
 def _shares(steps, alpha):
     masses = [step.priority**alpha for step in steps]
     total = sum(masses)
-    return {
-        step.id: mass / total if total else 1 / len(steps) for step, mass in zip(steps, masses, strict=True)
-    }
+    return {step.id: mass / total if total else 1 / len(steps) for step, mass in zip(steps, masses, strict=True)}
 
 
 def _ends_in_termination(step):

@@ -58,12 +58,8 @@ class Rig:
         """Take one event for each stream: go, terminate, truncate, both, jump (a cut) or glitch (no shift)."""
         rows = []
         for stream, event in events.items():
-            stack = (
-                self._new_stack() if event == "jump" or stream not in self._stacks else self._stacks[stream]
-            )
-            self._stacks[stream] = (
-                self._new_stack() if event == "glitch" else (*stack[1:], next(self._stamps))
-            )
+            stack = self._new_stack() if event == "jump" or stream not in self._stacks else self._stacks[stream]
+            self._stacks[stream] = self._new_stack() if event == "glitch" else (*stack[1:], next(self._stamps))
             flags = event in ("terminate", "both"), event in ("truncate", "both")
             rows.append((*self._step(stack, self._stacks[stream], *flags), np.float32(stack[-1] % 3)))
             self.model.add_step(stream, *rows[-1])
@@ -135,17 +131,13 @@ class Rig:
             assert chances.all() or not drawn
             possible = chances[chances > 0]
             if len(possible):
-                np.testing.assert_allclose(
-                    batch.weight[chances > 0], (possible.min() / possible) ** BETA, 1e-5
-                )
+                np.testing.assert_allclose(batch.weight[chances > 0], (possible.min() / possible) ** BETA, 1e-5)
 
     def _check_relabelled(self, row):
         model, goal = self.model, row.obs["desired_goal"]
         steps = model.ahead(row.ids, model.n_step)
         if goal[0] > 0:  # Only achieved goals are positive.
-            assert goal.tolist() in [
-                step.next_obs["achieved_goal"].tolist() for step in model.ahead(row.ids, 10**6)
-            ]
+            assert goal.tolist() in [step.next_obs["achieved_goal"].tolist() for step in model.ahead(row.ids, 10**6)]
             assert_same(row.next_obs["desired_goal"], goal)
             for age, step in enumerate(steps):
                 reward = distance_reward(step.next_obs["achieved_goal"], goal, step.extras)
@@ -185,14 +177,8 @@ class Rig:
                 "pair": (np.float64(stamp), np.full((2, 8), stamp, np.int16)),
             }
         else:
-            frames = [
-                np.arange(10).reshape(2, 5) * (frame > 0) + [[frame % 256], [frame // 256]] for frame in stack
-            ]
+            frames = [np.arange(10).reshape(2, 5) * (frame > 0) + [[frame % 256], [frame // 256]] for frame in stack]
             obs = np.stack(frames, -1 if self.obs_kind == "stacked-last" else 0).astype(np.uint8)
         if self.kind != "hindsight":
             return obs
-        return {
-            "observation": obs,
-            "achieved_goal": np.float32([stamp, 1]),
-            "desired_goal": np.float32([-stamp, 1]),
-        }
+        return {"observation": obs, "achieved_goal": np.float32([stamp, 1]), "desired_goal": np.float32([-stamp, 1])}

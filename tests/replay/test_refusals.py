@@ -99,9 +99,7 @@ def test_a_refused_first_add_fixes_no_shapes_and_leaves_no_files(tmp_path):
     assert len(walk(buffer, [1])) == 1
 
 
-@pytest.mark.parametrize(
-    "build", [lambda: PrioritizedReplayBuffer(9), lambda: RecentTopReplayBuffer(length=2)]
-)
+@pytest.mark.parametrize("build", [lambda: PrioritizedReplayBuffer(9), lambda: RecentTopReplayBuffer(length=2)])
 @pytest.mark.parametrize(
     ("ids", "errors", "message"),
     [

@@ -134,14 +134,7 @@ def test_goals_follow_the_strategy(strategy, chances):
 
 
 def test_reaching_the_new_goal_ends_the_n_step_window():
-    buffer = goal_walk(
-        n_step=3, relabel_fraction=1, compute_terminated=lambda achieved, goal, _: achieved == goal
-    )
+    buffer = goal_walk(n_step=3, relabel_fraction=1, compute_terminated=lambda achieved, goal, _: achieved == goal)
     batch = buffer.get([0] * 99)
     columns = batch.obs["desired_goal"], batch.reward, batch.discount, batch.next_obs["achieved_goal"]
-    assert set(zip(*columns, strict=True)) == {
-        (1, 1, 0, 1),
-        (2, 0.5, 0, 2),
-        (3, 0.25, 0, 3),
-        (4, 0, 0.125, 3),
-    }
+    assert set(zip(*columns, strict=True)) == {(1, 1, 0, 1), (2, 0.5, 0, 2), (3, 0.25, 0, 3), (4, 0, 0.125, 3)}

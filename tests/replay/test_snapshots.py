@@ -51,10 +51,7 @@ def test_every_flipped_byte_and_every_truncation_is_refused_as_damage(saved):
 
 def test_a_newer_format_and_another_kind_of_file_say_so(tmp_path):
     header = MAGIC + struct.pack("<I", VERSION + 1)
-    for data, message in (
-        (header + struct.pack("<I", zlib.crc32(header)), "newer"),
-        (b"x" * 99, "not a relive"),
-    ):
+    for data, message in ((header + struct.pack("<I", zlib.crc32(header)), "newer"), (b"x" * 99, "not a relive")):
         (tmp_path / "file").write_bytes(data)
         with pytest.raises(SnapshotError, match=message):
             load(tmp_path / "file")
@@ -92,10 +89,7 @@ def test_a_kill_during_save_keeps_the_previous_snapshot_and_the_next_save_tidies
 
 
 def test_saving_streams_the_steps(tmp_path):
-    buffer, obs = (
-        ReplayBuffer(8_000),
-        np.arange(8_001, dtype=np.float32)[:, None] + np.zeros(4_096, np.float32),
-    )
+    buffer, obs = (ReplayBuffer(8_000), np.arange(8_001, dtype=np.float32)[:, None] + np.zeros(4_096, np.float32))
     buffer.add_episode({"obs": obs})
     tracemalloc.start()
     buffer.save(tmp_path / "large")

@@ -57,11 +57,7 @@ def test_buffer_matches_the_list_model(kind):
             self.rig.end_episode(streams)
 
         @precondition(lambda self: self.rig.model.issued)
-        @rule(
-            updates=st.lists(
-                st.tuples(st.integers(0, 25), st.sampled_from([0.0, -0.5, 2.0, 1e3])), min_size=1
-            )
-        )
+        @rule(updates=st.lists(st.tuples(st.integers(0, 25), st.sampled_from([0.0, -0.5, 2.0, 1e3])), min_size=1))
         def update(self, updates):
             ids = [max(0, self.rig.model.issued - 1 - age) for age, _ in updates]
             self.rig.update(ids, [error for _, error in updates])

@@ -34,9 +34,7 @@ def test_a_terminated_episode_may_omit_its_final_state():
 @pytest.mark.parametrize("actions", [[10, 11, -1, 13, -1], [10, 11, -1, 13], [10, 11, 13]])
 def test_a_data_set_has_actions_by_observation_or_by_transition(actions):
     buffer = ReplayBuffer(9, gamma=0.5)
-    buffer.add_episode(
-        {"obs": np.arange(5), "actions": actions, "rewards": actions, "terminals": [0, 0, 1, 0, 0]}
-    )
+    buffer.add_episode({"obs": np.arange(5), "actions": actions, "rewards": actions, "terminals": [0, 0, 1, 0, 0]})
     batch = everything(buffer)
     assert batch.action.tolist() == batch.reward.tolist() == [10, 11, 13]
     assert batch.discount.tolist() == [0.5, 0, 0.5]
@@ -60,9 +58,7 @@ def test_doubled_flags_end_a_trajectory_at_the_second(flags, starts):
 
 def test_a_lone_flag_among_doubled_ones_is_refused():
     with pytest.raises(ValueError, match="lone one in row 1"):
-        EpisodicReplayBuffer(9, terminal_flags="doubled").add_episode(
-            {"obs": [0, 1, 2], "terminals": [0, 1, 0]}
-        )
+        EpisodicReplayBuffer(9, terminal_flags="doubled").add_episode({"obs": [0, 1, 2], "terminals": [0, 1, 0]})
 
 
 def test_an_episode_longer_than_a_chunk_and_the_ring_stays_one_episode():
@@ -90,16 +86,13 @@ def test_streams_that_come_and_go_leave_memory_flat():
 
 
 @pytest.mark.parametrize(
-    "device",
-    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 )
 def test_a_device_gives_tensors_and_takes_them_back(device):
     buffer = walk(PrioritizedReplayBuffer(9, device=device, eps=0), [1, 2])
     batch = everything(buffer)
     assert batch.reward.device.type == batch.obs.device.type == device
-    buffer.update_priorities(
-        batch.ids, (batch.reward * torch.ones(2, requires_grad=True, device=device))[:, None]
-    )
+    buffer.update_priorities(batch.ids, (batch.reward * torch.ones(2, requires_grad=True, device=device))[:, None])
     assert buffer.priorities([0, 1]).tolist() == [1, 2]
 
 
@@ -144,8 +137,4 @@ def test_a_third_party_buffer_gets_add_from_the_base_class():
     buffer.add([11, 5], [0, 0], [3, 4], [12, 6], [True, False], [False, False], env_ids=[1, 0])
     buffer.add_step(6, 0, 5, 7, False, False)
     buffer.end_episode([0, 1])
-    assert buffer.sample(9) == [
-        ([10, 11, 12], [2, 3], True),
-        ([0, 1], [1], False),
-        ([5, 6, 7], [4, 5], False),
-    ]
+    assert buffer.sample(9) == [([10, 11, 12], [2, 3], True), ([0, 1], [1], False), ([5, 6, 7], [4, 5], False)]

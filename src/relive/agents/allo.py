@@ -75,9 +75,7 @@ class Representation(BasePolicy):
 
     def eigenvalues(self) -> Array:
         """Return the estimates [d] for the one-step Laplacian, I - P."""
-        return one_step_eigenvalues(
-            np.clip(-self.duals.diagonal().cpu().numpy() / 2, 0, 1), self.config.gamma
-        )
+        return one_step_eigenvalues(np.clip(-self.duals.diagonal().cpu().numpy() / 2, 0, 1), self.config.gamma)
 
 
 class Barrier(nn.Module):
@@ -94,15 +92,10 @@ class ALLO(OffPolicyAgent):
     policy_class = Representation
     reads = EpisodicReplayBuffer
     maximizes_return = False
-    default_replay: ClassVar[Mapping[str, Any]] = {
-        "buffer_name": "EpisodicReplayBuffer",
-        "capacity": 1_000_000,
-    }
+    default_replay: ClassVar[Mapping[str, Any]] = {"buffer_name": "EpisodicReplayBuffer", "capacity": 1_000_000}
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 16}
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.optimizer = self.new_optimizer(self.policy)
         self.barrier = Barrier(self.config.barrier).to(self.device)

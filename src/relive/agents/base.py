@@ -67,9 +67,7 @@ class BaseAgent(ABC):
                 self.policy = AgentAsPolicy(self)
             return
         with self.seeded():
-            self.policy = (
-                self.policy_class(observation_space, action_space, self.config).to(self.device).eval()
-            )
+            self.policy = self.policy_class(observation_space, action_space, self.config).to(self.device).eval()
         self.policy.rng = self.rng
         if isinstance(self.config.normalize_observations, str):
             self.policy.normalizer.read(self.config.normalize_observations)
@@ -130,10 +128,7 @@ class BaseAgent(ABC):
 
     def describe(self) -> list[str]:
         """Name the stages from a step to the learner."""
-        return [
-            *(self.buffer.describe() if isinstance(self.buffer, BaseReplayBuffer) else []),
-            type(self).__name__,
-        ]
+        return [*(self.buffer.describe() if isinstance(self.buffer, BaseReplayBuffer) else []), type(self).__name__]
 
     @property
     def is_fused(self) -> bool:
@@ -176,9 +171,7 @@ class BaseAgent(ABC):
         return {
             name: part
             for name, part in vars(self).items()
-            if hasattr(part, "state_dict")
-            and hasattr(part, "load_state_dict")
-            and not isinstance(part, AgentAsPolicy)
+            if hasattr(part, "state_dict") and hasattr(part, "load_state_dict") and not isinstance(part, AgentAsPolicy)
         }
 
 
@@ -189,9 +182,7 @@ class AgentAsPolicy:
         self._agent = agent
         self.state_dict, self.load_state_dict = agent.state_dict, agent.load_state_dict
 
-    def act(
-        self, obs: Nested, *, deterministic: bool = True, env_ids: Any = None, reward: Any = None
-    ) -> Nested:
+    def act(self, obs: Nested, *, deterministic: bool = True, env_ids: Any = None, reward: Any = None) -> Nested:
         return self._agent.select_action(obs, deterministic, env_ids=env_ids)
 
     def reset(self, env_ids: Any = None) -> None:

@@ -35,14 +35,9 @@ def build_buffer(section: Mapping[str, Any], config: AgentConfig, seed: int) -> 
     cls = get_buffer_class(options.pop("buffer_name"))
     accepted = buffer_arguments(cls)
     for key in ("gamma", "reward_scale", "reward_clip"):
-        value, is_changed = (
-            getattr(config, key),
-            getattr(config, key) != AgentConfig.model_fields[key].default,
-        )
+        value, is_changed = (getattr(config, key), getattr(config, key) != AgentConfig.model_fields[key].default)
         if is_changed and key != "gamma" and (key not in accepted or options.get(key, value) != value):
-            cause = (
-                f"conflicts with replay.{key}" if key in accepted else f"is not supported by {cls.__name__}"
-            )
+            cause = f"conflicts with replay.{key}" if key in accepted else f"is not supported by {cls.__name__}"
             raise InputError(f"agent.{key} {cause}.")
         if key in accepted:
             options.setdefault(key, value)

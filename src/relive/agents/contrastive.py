@@ -41,6 +41,11 @@ def info_nce(logits: Tensor) -> Tensor:
     return functional.cross_entropy(logits, torch.arange(len(logits), device=logits.device))
 
 
+def distance(squared: Tensor) -> Tensor:
+    """A square root whose slope stays finite at 0."""
+    return (squared.clamp(min=0) + 1e-4).sqrt()
+
+
 class ContrastiveCritic(nn.Module):
     """A state and action lie close to a goal that is likely to follow them."""
 
@@ -55,24 +60,17 @@ class ContrastiveCritic(nn.Module):
     def forward(self, obs: Nested, controls: Tensor) -> tuple[Tensor, Tensor]:
         """Return vectors [B, size] for the state and action, which do not see the goal, and for the goal."""
         features = self.encoder({**obs, DESIRED: nested.map_leaves(torch.zeros_like, obs[DESIRED])})
-        return self.state_action(torch.cat([features, controls], 1)), self.goal(
-            self.goal_encoder(obs[DESIRED])
-        )
+        return self.state_action(torch.cat([features, controls], 1)), self.goal(self.goal_encoder(obs[DESIRED]))
 
 
 @register_policy("contrastive")
 class Contrastive(SoftActor):
     config_class = ContrastiveConfig
     reads = EpisodicReplayBuffer
-    default_replay: ClassVar[Mapping[str, Any]] = {
-        "buffer_name": "EpisodicReplayBuffer",
-        "capacity": 1_000_000,
-    }
+    default_replay: ClassVar[Mapping[str, Any]] = {"buffer_name": "EpisodicReplayBuffer", "capacity": 1_000_000}
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 16}
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         with self.seeded():
             self.critic = ContrastiveCritic(self.policy, self.config).to(self.device)
@@ -88,10 +86,7 @@ class Contrastive(SoftActor):
         return buffer.sample(self.config.batch_size, self.config.gamma)
 
     def learn(self, batch: PairBatch) -> tuple[Any, Metrics]:
-        rate, stored = (
-            self.now(self.config.learning_rate),
-            self.tensor(self.policy.codec.controls(batch.action)),
-        )
+        rate, stored = (self.now(self.config.learning_rate), self.tensor(self.policy.codec.controls(batch.action)))
         loss = self.held_out_loss(batch)
         self.critic_optimizer.minimize(loss, rate)
 
@@ -101,8 +96,7 @@ class Contrastive(SoftActor):
 
         def closeness(controls: Tensor) -> Tensor:
             state_action, goal = self.critic(obs, controls)
-            distance: Tensor = (state_action - goal).square().sum(1)
-            return -distance
+            return -distance((state_action - goal).square().sum(1))
 
         metrics = self.improve_actor(obs, stored, closeness, self.tensor(self.noise(*stored.shape)), rate)
         return None, metrics | {"loss": loss.detach(), "learning_rate": rate}
@@ -110,8 +104,8 @@ class Contrastive(SoftActor):
     def held_out_loss(self, batch: PairBatch) -> Tensor:
         stored = self.tensor(self.policy.codec.controls(batch.action))
         state_action, goal = self.critic(self._with_goals(batch, slice(None)), stored)
-        # Minus the squared distance, less a term that is the same along each row and so cancels.
-        return info_nce(2 * state_action @ goal.T - goal.square().sum(1))
+        squared = state_action.square().sum(1, keepdim=True) - 2 * state_action @ goal.T + goal.square().sum(1)
+        return info_nce(-distance(squared))
 
     def _with_goals(self, batch: PairBatch, rows: Any) -> Nested:
         return self.policy.tensors({**batch.obs, DESIRED: nested.take(batch.next_obs[ACHIEVED], rows)})

@@ -114,9 +114,7 @@ class DQN(QLearner):
     config_class = DQNConfig
     policy_class = QPolicy
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.optimizer = self.new_optimizer(self.policy.network)
         self.target = Target(self.policy.network, self.optimizer)
@@ -151,12 +149,7 @@ class DQN(QLearner):
         else:
             errors, loss, mean_q = self._learn_by_autograd(batch, rate)
         self.end_step()
-        return errors, {
-            "loss": loss,
-            "mean_q": mean_q,
-            "epsilon": self.now(self.config.epsilon),
-            "learning_rate": rate,
-        }
+        return errors, {"loss": loss, "mean_q": mean_q, "epsilon": self.now(self.config.epsilon), "learning_rate": rate}
 
     def held_out_loss(self, batch: TransitionBatch) -> Tensor:
         return self.loss(batch, self.td_target(batch))[0]

@@ -16,13 +16,7 @@ def _sum_backwards(terms: Array, decay: Array) -> None:
 
 
 def advantages(
-    reward: Array,
-    value: Array,
-    next_value: Array,
-    terminated: Array,
-    ends: Array,
-    gamma: float,
-    gae_lambda: float,
+    reward: Array, value: Array, next_value: Array, terminated: Array, ends: Array, gamma: float, gae_lambda: float
 ) -> Array:
     """Return generalised advantage estimates (Schulman et al. 2016). All arrays are [T].
 

@@ -40,16 +40,9 @@ class VisitCounts:
         """Count the pairs [N, ...], and return 1 / sqrt(k) [N]."""
         config, choices = self._config, self._codec.choices(action)
         bins = np.minimum((self._codec.controls(action) + 1) / 2 * config.action_bins, config.action_bins - 1)
-        cells = [
-            np.reshape(leaf, (len(choices), -1)) / config.cell_size
-            for _, leaf in nested.named_leaves(obs, "")
-        ]
-        keys = (
-            np.floor(np.concatenate([*cells, choices, bins], axis=1)).clip(-(2**62), 2**62).astype(np.int64)
-        )
-        mixed = (
-            keys.view(np.uint64) + np.arange(keys.shape[1], dtype=np.uint64) * _GOLDEN_RATIO
-        ) * _GOLDEN_RATIO
+        cells = [np.reshape(leaf, (len(choices), -1)) / config.cell_size for _, leaf in nested.named_leaves(obs, "")]
+        keys = np.floor(np.concatenate([*cells, choices, bins], axis=1)).clip(-(2**62), 2**62).astype(np.int64)
+        mixed = (keys.view(np.uint64) + np.arange(keys.shape[1], dtype=np.uint64) * _GOLDEN_RATIO) * _GOLDEN_RATIO
         mixed = (mixed ^ (mixed >> np.uint64(32))) * _GOLDEN_RATIO
         slots = ((mixed ^ (mixed >> np.uint64(29))).sum(1) % np.uint64(config.table_size)).astype(np.int64)
         np.add.at(self._counts, slots, 1)
@@ -62,9 +55,7 @@ class VisitCounts:
         self._counts[:] = state["counts"].numpy()
 
 
-def load_expert(
-    reference: str, observation_space: Space[Any], action_space: Space[Any]
-) -> Callable[..., Nested]:
+def load_expert(reference: str, observation_space: Space[Any], action_space: Space[Any]) -> Callable[..., Nested]:
     """Return a function from observations [N, ...] to actions [N, ...]. A class is built with the spaces."""
     expert = import_object(reference)
     if isinstance(expert, type):

@@ -53,9 +53,7 @@ class HybridCritic(nn.Module):
     def __init__(self, policy: BasePolicy, choices: int) -> None:
         super().__init__()
         self.encoder, config = policy.new_encoder(), policy.config
-        self.mlp = MLP(
-            self.encoder.size + policy.codec.control_count, config.hidden, choices, config.activation
-        )
+        self.mlp = MLP(self.encoder.size + policy.codec.control_count, config.hidden, choices, config.activation)
 
     def forward(self, obs: Nested, proposals: Tensor) -> Tensor:
         """Return the value [B, K] of each choice with its own parameters, `proposals` [B, K, C]."""
@@ -82,8 +80,7 @@ class HybridPolicy(BasePolicy):
 
     def propose(self, obs: Nested) -> Tensor:
         """Return parameters [B, K, C] before their tanh."""
-        raw: Tensor = self.actor(obs).view(-1, len(self.combinations), self.codec.control_count)
-        return raw
+        return self.actor(obs).view(-1, len(self.combinations), self.codec.control_count)
 
     def legal(self, obs: Nested) -> Tensor | None:
         """Return bool [B, K]."""
@@ -114,9 +111,7 @@ class HybridDQN(QLearner):
     config_class = HybridConfig
     policy_class = HybridPolicy
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.actor_optimizer = self.new_optimizer(self.policy.actor)
         self.critic_optimizer = self.new_optimizer(self.policy.critic)
@@ -145,18 +140,12 @@ class HybridDQN(QLearner):
 
     def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
         policy, rate = self.policy, self.now(self.config.learning_rate)
-        obs, (choice, controls), target = (
-            policy.tensors(batch.obs),
-            self._stored(batch),
-            self.td_target(batch),
-        )
+        obs, (choice, controls), target = (policy.tensors(batch.obs), self._stored(batch), self.td_target(batch))
         with training(policy):
             errors = td_error(policy.critic.taken(obs, choice, controls), target)
             loss = (self.tensor(batch.weight) * huber(errors)).mean()
             if imitation := self.config.imitation_weight:
-                values = masked(
-                    policy.critic(obs, policy.propose(obs).tanh().detach()), policy.legal(batch.obs)
-                )
+                values = masked(policy.critic(obs, policy.propose(obs).tanh().detach()), policy.legal(batch.obs))
                 loss = loss + imitation * functional.cross_entropy(values, choice)
             self.critic_optimizer.minimize(loss, rate)
 
@@ -168,11 +157,7 @@ class HybridDQN(QLearner):
                 actor_loss = actor_loss + imitation * (proposed - controls).square().mean()
             self.actor_optimizer.minimize(actor_loss, rate)
         self.end_step()
-        metrics = {
-            "loss": loss.detach(),
-            "actor_loss": actor_loss.detach(),
-            "epsilon": self.now(self.config.epsilon),
-        }
+        metrics = {"loss": loss.detach(), "actor_loss": actor_loss.detach(), "epsilon": self.now(self.config.epsilon)}
         return errors.detach(), metrics | {"learning_rate": rate}
 
     def held_out_loss(self, batch: TransitionBatch) -> Tensor:

@@ -17,9 +17,7 @@ def huber(error: Tensor) -> Tensor:
     return torch.where(size < 1, 0.5 * error**2, size - 0.5)
 
 
-def double_q_target(
-    reward: Tensor, discount: Tensor, next_q_chooser: Tensor, next_q_target: Tensor
-) -> Tensor:
+def double_q_target(reward: Tensor, discount: Tensor, next_q_chooser: Tensor, next_q_target: Tensor) -> Tensor:
     """Value the chooser's best action with the target network (van Hasselt et al. 2016). Q is [B, A]."""
     return reward + discount * next_q_target.gather(1, next_q_chooser.argmax(1, keepdim=True))[:, 0]
 

@@ -48,20 +48,14 @@ class OffPolicyAgent(BaseAgent):
     """The family of built-in buffers whose batches `learn` takes."""
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 1}
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         config = self.config
         section = with_defaults(config.replay, self.default_replay or {})
         cls = BUFFER_REGISTRY[section["buffer_name"]]
         if issubclass(cls, StoredBuffer) and not issubclass(cls, self.reads):
-            usable = ", ".join(
-                name for name, other in BUFFER_REGISTRY.items() if issubclass(other, self.reads)
-            )
-            raise InputError(
-                f"{type(self).__name__} cannot learn from a {cls.__name__}. Choose from: {usable}."
-            )
+            usable = ", ".join(name for name, other in BUFFER_REGISTRY.items() if issubclass(other, self.reads))
+            raise InputError(f"{type(self).__name__} cannot learn from a {cls.__name__}. Choose from: {usable}.")
         self.buffer = build_buffer(section, config, int(self.rng.integers(2**63)))
         self.visits = VisitCounts(config.diversity, self.policy.codec) if config.diversity else None
         if config.diversity:
@@ -89,9 +83,7 @@ class OffPolicyAgent(BaseAgent):
             rows = np.flatnonzero(self.rng.random(len(env_ids)) < self.now(self.config.expert_ratio))
             if len(rows):
                 advice = self._expert(nested.take(obs, rows))
-                nested.put(
-                    action, rows, layout_of(self.action_space, "agent.expert").checked(advice, len(rows))
-                )
+                nested.put(action, rows, layout_of(self.action_space, "agent.expert").checked(advice, len(rows)))
         return action
 
     def store_transition(
@@ -109,15 +101,7 @@ class OffPolicyAgent(BaseAgent):
         bonus = None if self.visits is None else self.visits.bonus(obs, action)
         start = perf_counter()
         self.buffer.add(
-            obs,
-            action,
-            reward,
-            next_obs,
-            terminated,
-            truncated,
-            env_ids=env_ids,
-            extras=extras or None,
-            bonus=bonus,
+            obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras or None, bonus=bonus
         )
         self.replay_seconds += perf_counter() - start
         self.env_steps += len(reward)
@@ -169,9 +153,7 @@ class OffPolicyAgent(BaseAgent):
                 discount = np.where(given.terminated, 0, self.config.gamma).astype(np.float32)
             weight = np.asarray(getattr(given, "weight", np.ones_like(reward)), np.float32)
             if not reward.shape == discount.shape == weight.shape == (len(reward),):
-                raise InputError(
-                    f"{type(self.buffer).__name__}.sample: reward, discount and weight must be [B]."
-                )
+                raise InputError(f"{type(self.buffer).__name__}.sample: reward, discount and weight must be [B].")
             ids = getattr(given, "ids", None)
             return TransitionBatch(
                 given.obs, given.action, reward, given.next_obs, discount, discount == 0, weight, ids, {}

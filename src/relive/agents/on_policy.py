@@ -41,9 +41,7 @@ class OnPolicyConfig(AgentConfig):
 class ActorCritic(BasePolicy):
     """Independent categoricals and Gaussians. Actor and critic share the encoder and the GRU, if any."""
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: OnPolicyConfig
-    ) -> None:
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: OnPolicyConfig) -> None:
         super().__init__(observation_space, action_space, config)
         encoder, codec = self.new_encoder(), self.codec
         self.state_size: int = getattr(config, "gru_size", 0)
@@ -62,9 +60,7 @@ class ActorCritic(BasePolicy):
         states = self.gru(features.view(len(state), -1, features.shape[1]), state[None].contiguous())[0]
         return torch.cat([features, states.flatten(0, 1)], 1)
 
-    def judge(
-        self, features: Tensor, choices: Tensor, controls: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def judge(self, features: Tensor, choices: Tensor, controls: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the log-probability and the entropy [B] of actions."""
         logits, mean = self.actor.mlp(features).tensor_split([self.codec.logit_count], 1)
         log_prob, entropy = categorical(masked(logits, mask), choices, self.codec.columns)
@@ -95,8 +91,7 @@ class ActorCritic(BasePolicy):
         state = torch.from_numpy(self.recall(env_ids, self.state_size)).to(self.device)
         features = self.features(self.tensors(obs), state)
         self.remember(env_ids, features[:, -self.state_size :].cpu().numpy())
-        output: Array = self.actor.mlp(features).cpu().numpy()
-        return output
+        return self.actor.mlp(features).cpu().numpy()
 
 
 class OnPolicyAgent(BaseAgent):
@@ -105,14 +100,10 @@ class OnPolicyAgent(BaseAgent):
     policy_class = ActorCritic
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 2048}
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         if self.config.replay:
-            raise InputError(
-                f"{type(self).__name__} learns from its latest steps, and takes no `replay` section."
-            )
+            raise InputError(f"{type(self).__name__} learns from its latest steps, and takes no `replay` section.")
         self.optimizer = self.new_optimizer(self.policy, eps=1e-5)
         self.rollout = Rollout()
         self._acted: dict[int, Array] = {}
@@ -195,12 +186,8 @@ class OnPolicyAgent(BaseAgent):
 
     def _take_acted(self, streams: Array, action: Nested) -> Array:
         policy = self.policy
-        taken = np.concatenate(
-            [policy.recall(streams, policy.state_size), policy.codec.controls(action)], axis=1
-        )
-        acted = np.stack(
-            [self._acted.pop(stream, row) for stream, row in zip(streams.tolist(), taken, strict=True)]
-        )
+        taken = np.concatenate([policy.recall(streams, policy.state_size), policy.codec.controls(action)], axis=1)
+        acted = np.stack([self._acted.pop(stream, row) for stream, row in zip(streams.tolist(), taken, strict=True)])
         # A kept draw stands for the action only if clipping it gives that action.
         drawn, given = acted[:, policy.state_size :], taken[:, policy.state_size :]
         overridden = ~(np.isclose(np.clip(drawn, -1, 1), given, atol=1e-5) | ~policy.codec.bounded).all(1)

@@ -32,9 +32,7 @@ class BasePolicy(nn.Module):
         """What a recurrent policy keeps of each stream's running episode."""
         self._observations = layout_of(observation_space, "obs")
 
-    def act(
-        self, obs: Nested, *, deterministic: bool = True, env_ids: Any = None, reward: Any = None
-    ) -> Nested:
+    def act(self, obs: Nested, *, deterministic: bool = True, env_ids: Any = None, reward: Any = None) -> Nested:
         """Return actions [N, ...] for observations [N, ...]; `reward` [N] is what the last ones earned."""
         obs = nested.map_leaves(np.asarray, obs)
         first = next(nested.named_leaves(obs, "obs"))[1]
@@ -77,9 +75,7 @@ class BasePolicy(nn.Module):
 
     def new_network(self, outputs: int) -> Network:
         encoder, config = self.new_encoder(), self.config
-        return Network(
-            encoder, MLP(encoder.size, config.hidden, outputs, config.activation), fused=config.fused
-        )
+        return Network(encoder, MLP(encoder.size, config.hidden, outputs, config.activation), fused=config.fused)
 
 
 def streams_of(batch: Nested, env_ids: Any) -> Array:

@@ -52,9 +52,7 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float) -
 class PPO(OnPolicyAgent):
     config_class = PPOConfig
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         policy = self.policy
         networks = [network for network in (policy.actor, policy.critic, policy.gru) if network is not None]
@@ -105,20 +103,12 @@ class PPO(OnPolicyAgent):
             log_prob, _ = policy.judge(
                 features, *(self.pick(steps, key, rows) for key in ("choices", "controls", "mask"))
             )
-            parts.append(
-                torch.stack([log_prob, policy.critic(features)[:, 0], policy.critic(next_features)[:, 0]])
-            )
+            parts.append(torch.stack([log_prob, policy.critic(features)[:, 0], policy.critic(next_features)[:, 0]]))
         log_prob_array, value, next_value = torch.cat(parts, 1).cpu().numpy()
         return log_prob_array, value, next_value
 
     def learn(
-        self,
-        steps: Columns,
-        chunks: Array,
-        is_step: Array,
-        rate: float,
-        clip_range: float,
-        entropy_weight: float,
+        self, steps: Columns, chunks: Array, is_step: Array, rate: float, clip_range: float, entropy_weight: float
     ) -> Any:
         """Take one gradient step on the rows `chunks` [B, length] that `is_step` marks; return the `METRICS`."""
         policy, rows = self.policy, chunks[is_step]

@@ -20,9 +20,7 @@ def register_policy(target: Any = None, name: str | None = None) -> Any:
 def register_policy_cfg(target: Any = None, name: str | None = None) -> Any:
     """Give the agent of that name its own keys: `@register_policy_cfg("name")` on an `AgentConfig`."""
     if isinstance(target, type) and name is None and issubclass(target, AgentConfig):
-        name = target.model_fields["name"].default or target.__name__.removesuffix("Config").removesuffix(
-            "Cfg"
-        )
+        name = target.model_fields["name"].default or target.__name__.removesuffix("Config").removesuffix("Cfg")
     return POLICY_CFG_REGISTRY.register(target, name)
 
 
@@ -39,7 +37,5 @@ def get_policy_cfg_class(name: str) -> type[AgentConfig]:
 
 def agents_for(observation_space: Space[Any], action_space: Space[Any]) -> list[str]:
     """Name the agents that can learn to act in these spaces."""
-    usable = (
-        name for name, cls in POLICY_REGISTRY.items() if not cls.unsupported(observation_space, action_space)
-    )
+    usable = (name for name, cls in POLICY_REGISTRY.items() if not cls.unsupported(observation_space, action_space))
     return sorted(name for name in usable if POLICY_REGISTRY[name].maximizes_return)

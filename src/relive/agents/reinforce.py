@@ -41,9 +41,7 @@ class Reinforce(OnPolicyAgent):
                 final_obs = policy.tensors(nested.take(steps["next_obs"], cuts))
                 final_value[cuts] = policy.critic(policy.features(final_obs, None))[:, 0].cpu().numpy()
         returns = self.tensor(
-            advantages(
-                steps["reward"], blank, final_value, steps["terminated"], steps["ends"], config.gamma, 1.0
-            )
+            advantages(steps["reward"], blank, final_value, steps["terminated"], steps["ends"], config.gamma, 1.0)
         )
         rate = self.now(config.learning_rate)
         with training(policy):

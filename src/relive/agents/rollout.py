@@ -41,9 +41,7 @@ class Rollout:
         self._parts = []
         stream, ends = columns["stream"], columns["ends"]
         is_newest = np.append(stream[1:] != stream[:-1], True)
-        jumps = nested.rows_differ(
-            nested.take(columns["obs"], np.s_[1:]), nested.take(columns["next_obs"], np.s_[:-1])
-        )
+        jumps = nested.rows_differ(nested.take(columns["obs"], np.s_[1:]), nested.take(columns["next_obs"], np.s_[:-1]))
         ends[:-1] |= jumps & ~is_newest[:-1]
         if finished_only:
             last_rows = np.flatnonzero(ends | is_newest)

@@ -58,9 +58,7 @@ class SACConfig(SoftActorConfig):
 class SquashedPolicy(BasePolicy):
     """A Gaussian passed through tanh, so that actions stay within their bounds."""
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: SoftActorConfig
-    ) -> None:
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: SoftActorConfig) -> None:
         super().__init__(observation_space, action_space, config)
         self.network = self.new_network(2 * self.codec.control_count)
 
@@ -68,9 +66,7 @@ class SquashedPolicy(BasePolicy):
         output, count = self.network.predict(self.normalized(obs)), self.codec.control_count
         raw = output[:, :count]
         if not deterministic:
-            raw = raw + np.exp(np.minimum(output[:, count:], LOG_STD_RANGE[1])) * self.rng.standard_normal(
-                raw.shape
-            )
+            raw = raw + np.exp(np.minimum(output[:, count:], LOG_STD_RANGE[1])) * self.rng.standard_normal(raw.shape)
         return self.codec.decode(None, np.tanh(raw))
 
 
@@ -102,9 +98,7 @@ class SoftActor(OffPolicyAgent):
 
     policy_class: ClassVar[type[BasePolicy]] = SquashedPolicy
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.temperature = Temperature(self.config, self.actor.codec.control_count, self.device)
         self.actor_optimizer = self.new_optimizer(self.actor.network)
@@ -112,15 +106,12 @@ class SoftActor(OffPolicyAgent):
 
     @property
     def actor(self) -> SquashedPolicy:
-        actor: SquashedPolicy = self.policy
-        return actor
+        return self.policy
 
     @classmethod
     def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
         for _, leaf in leaf_spaces(action_space):
-            if not (
-                isinstance(leaf, spaces.Box) and leaf.is_bounded() and np.issubdtype(leaf.dtype, np.floating)
-            ):
+            if not (isinstance(leaf, spaces.Box) and leaf.is_bounded() and np.issubdtype(leaf.dtype, np.floating)):
                 return f"needs actions in a bounded float Box, but this is {action_space}"
         return None
 
@@ -129,9 +120,7 @@ class SoftActor(OffPolicyAgent):
             return self.policy.codec.random(self.rng, obs)
         return self.policy.choose(obs, False, env_ids, None)
 
-    def improve_actor(
-        self, obs: Nested, stored: Tensor, value_of: Any, noise: Tensor, rate: float
-    ) -> Metrics:
+    def improve_actor(self, obs: Nested, stored: Tensor, value_of: Any, noise: Tensor, rate: float) -> Metrics:
         """Raise `value_of(controls)` [B] plus the entropy, then adjust the temperature."""
         with training(self.actor):
             output = self.actor.network(obs)
@@ -139,9 +128,7 @@ class SoftActor(OffPolicyAgent):
         temperature = self.temperature.log_value.detach().exp()
         loss = (temperature * log_prob - value_of(controls)).mean()
         if self.config.imitation_weight:
-            loss = (
-                loss + self.config.imitation_weight * (output.chunk(2, 1)[0].tanh() - stored).square().mean()
-            )
+            loss = loss + self.config.imitation_weight * (output.chunk(2, 1)[0].tanh() - stored).square().mean()
         self.actor_optimizer.minimize(loss, rate)
         entropy = -log_prob.detach().mean()
         if self.config.learn_temperature:
@@ -155,9 +142,7 @@ class SAC(SoftActor):
     config_class: ClassVar[type[SACConfig]] = SACConfig
     default_replay: ClassVar[Mapping[str, Any]] = {"buffer_name": "ReplayBuffer", "capacity": 1_000_000}
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         with self.seeded():
             self.critics = Critics(self.actor, self.config).to(self.device)
@@ -178,9 +163,7 @@ class SAC(SoftActor):
         self.target.follow(self.config.tau)
         return errors, metrics | {"learning_rate": rate}
 
-    def soft_step(
-        self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
-    ) -> tuple[Any, Metrics]:
+    def soft_step(self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool) -> tuple[Any, Metrics]:
         """`noise` [2, B, C] draws the actions at `obs` and at `next_obs`."""
         obs, stored = self.actor.tensors(batch.obs), self.tensor(self.actor.codec.controls(batch.action))
         loss, errors = self.critic_loss(batch, obs, stored, self.tensor(noise[1]))
@@ -190,17 +173,11 @@ class SAC(SoftActor):
             # Dropout already makes the critics cautious, so DroQ's actor follows their mean.
             reduce = torch.mean if self.config.critic_dropout else torch.amin
             metrics |= self.improve_actor(
-                obs,
-                stored,
-                lambda controls: reduce(self.critics(obs, controls), 0),
-                self.tensor(noise[0]),
-                rate,
+                obs, stored, lambda controls: reduce(self.critics(obs, controls), 0), self.tensor(noise[0]), rate
             )
         return errors, metrics
 
-    def critic_loss(
-        self, batch: TransitionBatch, obs: Nested, stored: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def critic_loss(self, batch: TransitionBatch, obs: Nested, stored: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return the loss, and the size of the TD errors [B], averaged over the critics."""
         reward, discount, weight = self.tensor((batch.reward, batch.discount, batch.weight))
         with torch.no_grad():
@@ -213,9 +190,7 @@ class SAC(SoftActor):
 
     def held_out_loss(self, batch: TransitionBatch) -> Tensor:
         stored = self.tensor(self.actor.codec.controls(batch.action))
-        return self.critic_loss(
-            batch, self.actor.tensors(batch.obs), stored, self.tensor(self.noise(*stored.shape))
-        )[0]
+        return self.critic_loss(batch, self.actor.tensors(batch.obs), stored, self.tensor(self.noise(*stored.shape)))[0]
 
     def _new_twin(self, cls: type) -> Twin[FusedSAC]:
         return Twin(self, cls, (self.actor.network, self.critics, self.target.module), lambda: FusedSAC(self))

@@ -71,8 +71,7 @@ class Belief(nn.Module):
 
     def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
         """Return states [B, T, size] from features, last action and last reward [B, T, ...] and a state [B, size]."""
-        states: Tensor = self.gru(self.embedding(inputs), state[None].contiguous())[0]
-        return states
+        return self.gru(self.embedding(inputs), state[None].contiguous())[0]
 
     def gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self.head(states).chunk(2, -1)
@@ -90,15 +89,10 @@ class BeliefPolicy(BasePolicy):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: BeliefConfig) -> None:
         super().__init__(observation_space, action_space, config)
         self.belief = Belief(self, config)
-        summaries = spaces.Box(
-            -np.inf, np.inf, (self.belief.encoder.size + 2 * config.belief_size,), np.float32
-        )
+        summaries = spaces.Box(-np.inf, np.inf, (self.belief.encoder.size + 2 * config.belief_size,), np.float32)
         plain = config.model_copy(update={"encoder": None, "normalize_observations": False})
         self.actor = SquashedPolicy(summaries, action_space, plain)
-        self.state_size, self.memory_size = (
-            config.state_size,
-            config.state_size + self.codec.control_count + 1,
-        )
+        self.state_size, self.memory_size = (config.state_size, config.state_size + self.codec.control_count + 1)
 
     @torch.no_grad()
     def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
@@ -109,9 +103,7 @@ class BeliefPolicy(BasePolicy):
         features = self.belief.encoder(self.tensors(obs))
         state = self.belief(torch.cat([features, squash_reward(last)], 1)[:, None], state)[:, 0]
         self.actor.rng = self.rng
-        action = self.actor.choose(
-            self.belief.summary(features, state).cpu().numpy(), deterministic, env_ids, None
-        )
+        action = self.actor.choose(self.belief.summary(features, state).cpu().numpy(), deterministic, env_ids, None)
         parts = state.cpu().numpy(), self.codec.controls(action), np.zeros((len(env_ids), 1), np.float32)
         self.remember(env_ids, np.concatenate(parts, axis=1))
         return action
@@ -148,9 +140,7 @@ class BeliefSAC(SAC):
     }
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 4}
 
-    def __init__(
-        self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any
-    ):
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.belief_optimizer = self.new_optimizer(self.policy.belief)
         self._twin = self._new_twin(BeliefSAC)
@@ -158,8 +148,7 @@ class BeliefSAC(SAC):
 
     @property
     def actor(self) -> SquashedPolicy:
-        actor: SquashedPolicy = self.policy.actor
-        return actor
+        return self.policy.actor
 
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
         before = self.policy.recall(env_ids, self.policy.memory_size)
@@ -181,23 +170,15 @@ class BeliefSAC(SAC):
     ) -> None:
         policy, env_ids = self.policy, streams_of(obs, env_ids)
         memory = policy.recall(env_ids, policy.memory_size)
-        before = [
-            self._memory_before.pop(stream, row) for stream, row in zip(env_ids.tolist(), memory, strict=True)
-        ]
-        extras = {
-            **(extras or {}),
-            STORED_MEMORY: np.stack(before),
-            _ENV_REWARD: np.asarray(reward, np.float32),
-        }
-        super().store_transition(
-            obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras
-        )
+        before = [self._memory_before.pop(stream, row) for stream, row in zip(env_ids.tolist(), memory, strict=True)]
+        extras = {**(extras or {}), STORED_MEMORY: np.stack(before), _ENV_REWARD: np.asarray(reward, np.float32)}
+        super().store_transition(obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras)
         # The action taken may have been random or an expert's.
         memory[:, policy.state_size : -1], memory[:, -1] = policy.codec.controls(action), reward
         policy.remember(env_ids, memory)
         policy.reset(env_ids[np.logical_or(terminated, truncated)])
 
-    def learn(self, batch: SequenceBatch) -> tuple[Any, Metrics]:
+    def learn(self, batch: SequenceBatch) -> tuple[Any, Metrics]:  # type: ignore[override]
         with training(self.policy.belief):
             unrolled = self.unroll(batch)
             loss, kl = self.belief_loss(batch, unrolled)
@@ -225,18 +206,14 @@ class BeliefSAC(SAC):
         last[:, 1:, :-1], last[:, 1:, -1] = controls, reward
         first = batch.mask.argmax(1)
         last[np.arange(rows), first] = memory[:, policy.state_size :]
-        outcomes, state, shifts = (
-            squash_reward(self.tensor(last)),
-            *self.tensor((memory[:, : policy.state_size], first)),
-        )
+        outcomes = squash_reward(self.tensor(last))
+        state, shifts = self.tensor((memory[:, : policy.state_size], first))
         inputs = torch.cat([features, outcomes], -1)
         if burn_in:
             with torch.no_grad():
                 warmed = policy.belief(shift_left(inputs[:, :burn_in], shifts), state)
                 state = torch.cat([state[:, None], warmed], 1)[torch.arange(rows), burn_in - shifts]
-        return Unrolled(
-            features[:, burn_in:], policy.belief(inputs[:, burn_in:], state), outcomes[:, burn_in + 1 :]
-        )
+        return Unrolled(features[:, burn_in:], policy.belief(inputs[:, burn_in:], state), outcomes[:, burn_in + 1 :])
 
     def belief_loss(self, batch: SequenceBatch, unrolled: Unrolled) -> tuple[Tensor, Tensor]:
         """Return the loss of prediction plus the KL penalty, and the mean KL."""
@@ -252,10 +229,7 @@ class BeliefSAC(SAC):
             error = (predicted[..., :-1] - change).square().sum(-1)
             error = error + config.reward_weight * (predicted[..., -1] - outcomes[..., -1]).square()
         mask = self._after_burn_in(batch.mask)
-        weight, kl = (
-            self.tensor(mask * batch.weight[:, None] / mask.sum()),
-            kl_from_standard_normal(mean, log_std),
-        )
+        weight, kl = (self.tensor(mask * batch.weight[:, None] / mask.sum()), kl_from_standard_normal(mean, log_std))
         return (weight * (error + self.now(config.kl_weight) * kl)).sum(), (weight * kl).sum()
 
     @torch.no_grad()
@@ -263,9 +237,7 @@ class BeliefSAC(SAC):
         """Return the unmasked steps as transitions between beliefs."""
         summary = self.policy.belief.summary(unrolled.features, unrolled.states).cpu().numpy()
         mask = self._after_burn_in(batch.mask)
-        action, reward, discount = nested.take(
-            self._after_burn_in((batch.action, batch.reward, batch.discount)), mask
-        )
+        action, reward, discount = nested.take(self._after_burn_in((batch.action, batch.reward, batch.discount)), mask)
         obs, next_obs, weight = summary[:, :-1][mask], summary[:, 1:][mask], batch.weight[mask.nonzero()[0]]
         return TransitionBatch(obs, action, reward, next_obs, discount, discount == 0, weight, None, {})
 
@@ -276,8 +248,7 @@ class BeliefSAC(SAC):
         label = self._after_burn_in(batch.extras[name]).astype(np.float32)
         if label[0, 0].size != size:
             raise InputError(f"agent.label_size is {size}, but {name!r} has {label[0, 0].size} numbers.")
-        tensor: Tensor = self.tensor(label.reshape(*label.shape[:2], size))
-        return tensor
+        return self.tensor(label.reshape(*label.shape[:2], size))
 
     def _after_burn_in(self, tree: Nested) -> Nested:
         return nested.take(tree, np.s_[:, getattr(self.buffer, "burn_in", 0) :])

@@ -19,17 +19,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Preset = Annotated[
-    str | None, typer.Argument(metavar="[PRESET]", help="A preset from `relive list`, or a file.")
-]
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="A YAML, JSON or TOML config.")
-]
+Preset = Annotated[str | None, typer.Argument(metavar="[PRESET]", help="A preset from `relive list`, or a file.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML, JSON or TOML config.")]
 EnvId = Annotated[str | None, typer.Option("--env", metavar="ID", help="Sets env.id.")]
 AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Sets agent.name.")]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes one key. Repeatable.")
-]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes one key. Repeatable.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Import the run's own code, which runs it.")]
 
 
@@ -41,11 +35,10 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    pass
+    if not {"-h", "--help"} & set(sys.argv):
+        relive.train  # noqa: B018  Every command needs it, and the package's own import is the quick one.
 
 
 @app.command()
@@ -57,15 +50,9 @@ def train(
     settings: Settings = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Sets train.seed.")] = None,
     num_envs: Annotated[int | None, typer.Option(metavar="N", help="Sets system.num_envs.")] = None,
-    run_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")
-    ] = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Continue the run in --run-dir, or the latest.")
-    ] = False,
-    init_from: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Start from this run's best policy.")
-    ] = None,
+    run_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, or the latest.")] = False,
+    init_from: Annotated[Path | None, typer.Option(metavar="RUN", help="Start from this run's best policy.")] = None,
 ) -> None:
     """Train an agent, and keep its metrics and checkpoints in a run folder."""
     from relive.cli.training import run_training
@@ -77,15 +64,11 @@ def train(
 @app.command("eval")
 def evaluate(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a checkpoint.")],
-    checkpoint: Annotated[
-        str, typer.Option(metavar="best|last|N", help="N is a checkpoint's steps.")
-    ] = "best",
+    checkpoint: Annotated[str, typer.Option(metavar="best|last|N", help="N is a checkpoint's steps.")] = "best",
     settings: Settings = None,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many to play.")] = 10,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the episodes.")] = 0,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Draw actions instead of taking the best.")
-    ] = False,
+    sample: Annotated[bool, typer.Option("--sample", help="Draw actions instead of taking the best.")] = False,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to a .gif or .mp4.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     trust: Trust = False,
@@ -109,9 +92,7 @@ def verify(
     from relive.cli.inspecting import print_verification
     from relive.cli.training import config_from
 
-    if not print_verification(
-        config_from(preset, config, _overrides(settings, {"env.id": env, "agent.name": agent}))
-    ):
+    if not print_verification(config_from(preset, config, _overrides(settings, {"env.id": env, "agent.name": agent}))):
         raise typer.Exit(1)
 
 

@@ -44,15 +44,10 @@ def print_verification(config: Config) -> bool:
 
 def print_choices() -> None:
     presets = {
-        name: (PRESETS / f"{name}.yaml").read_text("utf-8").partition("\n")[0].lstrip("# ")
-        for name in preset_names()
+        name: (PRESETS / f"{name}.yaml").read_text("utf-8").partition("\n")[0].lstrip("# ") for name in preset_names()
     }
     width = max(map(len, presets))
     print("Presets:", *(f"  {name:{width}}  {summary}" for name, summary in presets.items()), sep="\n")
     bundled = [name for name in gym.registry if name.startswith("relive/")]
-    for title, names in (
-        ("Agents", POLICY_REGISTRY),
-        ("Buffers", BUFFER_REGISTRY),
-        ("Bundled envs", bundled),
-    ):
+    for title, names in (("Agents", POLICY_REGISTRY), ("Buffers", BUFFER_REGISTRY), ("Bundled envs", bundled)):
         print(f"\n{title}:", *(f"  {name}" for name in sorted(names)), sep="\n")

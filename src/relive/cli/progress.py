@@ -30,14 +30,10 @@ class _Status:
 
 
 def _evaluation(report: Report) -> str | None:
-    found = {
-        key.removeprefix("eval/"): value for key, value in report.metrics.items() if key.startswith("eval/")
-    }
+    found = {key.removeprefix("eval/"): value for key, value in report.metrics.items() if key.startswith("eval/")}
     if not found:
         return None
-    line = (
-        f"eval at {report.env_steps:,}: return {found.pop('mean_return'):.1f} ± {found.pop('std_return'):.1f}"
-    )
+    line = f"eval at {report.env_steps:,}: return {found.pop('mean_return'):.1f} ± {found.pop('std_return'):.1f}"
     return line + "".join(
         f", {key} {value:.3g}" for key, value in found.items() if key not in ("episodes", "mean_length")
     )

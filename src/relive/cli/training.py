@@ -43,8 +43,7 @@ def run_training(
     print(trainer.pipeline())
     print(_hardware(trainer))
     print(
-        f"Run folder: {trainer.run_dir}"
-        + (f", resumed at step {trainer.env_steps:,}" if trainer.env_steps else ""),
+        f"Run folder: {trainer.run_dir}" + (f", resumed at step {trainer.env_steps:,}" if trainer.env_steps else ""),
         flush=True,
     )
     try:
@@ -52,13 +51,10 @@ def run_training(
             for report in trainer.steps():
                 show(report)
     except KeyboardInterrupt:
-        sys.exit(
-            f"Interrupted. Continue from the last checkpoint with: relive train --resume --run-dir {folder}"
-        )
+        sys.exit(f"Interrupted. Continue from the last checkpoint with: relive train --resume --run-dir {folder}")
     if report is None:
-        print(
-            f"This run is finished already. Extend it with --set {'offline.updates' if config.offline else 'train.total_timesteps'}=N."
-        )
+        key = "offline.updates" if config.offline else "train.total_timesteps"
+        print(f"This run is finished already. Extend it with --set {key}=N.")
     else:
         print(_time_spent(report))
     print(f"Evaluate it with: relive eval {folder}")
@@ -66,23 +62,13 @@ def run_training(
 
 def _hardware(trainer: Trainer) -> str:
     envs = getattr(trainer.source, "envs", None)
-    parts = (
-        []
-        if envs is None
-        else [f"{envs.num_envs} × {trainer.config.env.id} ({envs.metadata['relive_mode']})"]
-    )
-    path = (
-        "fused CPU path"
-        if trainer.agent.is_fused
-        else f"PyTorch on {getattr(trainer.agent, 'device', 'cpu')}"
-    )
+    parts = [] if envs is None else [f"{envs.num_envs} × {trainer.config.env.id} ({envs.metadata['relive_mode']})"]
+    path = "fused CPU path" if trainer.agent.is_fused else f"PyTorch on {getattr(trainer.agent, 'device', 'cpu')}"
     return ", ".join([*parts, path, f"{trainer.threads} thread{'s' * (trainer.threads > 1)}"])
 
 
 def _time_spent(report: Report) -> str:
     metrics = report.metrics
     total = metrics["time/total"]
-    shares = ", ".join(
-        f"{part} {metrics[f'time/{part}'] / total:.0%}" for part in PARTS if metrics[f"time/{part}"]
-    )
+    shares = ", ".join(f"{part} {metrics[f'time/{part}'] / total:.0%}" for part in PARTS if metrics[f"time/{part}"])
     return f"{report.env_steps:,} steps in {total:.1f} s on {metrics['time/cpu_cores']:.1f} cores: {shares}"

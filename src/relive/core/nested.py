@@ -58,5 +58,4 @@ def concatenate(trees: Sequence[Nested]) -> Nested:
 def rows_differ(left: Nested, right: Nested) -> Array:
     """Say which rows of two trees [N, ...] differ in any leaf: bool [N]."""
     by_leaf = map_leaves(lambda a, b: (a != b).any(tuple(range(1, a.ndim))), left, right)
-    differs: Array = np.any([rows for _, rows in named_leaves(by_leaf, "")], axis=0)
-    return differs
+    return np.any([rows for _, rows in named_leaves(by_leaf, "")], axis=0)

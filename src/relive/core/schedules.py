@@ -46,9 +46,7 @@ def _up_to(high: float) -> AfterValidator:
     def check(setting: float | Schedule) -> float | Schedule:
         for value in (setting.start, setting.end) if isinstance(setting, Schedule) else (setting,):
             if not 0 <= value <= high:
-                raise ValueError(
-                    "expected values from 0 to 1" if high == 1 else "expected values of at least 0"
-                )
+                raise ValueError("expected values from 0 to 1" if high == 1 else "expected values of at least 0")
         return setting
 
     return AfterValidator(check)

@@ -51,12 +51,7 @@ class Policy(Protocol):
     """Whatever can act, with or without a learner behind it."""
 
     def act(
-        self,
-        obs: Nested,
-        *,
-        deterministic: bool = True,
-        env_ids: Array | None = None,
-        reward: Array | None = None,
+        self, obs: Nested, *, deterministic: bool = True, env_ids: Array | None = None, reward: Array | None = None
     ) -> Nested:
         """Return actions [N, ...] for observations [N, ...]; `reward` [N] is what the last ones earned."""
 

@@ -61,9 +61,7 @@ def create_env(
     return envs
 
 
-def _start_workers(
-    factory: EnvFactory, ranks: range, config: EnvConfig, *, required: bool
-) -> WorkerPool | None:
+def _start_workers(factory: EnvFactory, ranks: range, config: EnvConfig, *, required: bool) -> WorkerPool | None:
     """Return None where the envs are better off in this process."""
     # Only an env in a worker can be given up on.
     required = required or config.step_timeout is not None

@@ -87,16 +87,9 @@ class EpisodeTracker:
         return next_obs
 
 
-def copy_result(
-    obs: Nested, reward: Any, terminated: Any, truncated: Any
-) -> tuple[Nested, Array, Array, Array]:
+def copy_result(obs: Nested, reward: Any, terminated: Any, truncated: Any) -> tuple[Nested, Array, Array, Array]:
     """Detach what a step returned from an env that may reuse the arrays, and settle their types."""
-    return (
-        nested.copy(obs),
-        np.array(reward, np.float64),
-        np.array(terminated, bool),
-        np.array(truncated, bool),
-    )
+    return (nested.copy(obs), np.array(reward, np.float64), np.array(terminated, bool), np.array(truncated, bool))
 
 
 def select(steps: Steps, rows: Array) -> Steps:

@@ -91,9 +91,7 @@ def check_arguments(name: str, function: Callable[..., Any], /, *args: Any, **kw
     parameters = signature.parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in sorted(kwargs.keys() - parameters.keys()):
-            raise InputError(
-                f"{name} takes no argument {key!r}. {suggest(key, list(parameters)[len(args) :])}"
-            )
+            raise InputError(f"{name} takes no argument {key!r}. {suggest(key, list(parameters)[len(args) :])}")
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -103,9 +101,7 @@ def check_arguments(name: str, function: Callable[..., Any], /, *args: Any, **kw
 def _checked(env: Any, name: str) -> gym.Env[Any, Any]:
     if isinstance(env, gym.vector.VectorEnv):
         env.close()
-        raise InputError(
-            f"{name} returned a vector env. Return one env, or give it to VectorSource as it is."
-        )
+        raise InputError(f"{name} returned a vector env. Return one env, or give it to VectorSource as it is.")
     if not isinstance(env, gym.Env):
         raise InputError(f"{name} returned a {type(env).__name__}, not a gymnasium.Env.")
     return env

@@ -53,9 +53,7 @@ class EnvGroup:
             for rank in ranks:
                 self._envs.append(factory(rank))
             if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
-                raise InputError(
-                    f"{factory.name} returned the same env twice; it must make a new one each time."
-                )
+                raise InputError(f"{factory.name} returned the same env twice; it must make a new one each time.")
             self.description = _describe(self._envs[0])
             for env in self._envs[1:]:
                 self.description.require_same_spaces(_describe(env))

@@ -86,9 +86,7 @@ def _numbers(column: Any, reported: Array, key: str) -> Nested:
         try:
             values = _spread(np.array(values[reported].tolist()), reported)
         except ValueError:
-            raise InputError(
-                f"info[{key!r}]: expected numbers of one shape, but the shapes differ."
-            ) from None
+            raise InputError(f"info[{key!r}]: expected numbers of one shape, but the shapes differ.") from None
     if values.dtype.kind not in "biuf":
         raise InputError(f"info[{key!r}]: expected numbers, got {values[reported].tolist()!r:.80}.")
     return values

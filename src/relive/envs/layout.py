@@ -49,9 +49,7 @@ class _Leaf:
             raise InputError(f"{self._name}: the space has shape {self._shape}, the env gave {value.shape}.")
         batch[row] = value
         if value.dtype is not self._dtype and self._dtype.kind != "f" and (batch[row] != value).any():
-            raise InputError(
-                f"{self._name}: the env's {value.dtype} values do not fit the space's {self._dtype}."
-            )
+            raise InputError(f"{self._name}: the env's {value.dtype} values do not fit the space's {self._dtype}.")
 
     def checked(self, batch: Any, count: int) -> Array:
         array = np.asarray(batch)
@@ -112,9 +110,7 @@ class _Tuple:
 
     def _check_length(self, value: Any) -> None:
         if not isinstance(value, tuple | list) or len(value) != len(self._parts):
-            raise InputError(
-                f"{self._name}: expected a tuple of {len(self._parts)} parts, got {value!r:.80}."
-            )
+            raise InputError(f"{self._name}: expected a tuple of {len(self._parts)} parts, got {value!r:.80}.")
 
 
 def overwrite_rows(batch: Nested, rows: Any, source: Nested) -> None:

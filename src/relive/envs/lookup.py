@@ -28,8 +28,7 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
     module_name, _, name = env_id.rpartition(":")
     module = import_module(module_name) if module_name else None
     if name not in gym.registry and callable(getattr(module, name, None)):
-        factory: Callable[..., Any] = getattr(module, name)
-        return factory
+        return getattr(module, name)
     spec = _registered(name)
     if spec is None and importlib.util.find_spec("ale_py"):
         import_module("ale_py")  # Registers the Atari games.

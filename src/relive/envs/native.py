@@ -66,9 +66,7 @@ class NativeVectorEnv(VectorWrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:
-        obs, reward, terminated, truncated, info = self.env.step(
-            self._actions.checked(actions, self.num_envs)
-        )
+        obs, reward, terminated, truncated, info = self.env.step(self._actions.checked(actions, self.num_envs))
         ended = terminated | truncated
         if not np.count_nonzero(ended):
             return obs, reward, terminated, truncated, info
@@ -96,7 +94,7 @@ class NativeVectorEnv(VectorWrapper):
 
 def _merged(info: Info, new_info: Info, ended: Array) -> Info:
     """Join the step's info for the envs that go on with the reset's for those that ended."""
-    merged = {}
+    merged: Info = {}
     for key in (key for key in info | new_info if not key.startswith("_")):
         old, new = info.get(key), new_info.get(key)
         if isinstance(old, dict) or isinstance(new, dict):
@@ -105,9 +103,7 @@ def _merged(info: Info, new_info: Info, ended: Array) -> Info:
             merged[key] = new if old is None else old
         else:
             merged[key] = np.where(ended.reshape(-1, *[1] * (np.ndim(old) - 1)), new, old)
-        merged[f"_{key}"] = np.where(
-            ended, new_info.get(f"_{key}", key in new_info), info.get(f"_{key}", key in info)
-        )
+        merged[f"_{key}"] = np.where(ended, new_info.get(f"_{key}", key in new_info), info.get(f"_{key}", key in info))
     return merged
 
 

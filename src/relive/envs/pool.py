@@ -66,9 +66,7 @@ class WorkerPool:
         else:
             for kept, share, (obs, _) in zip(self._obs, shares, results, strict=True):
                 overwrite_rows(kept, list(share), obs)
-        return nested.concatenate([obs for obs, _ in results]), [
-            info for _, infos in results for info in infos
-        ]
+        return nested.concatenate([obs for obs, _ in results]), [info for _, infos in results for info in infos]
 
     def step(self, actions: Nested) -> Stepped:
         for index, rows in enumerate(self._rows):
@@ -111,9 +109,7 @@ class WorkerPool:
             cost = self._measure()
         count = count_workers(cost, num_envs, cores)
         self._workers.extend(Worker() for _ in range(count - len(self._workers)))
-        self._rows = [
-            range(*ends) for ends in pairwise(num_envs * index // count for index in range(count + 1))
-        ]
+        self._rows = [range(*ends) for ends in pairwise(num_envs * index // count for index in range(count + 1))]
         for index in range(count):
             self._ask_to_build(index)
         self.description: Description
@@ -153,9 +149,7 @@ class WorkerPool:
             try:
                 self._ask_to_build(index)
                 self.description.require_same_spaces(worker.reply())
-                worker.ask(
-                    "reset", self._restart_seeds(index, seeds or {}), options, timeout=self._start_timeout
-                )
+                worker.ask("reset", self._restart_seeds(index, seeds or {}), options, timeout=self._start_timeout)
                 result: tuple[Nested, list[Info]] = worker.reply()
             except WorkerError as next_error:
                 error = next_error

@@ -35,9 +35,7 @@ def pack(factory: EnvFactory) -> Parcel:
     try:
         packed = cloudpickle.dumps((factory, script_objects))
     except Exception as error:
-        raise ShippingError(
-            f"{factory.name} cannot be sent to a worker ({error}); use mode 'sync'."
-        ) from error
+        raise ShippingError(f"{factory.name} cannot be sent to a worker ({error}); use mode 'sync'.") from error
     return Parcel(factory.imports, packed, _registered_specs())
 
 

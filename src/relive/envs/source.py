@@ -15,14 +15,7 @@ from relive.envs.endings import EpisodeTracker, copy_result, select
 from relive.envs.infos import Info
 from relive.envs.layout import layout_of
 from relive.envs.seeding import first_env_seed
-from relive.envs.step_info import (
-    ACTION_MASK,
-    read_extra,
-    read_logged,
-    read_masks,
-    space_with_mask,
-    with_masks,
-)
+from relive.envs.step_info import ACTION_MASK, read_extra, read_logged, read_masks, space_with_mask, with_masks
 from relive.envs.vector import SameStepVectorEnv
 
 _NO_ENV_IDS: Array = np.zeros(0, np.int64)
@@ -44,9 +37,7 @@ class VectorSource:
         self, envs: VectorEnv[Any, Any, Any], *, info_keys: Iterable[str] = (), log_info: Iterable[str] = ()
     ) -> None:
         if not isinstance(envs, VectorEnv):
-            raise InputError(
-                f"Expected a vector env, such as create_env returns, got a {type(envs).__name__}."
-            )
+            raise InputError(f"Expected a vector env, such as create_env returns, got a {type(envs).__name__}.")
         self.envs = envs
         self.num_envs = envs.num_envs
         self.observation_space = envs.single_observation_space
@@ -154,9 +145,7 @@ class VectorSource:
     def _move_masks(self, steps: Steps, info: Info, masks: Array) -> None:
         # No action follows the last step of an episode, so many envs give it no mask.
         ended, required = self._tracker.ended, self._tracker.live
-        self._masks = next_masks = read_masks(
-            info, masks, np.ones(len(masks), bool) if required is None else required
-        )
+        self._masks = next_masks = read_masks(info, masks, np.ones(len(masks), bool) if required is None else required)
         if ended is not None and self._tracker.mode is AutoresetMode.SAME_STEP:
             next_masks = read_masks(info.get("final_info", {}), masks, np.zeros_like(ended))
             next_masks[~ended] = self._masks[~ended]

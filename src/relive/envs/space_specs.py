@@ -47,24 +47,17 @@ def from_spec(spec: Any, name: str) -> Space[Any]:
 
 def _build(kind: str, options: dict[str, Any], name: str) -> Space[Any]:
     if kind == "dict":
-        return spaces.Dict(
-            [(key, from_spec(part, f"{name}.{key}")) for key, part in options["spaces"].items()]
-        )
+        return spaces.Dict([(key, from_spec(part, f"{name}.{key}")) for key, part in options["spaces"].items()])
     if kind == "tuple":
         return spaces.Tuple([from_spec(part, f"{name}.{key}") for key, part in enumerate(options["spaces"])])
     if kind == "box":
         dtype = np.dtype(options.pop("dtype", "float32"))
         widest = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
         low, high = (
-            np.array(options.pop(key, bound), dtype)
-            for key, bound in zip(("low", "high"), widest, strict=True)
+            np.array(options.pop(key, bound), dtype) for key, bound in zip(("low", "high"), widest, strict=True)
         )
-        shape = tuple(
-            np.ravel(options.pop("shape", np.broadcast_shapes(low.shape, high.shape))).astype(int).tolist()
-        )
-        return spaces.Box(
-            np.broadcast_to(low, shape), np.broadcast_to(high, shape), shape, dtype.type, **options
-        )
+        shape = tuple(np.ravel(options.pop("shape", np.broadcast_shapes(low.shape, high.shape))).astype(int).tolist())
+        return spaces.Box(np.broadcast_to(low, shape), np.broadcast_to(high, shape), shape, dtype.type, **options)
     if options.get("dtype") == "int64":
         del options["dtype"]  # The default, and not an argument of older versions of Discrete.
     builders: dict[str, Any] = {
@@ -72,8 +65,7 @@ def _build(kind: str, options: dict[str, Any], name: str) -> Space[Any]:
         "multi_discrete": spaces.MultiDiscrete,
         "multi_binary": spaces.MultiBinary,
     }
-    space: Space[Any] = builders[kind](**options)
-    return space
+    return builders[kind](**options)
 
 
 def _compact(bounds: Any) -> Any:

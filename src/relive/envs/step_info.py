@@ -49,11 +49,7 @@ def read_masks(info: Info, previous: Array | None, required: Array) -> Array:
     if values is None:
         assert previous is not None
         return np.ones_like(previous)
-    if (
-        isinstance(values, dict)
-        or values.ndim < 2
-        or (previous is not None and values.shape != previous.shape)
-    ):
+    if isinstance(values, dict) or values.ndim < 2 or (previous is not None and values.shape != previous.shape):
         raise InputError(f"info[{ACTION_MASK!r}]: expected an array with one shape at every step.")
     masks: Array = (values != 0).astype(np.int8)
     masks[~reported] = 1
@@ -67,9 +63,7 @@ def with_masks(obs: Nested, masks: Array) -> dict[str, Nested]:
 def space_with_mask(space: spaces.Space[Any], shape: tuple[int, ...]) -> spaces.Dict:
     parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
     # As a list, the keys keep their order.
-    return spaces.Dict(
-        [*parts.items(), (ACTION_MASK, spaces.MultiBinary(shape[0] if len(shape) == 1 else shape))]
-    )
+    return spaces.Dict([*parts.items(), (ACTION_MASK, spaces.MultiBinary(shape[0] if len(shape) == 1 else shape))])
 
 
 def _of_step(info: Info, key: str, ended: Array | None, count: int) -> tuple[Nested, Array]:

@@ -41,10 +41,7 @@ class SameStepVectorEnv(VectorEnv[Any, Any, Any]):
         self._obs: Nested = None
         self.num_envs = len(ranks)
         description = group.description
-        self.metadata = description.metadata | {
-            "autoreset_mode": AutoresetMode.SAME_STEP,
-            "relive_mode": mode,
-        }
+        self.metadata = description.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP, "relive_mode": mode}
         self.render_mode = description.render_mode
         self.single_observation_space = description.observation_space
         # A copy, so that sampling from it moves no env's generator in one mode but not in the other.
@@ -87,10 +84,7 @@ class SameStepVectorEnv(VectorEnv[Any, Any, Any]):
                 final_obs[row], final_infos[row] = ending
                 ended[row] = True
             info.update(
-                final_obs=final_obs,
-                _final_obs=ended,
-                final_info=batch_infos(final_infos),
-                _final_info=ended.copy(),
+                final_obs=final_obs, _final_obs=ended, final_info=batch_infos(final_infos), _final_info=ended.copy()
             )
         self._obs = obs
         return obs, np.array(rewards), np.array(terminated), np.array(truncated), info

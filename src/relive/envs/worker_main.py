@@ -67,9 +67,7 @@ def _answer(host: _Host, name: str, args: Sequence[Any]) -> bytes:
         return encode(("ok", getattr(host.group or host, name)(*args)))
     except InputError as error:
         # The user's own subclass may not unpickle in the parent.
-        return encode(
-            ("refused", (ShippingError if isinstance(error, ShippingError) else InputError)(str(error)))
-        )
+        return encode(("refused", (ShippingError if isinstance(error, ShippingError) else InputError)(str(error))))
     except Exception:
         return encode(("failed", traceback.format_exc()))
 

@@ -22,9 +22,7 @@ with requiring_extra("minari"):
 __all__ = ["from_minari", "to_minari"]
 
 
-def from_minari(
-    dataset: Any, buffer: BaseReplayBuffer | None = None, *, info_keys: tuple[str, ...] = ()
-) -> Any:
+def from_minari(dataset: Any, buffer: BaseReplayBuffer | None = None, *, info_keys: tuple[str, ...] = ()) -> Any:
     """Add a data set, given as itself or by local id or folder, to `buffer` or to a new one that fits it.
 
     The `info_keys` of each step become its extras.
@@ -48,9 +46,7 @@ def to_minari(buffer: StoredBuffer, dataset_id: str, env: Any = None, **options:
         # Minari has an info for the reset too, where we have no extras.
         infos = nested.map_leaves(lambda leaf: np.concatenate([np.zeros_like(leaf[:1]), leaf]), extras)
         flags = {"terminations": is_last & terminated, "truncations": is_last & (not terminated)}
-        episodes.append(
-            EpisodeBuffer(observations=states, actions=actions, rewards=rewards, infos=infos, **flags)
-        )
+        episodes.append(EpisodeBuffer(observations=states, actions=actions, rewards=rewards, infos=infos, **flags))
     if not episodes:
         raise ValueError("The buffer is empty: there is nothing to export.")
     if "jpeg_encoding" in inspect.signature(minari.create_dataset_from_buffers).parameters:
@@ -75,9 +71,7 @@ def _opened(dataset: PathLike | Any) -> Any:
         return minari.load_dataset(os.fspath(dataset))
     except (FileNotFoundError, ValueError):
         advice = suggest(os.fspath(dataset), minari.list_local_datasets())
-        raise InputError(
-            f"{dataset} holds no .npz files, and is no local Minari data set. {advice}"
-        ) from None
+        raise InputError(f"{dataset} holds no .npz files, and is no local Minari data set. {advice}") from None
 
 
 def _episode(stored: Any, info_keys: tuple[str, ...]) -> Episode:
@@ -86,6 +80,4 @@ def _episode(stored: Any, info_keys: tuple[str, ...]) -> Episode:
         if key not in infos:
             raise InputError(f"The data set's infos have no {key!r}. {suggest(key, infos)}")
     extras = nested.take({key: infos[key] for key in info_keys}, slice(-steps, None))
-    return Episode(
-        stored.observations, stored.actions, stored.rewards, extras, bool(steps and stored.terminations[-1])
-    )
+    return Episode(stored.observations, stored.actions, stored.rewards, extras, bool(steps and stored.terminations[-1]))

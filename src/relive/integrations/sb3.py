@@ -63,8 +63,7 @@ class SB3ReplayBuffer(ReplayBuffer):
     ) -> None:
         ended = np.asarray(done, bool)
         timed_out = (
-            np.array([info.get("TimeLimit.truncated", False) for info in infos])
-            & self.handle_timeout_termination
+            np.array([info.get("TimeLimit.truncated", False) for info in infos]) & self.handle_timeout_termination
         )
         dtype = self._maybe_cast_dtype(self.action_space.dtype)
         action = np.asarray(action, dtype).reshape(len(ended), self.action_dim)
@@ -94,9 +93,7 @@ class SB3ReplayBuffer(ReplayBuffer):
         space: Any = self.observation_space
         shape: Any = self.obs_shape
         if isinstance(space, spaces.Dict):
-            return {
-                key: np.asarray(obs[key], part.dtype).reshape(-1, *shape[key]) for key, part in space.items()
-            }
+            return {key: np.asarray(obs[key], part.dtype).reshape(-1, *shape[key]) for key, part in space.items()}
         return np.asarray(obs, space.dtype).reshape(-1, *shape)
 
     def _require_gamma(self) -> None:
@@ -111,9 +108,7 @@ class PrioritizedDQN(DQN):
         self.replay_buffer_class = SB3ReplayBuffer
         n_steps = max(self.n_steps, self.replay_buffer_kwargs.get("n_steps", 1))
         own = {"gamma": self.gamma, "n_steps": n_steps}
-        self.replay_buffer_kwargs = (
-            {"buffer_name": "PrioritizedReplayBuffer"} | self.replay_buffer_kwargs | own
-        )
+        self.replay_buffer_kwargs = {"buffer_name": "PrioritizedReplayBuffer"} | self.replay_buffer_kwargs | own
         # The buffer has `n_steps` now. Left in place, it would be reported as ignored.
         self.n_steps = 1
         super()._setup_model()
@@ -130,9 +125,7 @@ class PrioritizedDQN(DQN):
                 next_value = self.q_net_target(samples.next_observations).amax(1, keepdim=True)
             target = samples.rewards + samples.discounts * next_value
             q = self.q_net(samples.observations).gather(1, samples.actions.long())
-            loss = (
-                store.to_torch(batch.weight[:, None]) * functional.huber_loss(q, target, reduction="none")
-            ).mean()
+            loss = (store.to_torch(batch.weight[:, None]) * functional.huber_loss(q, target, reduction="none")).mean()
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)

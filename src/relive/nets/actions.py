@@ -15,7 +15,7 @@ from relive.nets.spaces import assemble, choices_of, count_rows, leaf_at, leaf_s
 class ActionCodec:
     def __init__(self, space: Space[Any]) -> None:
         self._space, self._leaves = space, list(leaf_spaces(space))
-        sizes, lowest, low, high = [], [], [], []
+        sizes, lowest, low, high = list[int](), list[int](), list[float](), list[float]()
         for _, leaf in self._leaves:
             if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 leaf_sizes, leaf_lowest = choices_of(leaf)
@@ -25,9 +25,7 @@ class ActionCodec:
             elif isinstance(leaf, spaces.Box) and np.issubdtype(leaf.dtype, np.floating):
                 low, high = [*low, *leaf.low.flat], [*high, *leaf.high.flat]
             else:
-                raise InputError(
-                    f"No built-in agent acts in {leaf}. Use Discrete, MultiDiscrete or a float Box."
-                )
+                raise InputError(f"No built-in agent acts in {leaf}. Use Discrete, MultiDiscrete or a float Box.")
         self.sizes, self._lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
         self.logit_count, self.control_count = int(self.sizes.sum()), len(low)
         ends = np.cumsum(self.sizes).tolist()
@@ -38,9 +36,7 @@ class ActionCodec:
         self.is_bounded = bool(bounded.all())
         ends_low, ends_high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
-        self._is_plain_choice = (
-            isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
-        )
+        self._is_plain_choice = isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
 
     def decode(self, choices: Array | None, controls: Array | None) -> Nested:
         """Return actions [N, ...] within the space, from choices [N, D] and controls [N, C]."""
@@ -68,8 +64,7 @@ class ActionCodec:
     def controls(self, action: Nested) -> Array:
         """Return float32 [N, C] from actions [N, ...]."""
         offsets = self._joined(action, boxes=True) - self._centre
-        controls: Array = (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
-        return controls
+        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
     def mask_of(self, obs: Nested) -> Array | None:
         """Return the legal choices as bool [N, logits], if the observation says. None legal counts as all."""
@@ -99,9 +94,7 @@ class ActionCodec:
         """Return one uniformly drawn legal action for each observation [N, ...]."""
         rows = count_rows(obs)
         choices = self.best(rng.random((rows, self.logit_count)), self.mask_of(obs))
-        return self.decode(
-            choices, rng.uniform(-1, 1, (rows, self.control_count)) if self.control_count else None
-        )
+        return self.decode(choices, rng.uniform(-1, 1, (rows, self.control_count)) if self.control_count else None)
 
     def _joined(self, action: Nested, *, boxes: bool) -> Array:
         rows = count_rows(action)

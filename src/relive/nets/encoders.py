@@ -61,26 +61,19 @@ class Convolutions(nn.Module):
         super().__init__()
         self._shape, self._scale = space.shape or (), _byte_scale(space)
         # Channels are the shorter end. A stack of colour frames is [frames, height, width, colours].
-        self._channels_last = len(self._shape) == 4 or (
-            len(self._shape) == 3 and self._shape[2] < self._shape[0]
-        )
+        self._channels_last = len(self._shape) == 4 or (len(self._shape) == 3 and self._shape[2] < self._shape[0])
         example = self._channels_first(torch.zeros(1, *self._shape))
         is_large = min(example.shape[2:]) >= 36
         channels, layers = example.shape[1], list[nn.Module]()
-        for width, kernel, stride in (
-            ((32, 8, 4), (64, 4, 2), (64, 3, 1)) if is_large else ((16, 3, 1), (32, 3, 1))
-        ):
+        for width, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)) if is_large else ((16, 3, 1), (32, 3, 1)):
             layers += [nn.Conv2d(channels, width, kernel, stride, padding=0 if is_large else 1), nn.ReLU()]
             channels = width
         convolutions = nn.Sequential(*layers, nn.Flatten())
         self.size = 512 if is_large else 128
-        self.layers = nn.Sequential(
-            *convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU()
-        )
+        self.layers = nn.Sequential(*convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:
-        features: Tensor = self.layers(self._channels_first(x).float() * self._scale)
-        return features
+        return self.layers(self._channels_first(x).float() * self._scale)
 
     def _channels_first(self, x: Tensor) -> Tensor:
         if len(self._shape) == 2:
@@ -111,8 +104,7 @@ class Encoder(nn.Module):
         """The twin of `forward` for an encoder without weights: contiguous float32 [B, size]."""
         if len(self._steps) == 1:
             path, part = self._steps[0]
-            features: Array = part.numpy(leaf_at(obs, path) if path else obs)
-            return features
+            return part.numpy(leaf_at(obs, path) if path else obs)
         return np.concatenate([part.numpy(leaf_at(obs, path)) for path, part in self._steps], axis=1)
 
 
@@ -127,9 +119,7 @@ class UserEncoder(nn.Module):
         check_arguments(f"agent.encoder {reference}", build, space, **kwargs)
         self.module = build(space, **kwargs)
         if not isinstance(self.module, nn.Module):
-            raise InputError(
-                f"agent.encoder: expected a torch.nn.Module, got a {type(self.module).__name__}."
-            )
+            raise InputError(f"agent.encoder: expected a torch.nn.Module, got a {type(self.module).__name__}.")
         leaves = [leaf for _, leaf in leaf_spaces(space)]
         is_choice = (isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) for leaf in leaves)
         self._dtypes = assemble(space, (torch.int64 if choice else torch.float32 for choice in is_choice))
@@ -142,15 +132,11 @@ class UserEncoder(nn.Module):
         self.size = example.shape[1]
 
     def forward(self, obs: Nested) -> Tensor:
-        features: Tensor = self.module(
-            nested.map_leaves(lambda dtype, leaf: leaf.to(dtype), self._dtypes, obs)
-        )
+        features: Tensor = self.module(nested.map_leaves(lambda dtype, leaf: leaf.to(dtype), self._dtypes, obs))
         return features
 
 
-def build_encoder(
-    space: Space[Any], reference: str | None, kwargs: Mapping[str, Any]
-) -> Encoder | UserEncoder:
+def build_encoder(space: Space[Any], reference: str | None, kwargs: Mapping[str, Any]) -> Encoder | UserEncoder:
     return Encoder(space) if reference is None else UserEncoder(space, reference, kwargs)
 
 

@@ -4,6 +4,8 @@ With small networks on a CPU, most of autograd's time is overhead. An algorithm 
 loss with respect to the outputs.
 """
 
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from relive.nets.normalizer import Moments, Normalizer
 from relive.nets.optimizer import Adam
 
 _KNOWN: dict[type, Any] = {}
+_TRAINING, _SETTINGS = attrgetter("requires_grad", "_backward_hooks"), attrgetter("activation", "dropout")
 _KEPT_BATCH_SIZES = 8
 
 
@@ -47,31 +50,34 @@ class Guard:
             for table in (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
         ] + [torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks]
         self._members = [
-            table for module in self._modules for table in (module._modules, module._parameters) if table
+            table.values() for module in self._modules for table in (module._modules, module._parameters) if table
         ]
         self._attributes = [vars(module) for module in self._modules]
         self._mlps = [module for module in self._modules if isinstance(module, MLP)]
         self._start = self._state()
-        self._applies = (
+        self.could_hold = (
             all(_KNOWN.get(type(module)) is type(module).forward for module in self._modules)
             and all(mlp.norms is None and not mlp.dropout for mlp in self._mlps)
             and all(each.device.type == "cpu" and each.dtype == torch.float32 for each in self._parameters)
+            and all(layer.bias is not None for layer in self._modules if isinstance(layer, nn.Linear))
             and not any("forward" in attributes for attributes in self._attributes)
         )
 
     def holds(self) -> bool:
-        return self._applies and not any(self._tables) and self._state() == self._start
+        return self.could_hold and not any(self._tables) and self._state() == self._start
 
     def is_outdated(self) -> bool:
         return self._state() != self._start
 
     def _state(self) -> Any:
-        return (
-            [id(member) for table in self._members for member in table.values()],
-            [(each.data_ptr(), each.requires_grad, each._backward_hooks) for each in self._parameters],
-            [(mlp.activation, mlp.dropout) for mlp in self._mlps],
-            list(map(len, self._attributes)),
-        )
+        # This runs before every action, so it stays in C.
+        return [
+            *map(id, chain.from_iterable(self._members)),
+            *map(torch.Tensor.data_ptr, self._parameters),
+            *map(_TRAINING, self._parameters),
+            *map(_SETTINGS, self._mlps),
+            *map(len, self._attributes),
+        ]
 
 
 class FusedMLP:
@@ -82,13 +88,9 @@ class FusedMLP:
         self._weights = [layer.weight.detach().numpy() for layer in layers]
         biases = [layer.bias.detach().numpy() for layer in layers]
         self._activations = [{"relu": RELU, "tanh": TANH}[mlp.activation]] * (len(layers) - 1) + [IDENTITY]
-        self._forward = list(
-            zip([weight.T for weight in self._weights], biases, self._activations, strict=True)
-        )
+        self._forward = list(zip([weight.T for weight in self._weights], biases, self._activations, strict=True))
         if optimizer is not None:
-            self._gradients = [
-                [optimizer.gradient_of(part) for part in (each.weight, each.bias)] for each in layers
-            ]
+            self._gradients = [[optimizer.gradient_of(part) for part in (each.weight, each.bias)] for each in layers]
         self._outputs: dict[int, list[Array]] = {}
         self._input_gradients: dict[int, list[Array]] = {}
         self._trace: list[Array] = []

@@ -38,8 +38,7 @@ class MLP(nn.Module):
             if self.norms is not None:
                 x = self.norms[depth](x)
             x = ACTIVATIONS[self.activation](x)
-        output: Tensor = last(x)
-        return output
+        return last(x)
 
     def orthogonal(self, output_gain: float) -> "MLP":
         """Initialise as is usual for policy gradients; a small gain starts a policy near uniform."""

@@ -44,15 +44,11 @@ class Moments(nn.Module):
         count = self.count + len(batch)
         share, mean = len(batch) / count, batch.sum(0) / len(batch)
         step, spread = mean - self.mean, np.square(batch - mean).sum(0) / count
-        self.set(
-            count, self.mean + share * step, (1 - share) * (self.variance + share * step * step) + spread
-        )
+        self.set(count, self.mean + share * step, (1 - share) * (self.variance + share * step * step) + spread)
 
     def forward(self, x: Tensor) -> Tensor:
         if self._tensors_lag:
-            self.shift, self.scale = (
-                torch.tensor(part, device=x.device) for part in (self._shift, self._scale)
-            )
+            self.shift, self.scale = (torch.tensor(part, device=x.device) for part in (self._shift, self._scale))
             self._tensors_lag = False
         return ((x - self.shift) * self.scale).clamp(-CLIP, CLIP)
 
@@ -97,13 +93,9 @@ class Normalizer(nn.Module):
             stored = json.loads(Path(file).read_bytes()) if is_json else dict(np.load(file))
             for path, moments in self._leaves:
                 if moments is not None:
-                    mean, std = (
-                        np.array(stored[".".join(map(str, (*path, key)))], float) for key in ("mean", "std")
-                    )
+                    mean, std = (np.array(stored[".".join(map(str, (*path, key)))], float) for key in ("mean", "std"))
                     if not mean.shape == std.shape == np.shape(moments.mean):
-                        raise ValueError(
-                            f"expected shape {np.shape(moments.mean)}, got {mean.shape} and {std.shape}"
-                        )
+                        raise ValueError(f"expected shape {np.shape(moments.mean)}, got {mean.shape} and {std.shape}")
                     if not (np.isfinite([mean, std]).all() and (std >= 0).all()):
                         raise ValueError("expected finite values, and no negative std")
                     moments.set(0, mean, std**2)

@@ -38,24 +38,15 @@ class Adam(FlatParameters):
     """The steps of `clip_grad_norm_` and `torch.optim.Adam`, whose import alone takes seconds."""
 
     def __init__(
-        self,
-        parameters: Iterable[nn.Parameter],
-        max_grad_norm: float | None,
-        *,
-        compiled: bool,
-        eps: float = 1e-8,
+        self, parameters: Iterable[nn.Parameter], max_grad_norm: float | None, *, compiled: bool, eps: float = 1e-8
     ) -> None:
         super().__init__(parameters)
         self.max_grad_norm, self.eps, self.steps = max_grad_norm, eps, 0
         self.gradients, self._means, self._squares = (torch.zeros_like(self.values) for _ in range(3))
-        self.is_compiled = (
-            compiled and self.values.device.type == "cpu" and self.values.dtype == torch.float32
-        )
+        self.is_compiled = compiled and self.values.device.type == "cpu" and self.values.dtype == torch.float32
         self._gradient_views = self.split(self.gradients)
         if self.is_compiled:
-            self._arrays = [
-                part.numpy() for part in (self.values, self.gradients, self._means, self._squares)
-            ]
+            self._arrays = [part.numpy() for part in (self.values, self.gradients, self._means, self._squares)]
 
     def gradient_of(self, parameter: Tensor) -> Array:
         """Return the memory into which the fused path writes this parameter's gradient."""
@@ -111,9 +102,7 @@ class Target:
         self.module = deepcopy(online).requires_grad_(False)
         self._online, self._optimizer = online, optimizer
         self._flat = FlatParameters(self.module.parameters())
-        self._arrays = (
-            [flat.values.numpy() for flat in (self._flat, optimizer)] if optimizer.is_compiled else []
-        )
+        self._arrays = [flat.values.numpy() for flat in (self._flat, optimizer)] if optimizer.is_compiled else []
         self._has_buffers = any(key not in dict(online.named_parameters()) for key in online.state_dict())
 
     def follow(self, share: float) -> None:

@@ -18,11 +18,9 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     """Return a finite number between the bounds, both included."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name}: expected a number, got {value!r}")
-    if not (low <= value <= high and math.isfinite(value)):
+    if not (low <= float(value) <= high and math.isfinite(value)):
         bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
-        raise ValueError(
-            f"{name}: expected a finite number{bounds if low > -math.inf else ''}, got {value!r}"
-        )
+        raise ValueError(f"{name}: expected a finite number{bounds if low > -math.inf else ''}, got {value!r}")
     return float(value)
 
 
@@ -52,9 +50,7 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         expected = ", ".join(map(repr, choices))
         hint = suggest(str(value), choices)
-        raise ValueError(
-            f"{name}: expected one of {expected}, got {value!r}. {hint if '?' in hint else ''}".strip()
-        )
+        raise ValueError(f"{name}: expected one of {expected}, got {value!r}. {hint if '?' in hint else ''}".strip())
     return value
 
 

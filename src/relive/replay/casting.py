@@ -24,8 +24,7 @@ def as_array(value: Any, name: str) -> Array:
     if array.dtype.kind not in "biuf":
         given = f"dtype {array.dtype}" if isinstance(value, np.ndarray | list) else type(value).__name__
         raise TypeError(f"{name}: expected numbers, got {given}")
-    result: Array = array
-    return result
+    return array
 
 
 def with_shape(value: Any, shape: tuple[int, ...], name: str) -> Array:

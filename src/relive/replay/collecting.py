@@ -56,9 +56,7 @@ class EpisodeCollector:
         with self._lock:
             layouts = self._layouts or (
                 Layout(infer(obs, "obs", lead, "reward")),
-                Layout(
-                    infer(action, "action", lead, "reward"), infer(extras or {}, "extras", lead, "reward")
-                ),
+                Layout(infer(action, "action", lead, "reward"), infer(extras or {}, "extras", lead, "reward")),
             )
             staging = Staging(*layouts, lead)
             staging.take(obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
@@ -86,9 +84,7 @@ class EpisodeCollector:
         episode = [nested.stack(column) for column in ([*obs, next_obs[-1]], action, reward)]
         if extras[0]:
             episode.append(nested.stack(extras))
-        self._buffer.add_episode(
-            *episode, **({"terminated": terminated} if self._tells_endings_apart else {})
-        )
+        self._buffer.add_episode(*episode, **({"terminated": terminated} if self._tells_endings_apart else {}))
 
 
 def _bytes(obs: Nested) -> list[bytes]:

@@ -38,7 +38,5 @@ def episodes_of(buffer: StoredBuffer) -> Iterator[Episode]:
             times = np.arange(record["first"], record["length"] + 1)
             states = store.observations(store.obs_layout, np.full(len(times), number), times)
             actions, extras = store.payloads(entries["slot"].astype(np.int64))
-            episode = Episode(
-                states, actions, entries["reward"].copy(), extras, bool(record["state"] == TERMINATED)
-            )
+            episode = Episode(states, actions, entries["reward"].copy(), extras, bool(record["state"] == TERMINATED))
         yield episode

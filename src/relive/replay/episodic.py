@@ -38,15 +38,11 @@ class EpisodicReplayBuffer(StoredBuffer):
     ) -> None:
         if max_episodes is not None or max_episode_length is not None:
             if capacity is not None:
-                raise TypeError(
-                    "capacity: expected either it or max_episodes and max_episode_length, got both"
-                )
+                raise TypeError("capacity: expected either it or max_episodes and max_episode_length, got both")
             episodes = arguments.count("max_episodes", max_episodes)
             capacity = episodes * arguments.count("max_episode_length", max_episode_length)
         if capacity is None:
-            raise TypeError(
-                "capacity: expected either it or max_episodes and max_episode_length, got neither"
-            )
+            raise TypeError("capacity: expected either it or max_episodes and max_episode_length, got neither")
         super().__init__(capacity, **options)
         self.terminal_flags = terminal_flags
 
@@ -66,13 +62,11 @@ class EpisodicReplayBuffer(StoredBuffer):
 
     def sample(self, batch_size: int, discount: float, min_offset: int = 1) -> PairBatch:
         """Draw starts uniformly, and offsets from `min_offset` on with chance proportional to discount**offset."""
-        batch: PairBatch = self._sample(batch_size, 0.0, *_checked(discount, min_offset))
-        return batch
+        return self._sample(batch_size, 0.0, *_checked(discount, min_offset))
 
     def get(self, ids: Any, discount: float = 0.0, min_offset: int = 1) -> PairBatch:
         """Return pairs that start at these ids, with no side effect. By default each is one step long."""
-        batch: PairBatch = self._get(ids, 0.0, *_checked(discount, min_offset))
-        return batch
+        return self._get(ids, 0.0, *_checked(discount, min_offset))
 
     def describe(self) -> list[str]:
         return ["future pairs", "uniform"]

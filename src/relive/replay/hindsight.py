@@ -69,13 +69,9 @@ class HindsightReplayBuffer(PrioritizedReplayBuffer):
         if not (isinstance(obs, dict) and ACHIEVED in obs and DESIRED in obs):
             given = f"keys {list(obs)}" if isinstance(obs, dict) else "no dict"
             raise ValueError(f"obs: expected a dict with {ACHIEVED!r} and {DESIRED!r}, got {given}")
-        achieved, desired = (
-            nested.map_leaves(lambda leaf: [*leaf.shape], obs[key]) for key in (ACHIEVED, DESIRED)
-        )
+        achieved, desired = (nested.map_leaves(lambda leaf: [*leaf.shape], obs[key]) for key in (ACHIEVED, DESIRED))
         if achieved != desired:
-            raise ValueError(
-                f"obs[{DESIRED!r}]: expected the shape of {ACHIEVED!r}, {achieved}, got {desired}"
-            )
+            raise ValueError(f"obs[{DESIRED!r}]: expected the shape of {ACHIEVED!r}, {achieved}, got {desired}")
         self._goals = obs_layout.part(ACHIEVED)
         return super()._allocate(obs_layout, payload_layout, directory)
 
@@ -135,16 +131,11 @@ class HindsightReplayBuffer(PrioritizedReplayBuffer):
 def _function(name: str, value: Any) -> GoalFunction:
     if not callable(value):
         raise TypeError(f"{name}: expected a function of (achieved_goal, desired_goal, info), got {value!r}")
-    function: GoalFunction = value
-    return function
+    return value
 
 
 def _call(
-    name: str,
-    function: GoalFunction,
-    inputs: tuple[Nested, ...],
-    count: int,
-    check: Callable[[Array, str], None],
+    name: str, function: GoalFunction, inputs: tuple[Nested, ...], count: int, check: Callable[[Array, str], None]
 ) -> Array:
     """Return the checked result as float64 [count]."""
     result = with_shape(function(*inputs), (count,), f"the result of {name}")

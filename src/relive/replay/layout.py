@@ -92,9 +92,7 @@ class Layout:
         array = np.ndarray(lead + self._flat.shape, self._flat.dtype, block)
         return block, [array, {}] if self._has_empty_extras else [array]
 
-    def conform(
-        self, values: Sequence[Nested], names: Sequence[str], lead: Shape, lead_of: str
-    ) -> list[Array]:
+    def conform(self, values: Sequence[Nested], names: Sequence[str], lead: Shape, lead_of: str) -> list[Array]:
         """Check one value for each tree, and return their leaves [*lead, ...], not yet cast.
 
         `lead_of` names the input that `lead` was taken from.
@@ -170,9 +168,7 @@ def _stacked(leaf: Leaf, depth: int, frame_axis: int, name: str) -> Leaf:
 def _leaves_of(tree: Nested) -> list[Leaf]:
     if tree is None or isinstance(tree, Leaf):
         return [] if tree is None else [tree]
-    return [
-        leaf for child in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves_of(child)
-    ]
+    return [leaf for child in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves_of(child)]
 
 
 def _build(tree: Nested, views: Any) -> Nested:

@@ -30,9 +30,7 @@ class SequenceReplayBuffer(WeightedBuffer):
     burn_in = Fixed(lambda name, steps: arguments.count(name, steps, 0, MAX_WINDOW))
     n_step = arguments.Absent("a window holds each step's own reward, for the learner to sum")
 
-    def __init__(
-        self, capacity: int, *, length: int, burn_in: int = 0, alpha: float = 0.0, **options: Any
-    ) -> None:
+    def __init__(self, capacity: int, *, length: int, burn_in: int = 0, alpha: float = 0.0, **options: Any) -> None:
         super().__init__(capacity, alpha=alpha, **options)
         self.length, self.burn_in = length, burn_in
         # By slot, the count of added steps when it was last drawn. A window of a running episode grows,
@@ -41,13 +39,11 @@ class SequenceReplayBuffer(WeightedBuffer):
 
     def sample(self, batch_size: int, beta: float | None = None) -> SequenceBatch:
         """Draw with replacement. `beta` overrides the schedule of the importance weights."""
-        batch: SequenceBatch = self._sample(batch_size, self._beta(beta), True)
-        return batch
+        return self._sample(batch_size, self._beta(beta), True)
 
     def get(self, ids: Any, beta: float | None = None) -> SequenceBatch:
         """Return what `sample` would for these ids, with no side effect."""
-        batch: SequenceBatch = self._get(ids, self._beta(beta), False)
-        return batch
+        return self._get(ids, self._beta(beta), False)
 
     def update_priorities(self, ids: Any, td_errors: Any) -> None:
         """Take errors [B], or [B, length], whose unmasked sizes count as 0.9 * max + 0.1 * mean."""
@@ -76,10 +72,7 @@ class SequenceReplayBuffer(WeightedBuffer):
         reduced = np.zeros(len(ids))
         if self._store is not None and held.any():
             sizes, places = np.empty(np.count_nonzero(held)), np.empty((PLACES, len(ids)), np.int64)
-            positions, steps = (
-                self._selector.positions(ids[held]),
-                np.ascontiguousarray(errors[held], np.float64),
-            )
+            positions, steps = (self._selector.positions(ids[held]), np.ascontiguousarray(errors[held], np.float64))
             reduce_window_errors(self._store.tables, positions, self._drawn_at, steps, places, sizes)
             reduced[held] = sizes
         return reduced
@@ -149,23 +142,15 @@ class RecentTopReplayBuffer(SequenceReplayBuffer):
             raise TypeError("capacity: this buffer counts episodes; set recent_capacity and top_capacity")
         super().__init__(MAX_CAPACITY, length=length, alpha=alpha, **options)
         self.recent_capacity, self.top_capacity = recent_capacity, top_capacity
-        self.recent_fraction, self.rank_by, self.max_episode_length = (
-            recent_fraction,
-            rank_by,
-            max_episode_length,
-        )
-        self._selector = Pools(
-            self.alpha, self.recent_capacity, self.top_capacity, self.recent_fraction, self.rank_by
-        )
+        self.recent_fraction, self.rank_by, self.max_episode_length = (recent_fraction, rank_by, max_episode_length)
+        self._selector = Pools(self.alpha, self.recent_capacity, self.top_capacity, self.recent_fraction, self.rank_by)
 
     def describe(self) -> list[str]:
         pools = f"recent({self.recent_capacity}) + top({self.top_capacity}, by {self.rank_by})"
         return [pools, *super().describe()]
 
     def _allocate(self, obs_layout: Layout, payload_layout: Layout, directory: Path | None) -> Store:
-        return Store(
-            obs_layout, payload_layout, None, directory=directory, max_length=self.max_episode_length
-        )
+        return Store(obs_layout, payload_layout, None, directory=directory, max_length=self.max_episode_length)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -25,9 +25,7 @@ def write_chunk(writer: Writer, store: Store, positions: Array) -> None:
     episodes = tables.episodes[numbers]
     entries = tables.index[episodes["start"] + times]
     starts, is_open = times == episodes["first"], episodes["state"] == OPEN
-    is_whole = (
-        tables.slots[slots, SLOT_WHOLE] != NONE if store.obs_layout.is_stacked else np.zeros_like(starts)
-    )
+    is_whole = tables.slots[slots, SLOT_WHOLE] != NONE if store.obs_layout.is_stacked else np.zeros_like(starts)
     ends = (times + 1 == episodes["length"]) & ~is_open
     flags = (
         transfer.STARTS * starts
@@ -60,9 +58,7 @@ def read_chunk(reader: Reader, store: Store, count: int) -> None:
     whole_count = np.count_nonzero(flags & transfer.STARTS) + np.count_nonzero(flags & transfer.IS_WHOLE)
     wholes = reader.array(np.uint8, int(whole_count), store.obs_layout.row_bytes)
     chunk, done = (streams, flags, rewards, bonuses, frames, payloads, wholes), 0
-    while (
-        done := transfer.import_steps(store.tables, store.ledger, store.obs_layout.table, *chunk, done)
-    ) < count:
+    while (done := transfer.import_steps(store.tables, store.ledger, store.obs_layout.table, *chunk, done)) < count:
         if done == transfer.INCONSISTENT:
             raise reader.damaged("its steps do not form episodes")
         store.make_room()

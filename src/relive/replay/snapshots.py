@@ -33,9 +33,7 @@ def write(buffer: StoredBuffer, file: BinaryIO) -> None:
     step, held = chunk_steps(store), store.held
     if isinstance(buffer._selector, Pools):
         slots = _slots_by_episode(store, buffer._selector.finished())
-        writer.array(
-            np.concatenate([store.ledger.spare_slots[: len(store.tables.slots) - held], slots[::-1]])
-        )
+        writer.array(np.concatenate([store.ledger.spare_slots[: len(store.tables.slots) - held], slots[::-1]]))
         for begin in range(0, held, step):
             write_chunk(writer, store, slots[begin : begin + step].astype(np.int64))
     else:

@@ -63,8 +63,7 @@ class Store:
 
     @property
     def added(self) -> int:
-        added: int = self._added.item()
-        return added
+        return self._added.item()
 
     @property
     def held(self) -> int:
@@ -72,7 +71,8 @@ class Store:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self.tables, *self.ledger, *self._stagings.values()))
+        parts: list[Any] = [*self.tables, *self.ledger, *self._stagings.values()]
+        return sum(part.nbytes for part in parts)
 
     def staging(self, lead: Shape) -> Staging:
         """Return reusable staging for steps with these leading axes."""
@@ -181,14 +181,10 @@ class Store:
     def _check_capacity(self, capacity: int, selector_bytes: int) -> None:
         in_ram = _INDEX_BYTES_PER_STEP + selector_bytes
         if self._directory is None:
-            advice = (
-                "Lower it, set frame_stack for stacked frames, or map the columns to disk with directory=."
-            )
+            advice = "Lower it, set frame_stack for stacked frames, or map the columns to disk with directory=."
             check_fits_in_memory(capacity, capacity * (in_ram + self._step_bytes), advice)
         else:
-            check_fits_in_memory(
-                capacity, capacity * in_ram, "The index stays in memory even with directory=."
-            )
+            check_fits_in_memory(capacity, capacity * in_ram, "The index stays in memory even with directory=.")
         if capacity > MAX_CAPACITY:
             raise ValueError(f"capacity: expected at most {MAX_CAPACITY:,}, got {capacity:,}")
 

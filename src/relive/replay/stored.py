@@ -250,10 +250,7 @@ class StoredBuffer(BaseReplayBuffer):
         with self._lock:
             store = self._store or self._new_store(
                 infer(data.states, states_name, states_lead, "the first array"),
-                *(
-                    infer(x, name, payload_lead, "the steps")
-                    for x, name in zip(payload, payload_names, strict=True)
-                ),
+                *(infer(x, name, payload_lead, "the steps") for x, name in zip(payload, payload_names, strict=True)),
             )
             states = store.obs_layout.conform([data.states], [states_name], states_lead, "the first array")
             columns = store.payload_layout.conform(payload, payload_names, payload_lead, "the steps")
@@ -274,11 +271,7 @@ class StoredBuffer(BaseReplayBuffer):
 
     def _allocate(self, obs_layout: Layout, payload_layout: Layout, directory: Path | None) -> Store:
         return Store(
-            obs_layout,
-            payload_layout,
-            self.capacity,
-            directory=directory,
-            selector_bytes=self._selector.BYTES_PER_STEP,
+            obs_layout, payload_layout, self.capacity, directory=directory, selector_bytes=self._selector.BYTES_PER_STEP
         )
 
     def _attach(self, store: Store) -> None:

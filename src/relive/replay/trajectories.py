@@ -125,8 +125,7 @@ def _undoubled(flags: Array) -> Array:
             f"terminals: expected flags in pairs, as terminal_flags is 'doubled', got a lone one in row "
             f"{stray.argmax()}"
         )
-    kept: Array = flags & (place_in_run % 2 == 0) | unpaired
-    return kept
+    return flags & (place_in_run % 2 == 0) | unpaired
 
 
 def _amounts(value: Any, *, check: bool = True) -> Array:

@@ -28,13 +28,11 @@ class ReplayBuffer(StoredBuffer):
 
     def sample(self, batch_size: int, beta: float | None = None) -> TransitionBatch:
         """Draw with replacement. `beta` overrides the schedule of the importance weights, if any."""
-        batch: TransitionBatch = self._sample(batch_size, self._beta(beta))
-        return batch
+        return self._sample(batch_size, self._beta(beta))
 
     def get(self, ids: Any, beta: float | None = None) -> TransitionBatch:
         """Return what `sample` would for these ids, with no side effect."""
-        batch: TransitionBatch = self._get(ids, self._beta(beta))
-        return batch
+        return self._get(ids, self._beta(beta))
 
     def describe(self) -> list[str]:
         return [f"n-step({self.n_step}, γ={self.gamma:g})", "uniform"]
@@ -52,11 +50,7 @@ class ReplayBuffer(StoredBuffer):
         obs_block, (obs,) = observations.allocate_trees(lead, rows)
         next_block, (next_obs,) = observations.allocate_trees(lead, rows)
         payload_block, (action, extras) = payloads.allocate_trees(lead, rows)
-        reward, discount, terminated = (
-            np.empty(rows, np.float32),
-            np.empty(rows, np.float32),
-            np.empty(rows, bool),
-        )
+        reward, discount, terminated = (np.empty(rows, np.float32), np.empty(rows, np.float32), np.empty(rows, bool))
         read_transitions.call(
             store.tables,
             observations.table,
@@ -82,9 +76,7 @@ class PrioritizedReplayBuffer(WeightedBuffer, ReplayBuffer):
 
     rank_based = Fixed(arguments.flag)
 
-    def __init__(
-        self, capacity: int, *, alpha: float = 0.6, rank_based: bool = False, **options: Any
-    ) -> None:
+    def __init__(self, capacity: int, *, alpha: float = 0.6, rank_based: bool = False, **options: Any) -> None:
         super().__init__(capacity, alpha=alpha, **options)
         self.rank_based = rank_based
         if self.rank_based and self.alpha:

@@ -47,17 +47,13 @@ def choose_device(config: Config, observation_space: Any) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f"system.device: torch cannot use {name!r}: {str(error).splitlines()[0][:200]}"
-        ) from None
+        raise InputError(f"system.device: torch cannot use {name!r}: {str(error).splitlines()[0][:200]}") from None
 
 
 def choose_threads(config: Config, agent: BaseAgent) -> int:
     if config.system.threads != "auto":
         return config.system.threads
-    weights = (
-        sum(each.numel() for each in agent.policy.parameters()) if hasattr(agent.policy, "parameters") else 0
-    )
+    weights = sum(each.numel() for each in agent.policy.parameters()) if hasattr(agent.policy, "parameters") else 0
     return max(1, min(usable_cores(), weights * getattr(config.agent, "batch_size", 1) // _WORK_FOR_A_THREAD))
 
 
@@ -75,10 +71,7 @@ def limited_threads(count: int, *, fused: bool) -> Iterator[None]:
 
 def _with_goal_functions(replay: dict[str, Any], envs: Envs) -> dict[str, Any]:
     """A hindsight buffer's function may be `env`, and `compute_reward` is that by default."""
-    if not (
-        replay
-        and issubclass(get_buffer_class(replay.get("buffer_name", "ReplayBuffer")), HindsightReplayBuffer)
-    ):
+    if not (replay and issubclass(get_buffer_class(replay.get("buffer_name", "ReplayBuffer")), HindsightReplayBuffer)):
         return replay
     replay.setdefault("compute_reward", "env")
     for key in FUNCTIONS:

@@ -92,8 +92,7 @@ def _restore(folder: Path, config: Config, agent: BaseAgent) -> dict[str, Any]:
         warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
     agent.load_state_dict(state["agent"])
     torch.set_rng_state(state["torch"])
-    progress: dict[str, Any] = state["progress"]
-    return progress
+    return state["progress"]
 
 
 def _differences(before: Any, now: Any, key: str) -> Iterator[tuple[str, Any, Any]]:

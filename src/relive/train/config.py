@@ -104,8 +104,7 @@ class Config(Section):
 
     def plain(self) -> dict[str, Any]:
         """Return the config as data that JSON and YAML can hold."""
-        data: dict[str, Any] = _plain(self.model_dump())
-        return data
+        return _plain(self.model_dump())
 
     @property
     def total_steps(self) -> int:

@@ -88,9 +88,7 @@ def find_line(text: str, path: Sequence[Any]) -> int:
     """Return the line on which the last key of `path` most likely stands, in any of the formats."""
     position, text = 0, re.sub(r"(?m)(^|\s)#.*", r"\1", text)
     for key in path:
-        match = re.compile(rf"(?<![\w-]){re.escape(str(key))}[\"']?\s*[:=\].]", re.IGNORECASE).search(
-            text, position
-        )
+        match = re.compile(rf"(?<![\w-]){re.escape(str(key))}[\"']?\s*[:=\].]", re.IGNORECASE).search(text, position)
         position = match.start() if match else position
     return text.count("\n", 0, position) + 1
 
@@ -152,9 +150,7 @@ class _Builder:
                     merged = part | merged
                 continue
             if node.flow_style and value is None and _SPLIT_NUMBER.fullmatch(key_node.value):
-                raise self._refusal(
-                    key_node, f"a comma splits a number before {key_node.value}. {_COMMA_ADVICE}"
-                )
+                raise self._refusal(key_node, f"a comma splits a number before {key_node.value}. {_COMMA_ADVICE}")
             key = self.build(key_node, depth + 1) if str(key_node.tag).endswith(":int") else key_node.value
             if key in own:
                 raise self._refusal(key_node, f"duplicate key {key!r}")
@@ -166,9 +162,7 @@ class _Builder:
 
 
 def _too_big(name: str) -> InputError:
-    return InputError(
-        f"{name} is nested deeper than {MAX_DEPTH} levels, or expands to over {MAX_VALUES:,} values."
-    )
+    return InputError(f"{name} is nested deeper than {MAX_DEPTH} levels, or expands to over {MAX_VALUES:,} values.")
 
 
 def _unique(pairs: list[tuple[str, Any]], path: Path, text: str) -> dict[str, Any]:

@@ -105,15 +105,11 @@ def _tidy(layer: Layer) -> None:
             data[section] = {"id" if section == "env" else "name": data[section]}
         if isinstance(data.get(section), dict):
             keys = _renamed(layer, (section,), data[section])
-            data[section] = {
-                key: {} if item is None and key.endswith("kwargs") else item for key, item in keys.items()
-            }
+            data[section] = {key: {} if item is None and key.endswith("kwargs") else item for key, item in keys.items()}
         elif data.get(section) is None:
             data.pop(section, None)
         else:
-            raise InputError(
-                f"{layer.place([section])}{section}: expected keys and values, got {data[section]!r}."
-            )
+            raise InputError(f"{layer.place([section])}{section}: expected keys and values, got {data[section]!r}.")
     for *sections, key in _LISTS:
         holder = data.get(sections[0], {}) if sections else data
         if key in holder and not isinstance(holder[key], list | tuple):

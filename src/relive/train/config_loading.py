@@ -93,16 +93,10 @@ def _still_applying(base: dict[str, Any], change: dict[str, Any]) -> dict[str, A
         elif issubclass(buffer, StoredBuffer) and not issubclass(buffer, getattr(new, "reads", object)):
             replay.pop("buffer_name", None)
         if new.default_replay is not None:
-            replay = _accepted(
-                replay, replay.get("buffer_name", new.default_replay.get("buffer_name", "ReplayBuffer"))
-            )
+            replay = _accepted(replay, replay.get("buffer_name", new.default_replay.get("buffer_name", "ReplayBuffer")))
         if (new.default_replay is None) != (old.default_replay is None):
             # Between on- and off-policy agents, these mean different things.
-            train = {
-                key: value
-                for key, value in train.items()
-                if key not in ("update_frequency", "gradient_steps")
-            }
+            train = {key: value for key, value in train.items() if key not in ("update_frequency", "gradient_steps")}
     if "buffer_name" in change.get("replay", {}):
         replay = _accepted(replay, change["replay"]["buffer_name"])
     if "max_episodes" in change.get("replay", {}):
@@ -123,16 +117,12 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
     agent = _built(settings, _spelled(data["agent"], settings.model_fields) | {"name": name}, ("agent",))
     replay = data["replay"]
     if cls.default_replay is not None:
-        buffer = get_buffer_class(
-            replay.get("buffer_name", cls.default_replay.get("buffer_name", "ReplayBuffer"))
-        )
+        buffer = get_buffer_class(replay.get("buffer_name", cls.default_replay.get("buffer_name", "ReplayBuffer")))
         defaults = buffer_arguments(buffer)
         replay = with_defaults(_spelled(replay, defaults), cls.default_replay)
         replay |= {key: _like(value, defaults.get(key)) for key, value in replay.items()}
     elif replay and cls.__module__.startswith("relive."):
-        raise InputError(
-            f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer."
-        )
+        raise InputError(f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer.")
     file = next((layer.path for layer in reversed(layers) if layer.path), None)
     default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
     train = {**cls.default_train, **data["train"]}
@@ -176,9 +166,7 @@ def _keys_at(model: type[BaseModel], keys: Sequence[Any]) -> list[str]:
     for key in keys:
         if key in model.model_fields:
             model = _model_in(model.model_fields[key].annotation) or model
-    return [key for key, field in model.model_fields.items() if not field.exclude] + ["extends"] * (
-        model is Config
-    )
+    return [key for key, field in model.model_fields.items() if not field.exclude] + ["extends"] * (model is Config)
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

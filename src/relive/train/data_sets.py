@@ -30,9 +30,7 @@ _SPELLINGS = {
 def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode], dict[str, Any]]:
     """Return the episodes, and the "observation" and "action" spaces if the data set declares them."""
     path = Path(name)
-    files = (
-        sorted(file for file in path.glob("*") if file.suffix.lower() == ".npz") if path.is_dir() else [path]
-    )
+    files = sorted(file for file in path.glob("*") if file.suffix.lower() == ".npz") if path.is_dir() else [path]
     if path.is_file() and path.suffix.lower() != ".npz":
         # Nothing is sampled, so a hindsight buffer's functions are never called.
         return list(episodes_of(load(path, compute_reward=print, compute_terminated=print))), {}
@@ -41,8 +39,7 @@ def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode],
     if not (path.is_dir() or name.rpartition("-v")[2].isdecimal()):
         raise InputError(f"offline.path: there is no file or folder {name}.")
     read_minari = import_object("relive.integrations.minari:read_minari")
-    found: tuple[list[Episode], dict[str, Any]] = read_minari(name, info_keys)
-    return found
+    return read_minari(name, info_keys)
 
 
 def _read_npz(file: Path) -> list[Episode]:
@@ -82,9 +79,7 @@ def _with_tuples(tree: Nested) -> Nested:
 def _from_trajectories(data: dict[str, Nested]) -> Iterator[Episode]:
     """Flags mark final observations, as in `add_episode`. With one flag less, they belong to the steps."""
     count = len(next(nested.named_leaves(data["obs"], ""))[1])
-    terminals, timeouts = (
-        _by_observation(data.pop(key, False), count, key) for key in ("terminals", "timeouts")
-    )
+    terminals, timeouts = (_by_observation(data.pop(key, False), count, key) for key in ("terminals", "timeouts"))
     found = read_episode(data | {"terminals": terminals | timeouts}, None, None, None, True, "single")
     for rows in np.split(np.arange(len(found.reward)), np.flatnonzero(found.terminated[:-1]) + 1):
         if len(rows):
@@ -105,9 +100,7 @@ def _from_transitions(data: dict[str, Nested]) -> Iterator[Episode]:
     """Each row is one transition. A row that does not start where the last one ended begins an episode."""
     counts = {len(leaf) for _, leaf in nested.named_leaves(data, "")}
     if len(counts) != 1:
-        raise ValueError(
-            f"with next_obs, every array needs one row a transition, got lengths {sorted(counts)}"
-        )
+        raise ValueError(f"with next_obs, every array needs one row a transition, got lengths {sorted(counts)}")
     (count,) = counts
     terminals, timeouts = (data.get(key, np.zeros(count)) != 0 for key in ("terminals", "timeouts"))
     ends = (terminals | timeouts)[:-1] | nested.rows_differ(

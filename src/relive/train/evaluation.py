@@ -59,9 +59,7 @@ def evaluate(
     """Play episodes in `env`: an id, a factory or an env config, as for `create_env`."""
     with closing(create_env(env, num_envs)) as envs:
         source = VectorSource(envs, log_info=log_info)
-        return play(
-            policy, source, episodes, derive_seed(seed, FRESH), max_steps, deterministic=deterministic
-        )
+        return play(policy, source, episodes, derive_seed(seed, FRESH), max_steps, deterministic=deterministic)
 
 
 def play(

@@ -45,9 +45,7 @@ class Evaluator:
         assert self._source is not None
         settings, policy = self._config.train, deepcopy(agent.policy)
         seed = derive_seed(derive_seed(settings.seed, DURING_TRAINING), env_steps)
-        result = play(
-            policy, self._source, settings.eval_episodes, seed, settings.eval_max_steps, on_step=on_step
-        )
+        result = play(policy, self._source, settings.eval_episodes, seed, settings.eval_max_steps, on_step=on_step)
         score, spectrum = result.mean_return, None
         if not agent.maximizes_return:
             score = env_steps
@@ -57,11 +55,7 @@ class Evaluator:
         if score >= self.best_score:
             write_policy(self._run.best_file, agent, self._config, env_steps, score)
             self.best_score = score
-        if (
-            spectrum is not None
-            and env_steps >= self._config.total_steps
-            and hasattr(self._envs.specimen(), "walls")
-        ):
+        if spectrum is not None and env_steps >= self._config.total_steps and hasattr(self._envs.specimen(), "walls"):
             plot_spectrum(spectrum, self._envs.specimen().walls, self._run.path / "eigenvectors.png")
         return {f"eval/{key}": value for key, value in result.summary().items()}
 

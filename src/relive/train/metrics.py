@@ -55,9 +55,7 @@ class _EventFile:
 
         (run.path / "tensorboard").mkdir(exist_ok=True)
         self._event = Event
-        self._writer = RecordWriter(
-            (run.path / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb")
-        )
+        self._writer = RecordWriter((run.path / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb"))
         self._send(Event(file_version="brain.Event:2"))
         # Makes TensorBoard drop what earlier files say about later steps.
         self._send(Event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START)))

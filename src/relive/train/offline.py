@@ -37,27 +37,21 @@ class OfflineSource:
         episodes, known = read_data_set(self._settings.path, tuple(config.env.info_keys))
         if not episodes or episodes[0].actions is None:
             raise InputError(f"offline.path: {self._settings.path} holds no steps with actions.")
-        known |= {
-            kind: from_spec(spec, f"offline.spaces.{kind}") for kind, spec in self._settings.spaces.items()
-        }
+        known |= {kind: from_spec(spec, f"offline.spaces.{kind}") for kind, spec in self._settings.spaces.items()}
         if envs.exist and len(known) < 2:
             with closing(envs.for_evaluation(1)) as source:
                 known = {"observation": source.observation_space, "action": source.action_space} | known
         if "observation" not in known:
             known["observation"] = _inferred(episodes[0].states, is_action=False)
         if "action" not in known:
-            known["action"] = _inferred(
-                nested.concatenate([episode.actions for episode in episodes]), is_action=True
-            )
+            known["action"] = _inferred(nested.concatenate([episode.actions for episode in episodes]), is_action=True)
         self.observation_space, self.action_space = known["observation"], known["action"]
         self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
         self._held_out_batches: list[Any] = []
 
     def adapt(self, settings: AgentConfig) -> AgentConfig:
         """Make the buffer large enough for all of the data, and learn from the first update on."""
-        return settings.model_copy(
-            update={"replay": _sized(settings.replay, self._training), "learning_starts": 0}
-        )
+        return settings.model_copy(update={"replay": _sized(settings.replay, self._training), "learning_starts": 0})
 
     def prepare(self, agent: BaseAgent) -> None:
         assert isinstance(agent, OffPolicyAgent)
@@ -87,10 +81,7 @@ class OfflineSource:
         """The data was read whole at the start."""
 
     def _fill(self, buffer: Any, episodes: list[Episode]) -> None:
-        observations, actions = (
-            layout_of(self.observation_space, "obs"),
-            layout_of(self.action_space, "actions"),
-        )
+        observations, actions = (layout_of(self.observation_space, "obs"), layout_of(self.action_space, "actions"))
         for number, episode in enumerate(episodes):
             # Another network's recurrent state would mean nothing to this one.
             extras = {key: value for key, value in episode.extras.items() if key != STORED_MEMORY}
@@ -102,9 +93,7 @@ class OfflineSource:
                         raise ValueError(f"{name} is not finite")
                 buffer.add_episode(states, taken, episode.rewards, extras, terminated=episode.terminated)
             except (ValueError, TypeError) as error:
-                raise InputError(
-                    f"offline.path: episode {number} of {self._settings.path}: {error}"
-                ) from None
+                raise InputError(f"offline.path: episode {number} of {self._settings.path}: {error}") from None
 
 
 def _split(episodes: list[Episode], share: float, seed: int) -> tuple[list[Episode], list[Episode]]:
@@ -112,9 +101,7 @@ def _split(episodes: list[Episode], share: float, seed: int) -> tuple[list[Episo
     if len(episodes) == 1 and share and (steps := len(episodes[0].rewards)) > 1:
         states, *rest, terminated = episodes[0]
         cut = min(max(round(steps * (1 - share)), 1), steps - 1)
-        first = Episode._make(
-            [nested.take(states, slice(cut + 1)), *nested.take(tuple(rest), slice(cut)), False]
-        )
+        first = Episode._make([nested.take(states, slice(cut + 1)), *nested.take(tuple(rest), slice(cut)), False])
         return [first], [Episode._make([*nested.take((states, *rest), slice(cut, None)), terminated])]
     count = min(max(round(len(episodes) * share), share > 0), len(episodes) - 1)
     is_held_out = np.random.default_rng(seed).permutation(len(episodes)) < count
@@ -141,14 +128,8 @@ def _inferred(data: Nested, *, is_action: bool) -> Any:
         return spaces.Tuple(_inferred(part, is_action=is_action) for part in data)
     array: Array = data
     if not is_action:
-        bounds = (
-            (0, 255, array.shape[1:], np.uint8)
-            if array.dtype == np.uint8
-            else (-np.inf, np.inf, array.shape[1:])
-        )
+        bounds = (0, 255, array.shape[1:], np.uint8) if array.dtype == np.uint8 else (-np.inf, np.inf, array.shape[1:])
         return spaces.Box(*bounds)
     if array.dtype.kind == "f":
         return spaces.Box(np.array(array.min(0), np.float32), np.array(array.max(0), np.float32))
-    return (
-        spaces.Discrete(int(array.max()) + 1) if array.ndim == 1 else spaces.MultiDiscrete(array.max(0) + 1)
-    )
+    return spaces.Discrete(int(array.max()) + 1) if array.ndim == 1 else spaces.MultiDiscrete(array.max(0) + 1)

@@ -17,9 +17,7 @@ from relive.train.run_folder import POLICY_FILE, RunFolder
 from relive.train.state_files import DamagedError, read_state, write_state
 
 
-def write_policy(
-    path: Path, agent: BaseAgent, config: Config, env_steps: int, score: float | None = None
-) -> None:
+def write_policy(path: Path, agent: BaseAgent, config: Config, env_steps: int, score: float | None = None) -> None:
     stored = {
         "weights": agent.policy.state_dict(),
         **space_specs(agent),
@@ -30,9 +28,7 @@ def write_policy(
     write_state(path, stored)
 
 
-def load_policy(
-    path: PathLike, *, checkpoint: str | int = "best", side: str | None = None, trust: bool = False
-) -> Any:
+def load_policy(path: PathLike, *, checkpoint: str | int = "best", side: str | None = None, trust: bool = False) -> Any:
     """Return the policy of a run folder, a checkpoint or a policy file, on the CPU.
 
     `checkpoint` is "best", "last" or a number of env steps. A run's own code is imported only with `trust`.
@@ -87,10 +83,7 @@ def load_weights(policy: Any, stored: Mapping[str, Any]) -> None:
 
 
 def space_specs(agent: BaseAgent) -> dict[str, Any]:
-    return {
-        "observation_space": to_spec(agent.observation_space),
-        "action_space": to_spec(agent.action_space),
-    }
+    return {"observation_space": to_spec(agent.observation_space), "action_space": to_spec(agent.action_space)}
 
 
 def spaces_of(stored: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -102,7 +95,8 @@ def require_spaces(stored: Mapping[str, Any], observation_space: Any, action_spa
     observations, actions = spaces_of(stored)
     if _shapes(to_spec(observations)) != _shapes(to_spec(observation_space)) or actions != action_space:
         raise InputError(
-            f"The stored policy maps {observations} to {actions}, but the env has {observation_space} and {action_space}."
+            f"The stored policy maps {observations} to {actions}, "
+            f"but the env has {observation_space} and {action_space}."
         )
 
 
@@ -118,9 +112,7 @@ def _shapes(spec: Any) -> Any:
         return list(map(_shapes, spec))
     if not isinstance(spec, dict):
         return spec
-    return (
-        spec["shape"] if spec.get("type") == "box" else [(key, _shapes(part)) for key, part in spec.items()]
-    )
+    return spec["shape"] if spec.get("type") == "box" else [(key, _shapes(part)) for key, part in spec.items()]
 
 
 def _read(file: Path) -> dict[str, Any]:

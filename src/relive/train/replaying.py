@@ -36,9 +36,7 @@ def evaluate_run(
     if not trust:
         own = code_references(override_layers(overrides)[0].data)
         if theirs := [
-            name
-            for name in code_references(merged(data, override_layers(overrides)[0].data))
-            if name not in own
+            name for name in code_references(merged(data, override_layers(overrides)[0].data)) if name not in own
         ]:
             raise untrusted(theirs)
         data["code_paths"] = []
@@ -52,9 +50,7 @@ def evaluate_run(
         stack.enter_context(limited_threads(1, fused=True))
         envs = stack.enter_context(closing(Envs(config)))
         count, options = (
-            (1, {"render_mode": "rgb_array"})
-            if recorder
-            else (min(config.train.eval_envs, max(episodes, 1)), {})
+            (1, {"render_mode": "rgb_array"}) if recorder else (min(config.train.eval_envs, max(episodes, 1)), {})
         )
         source = stack.enter_context(closing(envs.for_evaluation(count, first_rank=0, **options)))
         require_spaces(stored, source.observation_space, source.action_space)
@@ -66,13 +62,7 @@ def evaluate_run(
 
         limit = config.train.eval_max_steps
         result = play(
-            policy,
-            source,
-            episodes,
-            derive_seed(seed, FRESH),
-            limit,
-            deterministic=deterministic,
-            on_step=record,
+            policy, source, episodes, derive_seed(seed, FRESH), limit, deterministic=deterministic, on_step=record
         )
         if hasattr(policy, "represent") and has_spectrum(policy, envs.specimen()):
             result.info |= compare_spectrum(policy, envs.specimen()).summary()

@@ -8,7 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -59,12 +59,8 @@ class RunFolder:
     def check_free(self, *, resume: bool) -> None:
         if any(part.exists() and not part.is_dir() for part in (self.path, *self.path.parents)):
             raise InputError(f"{self.path} cannot be a run folder: it is, or lies in, a file.")
-        if not resume and any(
-            part.exists() for part in (self.config_file, self.metrics_file, self.checkpoints)
-        ):
-            raise InputError(
-                f"{self.path} already holds a run. Continue it with --resume, or choose another folder."
-            )
+        if not resume and any(part.exists() for part in (self.config_file, self.metrics_file, self.checkpoints)):
+            raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another folder.")
 
     def acquire(self, *, resume: bool) -> None:
         try:
@@ -78,6 +74,16 @@ class RunFolder:
 
     def release(self) -> None:
         self._lock.release(force=True)
+
+    def discard(self) -> None:
+        """Remove what a run that never took a step has written."""
+        for events in self.path.glob("tensorboard/events.out.tfevents.*"):
+            events.unlink()
+        for file in (self.config_file, self.metrics_file, self.path / "versions.json", self.path / ".lock"):
+            file.unlink(missing_ok=True)
+        for folder in (self.path / "tensorboard", self.path):
+            with suppress(OSError):
+                folder.rmdir()
 
     def describe(self, config: Config) -> None:
         write_text(self.config_file, to_yaml(config.plain()))

@@ -20,8 +20,7 @@ class Spectrum(NamedTuple):
 
     @property
     def similarities(self) -> Array:
-        similarities: Array = (self.learned * self.exact).sum(0)
-        return similarities
+        return (self.learned * self.exact).sum(0)
 
     def summary(self) -> dict[str, float]:
         error = np.abs(self.estimates - self.eigenvalues).mean()
@@ -71,5 +70,4 @@ def plot_spectrum(spectrum: Spectrum, walls: Array, path: Path) -> None:
 
 
 def _unit(vectors: Array) -> Array:
-    unit: Array = vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-30)
-    return unit
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-30)

@@ -69,9 +69,7 @@ def _encode(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
-    raise TypeError(
-        f"Cannot save {name}, a {type(value).__name__}. State holds tensors, arrays and plain data."
-    )
+    raise TypeError(f"Cannot save {name}, a {type(value).__name__}. State holds tensors, arrays and plain data.")
 
 
 def _decode(value: Any, tensors: dict[str, torch.Tensor]) -> Any:

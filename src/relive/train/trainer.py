@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import atexit
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -64,10 +65,11 @@ class Trainer:
         Ctrl-C or SIGTERM saves too, and then raises `KeyboardInterrupt`.
         """
         if not self._is_open:
-            raise RuntimeError(
-                "This trainer is closed. Go on with a new one: Trainer(config, run_dir, resume=True)."
-            )
+            raise RuntimeError("This trainer is closed. Go on with a new one: Trainer(config, run_dir, resume=True).")
         try:
+            # A loop that is never left must still save while its files are open.
+            atexit.register(self.close)
+            self._resources.callback(atexit.unregister, self.close)
             self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
             self._save_due = perf_counter() + self.config.train.checkpoint_seconds
             while not self._is_finished:
@@ -77,6 +79,11 @@ class Trainer:
                     yield report
                 if self._interrupts.requested and not self._is_finished:
                     raise KeyboardInterrupt
+        except Exception:
+            if not self.env_steps:  # Refused at the first step: the corrected run may want this folder.
+                self._resources.close()
+                self._run.discard()
+            raise
         finally:
             self.close()
 
@@ -92,7 +99,7 @@ class Trainer:
         if self._is_open:
             self._is_open = False
             with self._interrupts, self._resources:
-                if self._can_save:
+                if self._can_save and self.env_steps:
                     self._save()
 
     def pipeline(self) -> str:
@@ -131,9 +138,7 @@ class Trainer:
             self._continue_from(progress)
         self._evaluator.keep_best_in(self._run)
         self._run.describe(config)
-        self._log = enter(
-            closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard))
-        )
+        self._log = enter(closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)))
         self.threads = choose_threads(config, self.agent)
         self._clock = Clock(progress and progress["seconds"])
 
@@ -141,9 +146,7 @@ class Trainer:
         self.env_steps = self._saved_at = self._reported_at = progress["env_steps"]
         self._evaluated_at = progress["evaluated_at"]
         self._unspent_steps = progress["unspent_steps"] % self.config.train.update_frequency
-        self._is_solved = (
-            progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
-        )
+        self._is_solved = progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
         self._episodes.load_state_dict(progress["episodes"])
         self.agent.end_episode(np.arange(progress["streams"]))
         self.source.restart(derive_seed(self.config.train.seed, 1_000 + self.env_steps))
@@ -156,9 +159,7 @@ class Trainer:
         settings, interrupts = self.config.train, self._interrupts
         eval_due = _next_multiple(self._evaluated_at, settings.eval_interval if self._evaluator.is_on else 0)
         save_due = _next_multiple(self._saved_at, settings.checkpoint_interval)
-        stop = min(
-            _next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps
-        )
+        stop = min(_next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps)
         stop = max(stop, self.env_steps + 1)
         while self.env_steps < stop and not interrupts.requested:
             self._advance()
@@ -247,9 +248,7 @@ class Trainer:
             metrics["mean_return"] = sum(episode.total_reward for episode in recent) / len(recent)
             metrics["mean_length"] = sum(episode.length for episode in recent) / len(recent)
         metrics |= {f"info/{key}": value for key, value in mean_info(recent).items()}
-        metrics |= {
-            key: float(value) for key, value in self._learned.items() if key not in metrics
-        } | evaluation
+        metrics |= {key: float(value) for key, value in self._learned.items() if key not in metrics} | evaluation
         if self.agent.buffer is not None:
             metrics["replay/size"] = len(self.agent.buffer)
         if hasattr(self.source, "measure"):

@@ -43,26 +43,19 @@ def verify_buffer(agent: BaseAgent) -> Iterator[str]:
     section, config = dict(agent.config.replay), agent.config
     cls = type(agent.buffer)
     settings = (
-        buffer_arguments(cls)
-        | {"reward_scale": config.reward_scale, "reward_clip": config.reward_clip}
-        | section
+        buffer_arguments(cls) | {"reward_scale": config.reward_scale, "reward_clip": config.reward_clip} | section
     )
     # The known stream has its own size and shapes. Every setting that changes a number is kept.
     changes = {"capacity": 64, "recent_capacity": 64, "max_episode_length": 64, "compute_reward": _reached}
     section = {
-        key: value
-        for key, value in section.items()
-        if not key.startswith(("max_ep", "frame_", "dir", "compute_"))
+        key: value for key, value in section.items() if not key.startswith(("max_ep", "frame_", "dir", "compute_"))
     }
     section |= {key: value for key, value in changes.items() if key in settings}
     if issubclass(cls, EpisodicReplayBuffer):
         del section["max_episode_length"]
     buffer = build_buffer(section, config, seed=0)
     stream = _fill(buffer, has_goals=isinstance(buffer, HindsightReplayBuffer))
-    _require(
-        len(buffer) == len(stream.starts),
-        f"it holds {len(buffer)} transitions of the {len(stream.starts)} added",
-    )
+    _require(len(buffer) == len(stream.starts), f"it holds {len(buffer)} transitions of the {len(stream.starts)} added")
     try:
         yield from _check(buffer, stream, settings, config.gamma)
     except (AttributeError, KeyError, IndexError, TypeError) as error:
@@ -76,9 +69,7 @@ def verify_estimator(agent: BaseAgent) -> Iterator[str]:
         return
     rollout, gamma = Rollout(), agent.config.gamma
 
-    def add(
-        obs: Array, stamps: Array, reward: Array, next_obs: Array, terminated: Array, truncated: Array
-    ) -> None:
+    def add(obs: Array, stamps: Array, reward: Array, next_obs: Array, terminated: Array, truncated: Array) -> None:
         columns = {"obs": obs, "next_obs": next_obs, "reward": reward, "terminated": terminated}
         rollout.add(columns | {"ends": terminated | truncated, "stream": np.arange(len(stamps))})
 
@@ -105,28 +96,20 @@ def _check(buffer: Any, stream: _Stream, settings: dict[str, Any], gamma: float)
     else:
         yield _check_transitions(batches, stream, settings, gamma)
     burn_in = settings.get("burn_in", 0)
-    _check_counts(
-        np.concatenate([_first_stamps(batch, burn_in) for batch in batches]),
-        stream.starts,
-        stream.starts * 0 + 1,
-    )
-    yield f"sampling frequencies: all {len(stream.starts)} transitions alike at first"
+    if not settings.get("rank_based"):  # Equal priorities still have different ranks.
+        drawn = np.concatenate([_first_stamps(batch, burn_in) for batch in batches])
+        _check_counts(drawn, stream.starts, np.ones(len(stream.starts)))
+        yield f"sampling frequencies: all {len(stream.starts)} transitions alike at first"
     if alpha := settings.get("alpha"):
         for batch in batches[:8]:
             buffer.update_priorities(
                 batch.ids, 1.0 + _first_stamps(batch, burn_in) % 7 + _first_stamps(batch, burn_in) / 99
             )
         priority = 1.0 + stream.starts % 7 + stream.starts / 99 + settings.get("eps", 0)
-        mass = (
-            (1.0 + np.argsort(np.argsort(-priority))) ** -alpha
-            if settings.get("rank_based")
-            else priority**alpha
-        )
+        mass = (1.0 + np.argsort(np.argsort(-priority))) ** -alpha if settings.get("rank_based") else priority**alpha
         batches = _draw(buffer)
-        _check_counts(
-            np.concatenate([_first_stamps(batch, burn_in) for batch in batches]), stream.starts, mass
-        )
-        yield f"sampling frequencies: in proportion to {'rank^-' if settings.get('rank_based') else 'priority^'}{alpha:g}"
+        _check_counts(np.concatenate([_first_stamps(batch, burn_in) for batch in batches]), stream.starts, mass)
+        yield f"sampling frequencies: as {'rank^-' if settings.get('rank_based') else 'priority^'}{alpha:g}"
         if hasattr(buffer, "beta"):
             drawn = mass[stream.starts.searchsorted(_first_stamps(batches[0], burn_in))]
             _require_close("weight", batches[0].weight, (drawn.min() / drawn) ** buffer.beta, drawn)
@@ -139,10 +122,7 @@ def _fill(buffer: Any, *, has_goals: bool) -> _Stream:
     for stream, episodes in enumerate(_EPISODES):
         for length, terminated in episodes:
             steps[stream] += [(stamp + time, stamp + length, terminated) for time in range(length)]
-            last, terminates = (
-                last + [stamp + length] * (length + 1),
-                terminates + [terminated] * (length + 1),
-            )
+            last, terminates = (last + [stamp + length] * (length + 1), terminates + [terminated] * (length + 1))
             stamp += length + 1
     reward = np.cos(np.arange(stamp) * 2.0).round(3) * 3
 
@@ -174,9 +154,7 @@ def _check_transitions(batches: list[Any], stream: _Stream, settings: dict[str, 
         _require(bool((goals <= stream.last[stamps]).all()), "a goal comes from another episode")
         total = np.zeros(len(stamps))
         for age in range(steps.max()):
-            reward = np.where(
-                goals > 0, stamps + age + 1 == goals, stream.reward[stamps + np.minimum(age, steps)]
-            )
+            reward = np.where(goals > 0, stamps + age + 1 == goals, stream.reward[stamps + np.minimum(age, steps)])
             total += (age < steps) * gamma**age * _transformed(reward, settings)
         is_terminal = stream.terminates[stamps] & (stamps + steps == stream.last[stamps])
         discount = batch.discount if hasattr(batch, "discount") else np.where(batch.terminated, 0, gamma)
@@ -184,9 +162,7 @@ def _check_transitions(batches: list[Any], stream: _Stream, settings: dict[str, 
         _require_close("reward", batch.reward, total, stamps)
         _require_close("discount", discount, np.where(is_terminal, 0, gamma**steps), stamps)
         _require_close("next_obs", _stamps(batch.next_obs), stamps + steps, stamps)
-    return (
-        f"{n_step}-step returns, discounts and successors, across terminations, time limits and two streams"
-    )
+    return f"{n_step}-step returns, discounts and successors, across terminations, time limits and two streams"
 
 
 def _check_windows(batches: list[Any], stream: _Stream, settings: dict[str, Any], gamma: float) -> str:
@@ -200,9 +176,7 @@ def _check_windows(batches: list[Any], stream: _Stream, settings: dict[str, Any]
         _require_close("successor", _stamps(batch.obs)[:, 1:] * mask, (stamps + 1) * mask, starts)
         _require_close("reward", batch.reward, _transformed(stream.reward[stamps], settings) * mask, starts)
         _require_close("discount", batch.discount, gamma * (mask & ~is_terminal), starts)
-    return (
-        "windows: masks, rewards, discounts and successors, across terminations, time limits and two streams"
-    )
+    return "windows: masks, rewards, discounts and successors, across terminations, time limits and two streams"
 
 
 def _check_pairs(batches: list[Any], stream: _Stream) -> str:
@@ -224,7 +198,7 @@ def _check_counts(drawn: Array, values: Array, mass: Array) -> None:
     worst = misfit.argmax()
     _require(
         misfit.sum() < 2 * len(values) + 40,
-        f"sampling frequencies are off: step {values[worst]} came {counts[worst]} times, not about {expected[worst]:.0f}",
+        f"wrong frequencies: step {values[worst]} came {counts[worst]} times, not about {expected[worst]:.0f}",
     )
 
 
@@ -239,11 +213,8 @@ def _first_stamps(batch: Any, burn_in: int) -> Array:
 
 def _transformed(reward: Array, settings: dict[str, Any]) -> Array:
     clip = settings.get("reward_clip")
-    low, high = (
-        (-np.inf, np.inf) if clip is None else clip if isinstance(clip, list | tuple) else (-clip, clip)
-    )
-    transformed: Array = np.clip(settings["reward_scale"] * reward, low, high)
-    return transformed
+    low, high = (-np.inf, np.inf) if clip is None else clip if isinstance(clip, list | tuple) else (-clip, clip)
+    return np.clip(settings["reward_scale"] * reward, low, high)
 
 
 def _reached(achieved: Array, desired: Array, info: Any) -> Any:
@@ -256,9 +227,7 @@ def _require_close(name: str, given: Any, expected: Array, stamps: Array) -> Non
     wrong = np.argwhere(~np.isclose(given, expected, rtol=1e-4, atol=1e-5))
     if len(wrong):
         where = tuple(wrong[0])
-        raise VerificationError(
-            f"the {name} of step {stamps[where[0]]:g} is {given[where]:g}, not {expected[where]:g}"
-        )
+        raise VerificationError(f"the {name} of step {stamps[where[0]]:g} is {given[where]:g}, not {expected[where]:g}")
 
 
 def _require(holds: bool, problem: str) -> None:

@@ -39,23 +39,10 @@ class Video:
 
             first, *rest = map(Image.fromarray, self._frames)
             with atomic_write(self._path) as file:
-                first.save(
-                    file, "GIF", save_all=True, append_images=rest, duration=max(20, 1000 / fps), loop=0
-                )
+                first.save(file, "GIF", save_all=True, append_images=rest, duration=max(20, 1000 / fps), loop=0)
             return
         height, width, _ = self._frames[0].shape
-        source = [
-            "-f",
-            "rawvideo",
-            "-pix_fmt",
-            "rgb24",
-            "-s",
-            f"{width}x{height}",
-            "-r",
-            str(float(fps)),
-            "-i",
-            "-",
-        ]
+        source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(float(fps)), "-i", "-"]
         # Players want even sizes and this pixel format.
         target = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", f"file:{self._path}"]
         self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -46,9 +46,7 @@ def _td_gradient(
         if not 0 <= taken < actions:
             return 0.0, 0.0, False
         for other in range(actions):
-            if (len(mask) == 0 or mask[row, other]) and (
-                best < 0 or chooser[row, other] > chooser[row, best]
-            ):
+            if (len(mask) == 0 or mask[row, other]) and (best < 0 or chooser[row, other] > chooser[row, best]):
                 best = other
         q = _value(online, row, taken, actions)
         errors[row] = error = reward[row] + discount[row] * _value(target, row, best, actions) - q
@@ -70,10 +68,7 @@ class FusedDQN:
 
     def set_gradients(self, policy: Any, config: Any, batch: TransitionBatch) -> tuple[Any, Any, Any]:
         """Return the TD errors [B], the loss and the mean Q."""
-        obs, next_obs = (
-            self._encode(policy.normalized(batch.obs)),
-            self._encode(policy.normalized(batch.next_obs)),
-        )
+        obs, next_obs = (self._encode(policy.normalized(batch.obs)), self._encode(policy.normalized(batch.next_obs)))
         rows, mask = len(obs), policy.codec.mask_of(batch.next_obs)
         target = self._target.forward(next_obs)
         online = self._online.forward(np.concatenate((obs, next_obs)) if config.double else obs)

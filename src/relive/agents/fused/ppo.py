@@ -97,9 +97,7 @@ def _gradients(
                 part_entropy -= chances[column] * output[row, column]
             for column in range(begin, end):
                 by_entropy = entropy_weight * share * chances[column] * (output[row, column] + part_entropy)
-                output[row, column] = (
-                    slope * ((column - begin == choices[step, part]) - chances[column]) + by_entropy
-                )
+                output[row, column] = slope * ((column - begin == choices[step, part]) - chances[column]) + by_entropy
             begin = end
         for column in range(len(log_std)):
             precision = math.exp(-log_std[column])
@@ -121,10 +119,7 @@ class FusedPPO:
         policy, optimizer = agent.policy, agent.optimizer
         self._agent, self._encode = agent, policy.actor.encoder.numpy
         self._actor, self._critic = FusedMLP(policy.actor.mlp, optimizer), FusedMLP(policy.critic, optimizer)
-        self._log_std, self._log_std_gradient = (
-            policy.log_std.detach().numpy(),
-            optimizer.gradient_of(policy.log_std),
-        )
+        self._log_std, self._log_std_gradient = (policy.log_std.detach().numpy(), optimizer.gradient_of(policy.log_std))
         self._chances = np.empty(policy.codec.logit_count, np.float32)
 
     def appraise(self, steps: Columns) -> tuple[Array, Array, Array]:
@@ -137,19 +132,11 @@ class FusedPPO:
         value = self._critic.forward(features)[:, 0].copy()
         # Inside a trajectory, the successor is the next row.
         next_value, ends = np.roll(value, -1), steps["ends"]
-        next_value[ends] = self._critic.forward(self._encode(policy.normalized(steps["next_obs"]))[ends])[
-            :, 0
-        ]
+        next_value[ends] = self._critic.forward(self._encode(policy.normalized(steps["next_obs"]))[ends])[:, 0]
         return log_prob, value, next_value
 
     def learn(
-        self,
-        steps: Columns,
-        chunks: Array,
-        is_step: Array,
-        rate: float,
-        clip_range: float,
-        entropy_weight: float,
+        self, steps: Columns, chunks: Array, is_step: Array, rate: float, clip_range: float, entropy_weight: float
     ) -> Any:
         config, rows = self._agent.config, chunks.ravel()
         features = steps["features"].take(rows, axis=0)

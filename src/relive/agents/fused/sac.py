@@ -57,10 +57,7 @@ class FusedSAC:
         self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
     ) -> tuple[Any, dict[str, Any]]:
         agent, actor = self._agent, self._agent.actor
-        obs, next_obs = (
-            self._encode(actor.normalized(batch.obs)),
-            self._encode(actor.normalized(batch.next_obs)),
-        )
+        obs, next_obs = (self._encode(actor.normalized(batch.obs)), self._encode(actor.normalized(batch.next_obs)))
         rows, temperature = len(obs), math.exp(self._log_temperature[0])
         # The actor does not change before its own step, so one pass serves both of its uses.
         output = self._actor.forward(np.concatenate((obs, next_obs)) if moves_actor else next_obs)
@@ -82,20 +79,11 @@ class FusedSAC:
         agent.critic_optimizer.step(rate)
         metrics = {"loss": loss}
         if moves_actor:
-            metrics |= self._move_actor(
-                obs, output, noise, controls[:rows], log_prob[:rows], temperature, rate
-            )
+            metrics |= self._move_actor(obs, output, noise, controls[:rows], log_prob[:rows], temperature, rate)
         return sizes / 2, metrics
 
     def _move_actor(
-        self,
-        obs: Array,
-        output: Array,
-        noise: Array,
-        controls: Array,
-        log_prob: Array,
-        temperature: float,
-        rate: float,
+        self, obs: Array, output: Array, noise: Array, controls: Array, log_prob: Array, temperature: float, rate: float
     ) -> dict[str, float]:
         agent, inputs = self._agent, np.concatenate((obs, controls), axis=1)
         first, second = (critic.forward(inputs)[:, 0] for critic in self._critics)
@@ -104,9 +92,7 @@ class FusedSAC:
         for critic, rows in zip(
             self._critics, (first_is_lower.nonzero()[0], (~first_is_lower).nonzero()[0]), strict=True
         ):
-            value_slope[rows] = critic.input_gradient(np.ones((len(rows), 1), np.float32), rows)[
-                :, obs.shape[1] :
-            ]
+            value_slope[rows] = critic.input_gradient(np.ones((len(rows), 1), np.float32), rows)[:, obs.shape[1] :]
         gradient = np.empty((len(obs), output.shape[1]), np.float32)
         _actor_gradient(output, noise, controls, value_slope, temperature, gradient)
         self._actor.backward(gradient)

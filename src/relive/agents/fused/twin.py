@@ -21,15 +21,11 @@ class Twin(Generic[T]):
         methods = [inspect.getmembers(type(owner), inspect.isfunction) for owner in (agent, agent.policy)]
         self._agent_methods, self._policy_methods = ({name for name, _ in found} for found in methods)
         is_stock = (
-            type(agent) is cls
-            and type(agent.policy).__module__.startswith("relive.")
-            and all(
-                method.__module__.startswith(("relive.", "torch."))
-                for found in methods
-                for _, method in found
-            )
+            type(self._agent) is cls
+            and type(self._policy).__module__.startswith("relive.")
+            and all(method.__module__.startswith(("relive.", "torch.")) for found in methods for _, method in found)
         )
-        self._twin = build() if is_stock and agent.config.fused and self._guard.holds() else None
+        self._twin = build() if is_stock and self._agent.config.fused and self._guard.holds() else None
 
     def get(self) -> T | None:
         agent, policy = self._agent, self._policy

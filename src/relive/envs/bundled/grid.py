@@ -14,9 +14,7 @@ _MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 
 
 @kernel
-def _advance(
-    state: Array, action: Array, successors: Array, is_goal: Array, reward: Array, terminated: Array
-) -> None:
+def _advance(state: Array, action: Array, successors: Array, is_goal: Array, reward: Array, terminated: Array) -> None:
     for row in range(len(state)):
         state[row, 0] = cell = successors[int(state[row, 0]), action[row]]
         reward[row], terminated[row] = is_goal[cell], is_goal[cell]
@@ -25,9 +23,7 @@ def _advance(
 class GridMaze(Task):
     """Actions are up, right, down and left. `observation` is "xy", each in [-1, 1], or the cell's "index"."""
 
-    def __init__(
-        self, layout: str = "small", observation: str = "xy", render_mode: str | None = None
-    ) -> None:
+    def __init__(self, layout: str = "small", observation: str = "xy", render_mode: str | None = None) -> None:
         super().__init__(render_mode)
         if observation not in ("xy", "index"):
             raise InputError(f"observation: expected 'xy' or 'index', got {observation!r}.")
@@ -44,9 +40,7 @@ class GridMaze(Task):
         self.all_observations: Array = numbers
         self.observation_space = spaces.Discrete(len(numbers))
         if observation == "xy":
-            self.all_observations = (2 * self.cells / (np.array(text.shape) - 1) - 1).astype(np.float32)[
-                :, ::-1
-            ]
+            self.all_observations = (2 * self.cells / (np.array(text.shape) - 1) - 1).astype(np.float32)[:, ::-1]
             self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
 
     def transition_matrix(self) -> Array:
@@ -58,16 +52,9 @@ class GridMaze(Task):
     def start(self, rng: np.random.Generator, count: int) -> Array:
         return rng.choice(self._starts, (count, 1)).astype(np.float64)
 
-    def advance(
-        self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array
-    ) -> None:
+    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
         _advance(
-            state,
-            choices_in(action, len(state), len(_MOVES)),
-            self._successors,
-            self._is_goal,
-            reward,
-            terminated,
+            state, choices_in(action, len(state), len(_MOVES)), self._successors, self._is_goal, reward, terminated
         )
 
     def observe(self, state: Array) -> Nested:

@@ -29,9 +29,7 @@ class HiddenParameter(Task):
     def start(self, rng: np.random.Generator, count: int) -> Array:
         return np.stack([rng.choice([-1.0, 1.0], count), np.zeros(count)], axis=1)
 
-    def advance(
-        self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array
-    ) -> None:
+    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
         _advance(state, controls_of(action, len(state), 1), rng.normal(0, self._noise, len(state)), reward)
 
     def observe(self, state: Array) -> Nested:

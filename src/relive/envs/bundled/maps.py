@@ -54,9 +54,7 @@ def read_map(layout: str) -> Array:
         raise InputError(f"layout: expected from 1 to {MAX_SIDE} rows and columns.")
     for number, line in enumerate(lines, 1):
         if len(line) != len(lines[0]) or set(line) - set("#. SG"):
-            raise InputError(
-                f"layout: row {number} must be {len(lines[0])} of the characters '#. SG', got {line!r}."
-            )
+            raise InputError(f"layout: row {number} must be {len(lines[0])} of the characters '#. SG', got {line!r}.")
     cells = np.array([list(line) for line in lines])
     if ((cells == "#") | (cells == "G")).all():
         raise InputError("layout: there is no cell to start in.")

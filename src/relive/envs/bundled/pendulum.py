@@ -33,9 +33,7 @@ class PendulumV(Task):
     def start(self, rng: np.random.Generator, count: int) -> Array:
         return rng.uniform((-math.pi, -1), (math.pi, 1), (count, 2))
 
-    def advance(
-        self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array
-    ) -> None:
+    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
         _advance(state, controls_of(action, len(state), 1), reward)
 
     def observe(self, state: Array) -> Nested:

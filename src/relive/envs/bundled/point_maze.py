@@ -19,9 +19,7 @@ _POSITION, _GOAL, _SUCCESS = slice(0, 2), slice(2, 4), 4
 
 
 @kernel
-def _advance(
-    state: Array, action: Array, walls: Array, stops_at_goal: bool, reward: Array, terminated: Array
-) -> None:
+def _advance(state: Array, action: Array, walls: Array, stops_at_goal: bool, reward: Array, terminated: Array) -> None:
     for row in range(len(state)):
         for axis in range(2):
             before, push = state[row, axis], action[row, axis]
@@ -40,11 +38,7 @@ class PointMaze(Task):
     """
 
     def __init__(
-        self,
-        layout: str = "u",
-        goals: str = "anywhere",
-        stop_at_goal: bool = False,
-        render_mode: str | None = None,
+        self, layout: str = "u", goals: str = "anywhere", stop_at_goal: bool = False, render_mode: str | None = None
     ) -> None:
         super().__init__(render_mode)
         if goals not in ("anywhere", "behind_wall"):
@@ -69,17 +63,11 @@ class PointMaze(Task):
         points = [rng.choice(cells, count) + rng.uniform(0.15, 0.85, (count, 2)) for cells in self._ends]
         return np.concatenate([*points, np.zeros((count, 1))], axis=1)
 
-    def advance(
-        self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array
-    ) -> None:
-        _advance(
-            state, controls_of(action, len(state), 2), self.walls, self._stops_at_goal, reward, terminated
-        )
+    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
+        _advance(state, controls_of(action, len(state), 2), self.walls, self._stops_at_goal, reward, terminated)
 
     def observe(self, state: Array) -> Nested:
-        position, goal = (
-            (state[:, part] / self._half_size - 1).astype(np.float32) for part in (_POSITION, _GOAL)
-        )
+        position, goal = ((state[:, part] / self._half_size - 1).astype(np.float32) for part in (_POSITION, _GOAL))
         return {"achieved_goal": position, "desired_goal": goal, "observation": position.copy()}
 
     def describe(self, state: Array) -> Info:

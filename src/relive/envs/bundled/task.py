@@ -31,9 +31,7 @@ class Task(gym.Env[Any, Any], ABC):
         """Return first states [count, size]."""
 
     @abstractmethod
-    def advance(
-        self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array
-    ) -> None:
+    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
         """Step `state` [N, size] in place, and fill `reward` and `terminated` [N], which start as zeros."""
 
     @abstractmethod
@@ -72,16 +70,9 @@ class TaskVector(VectorEnv[Any, Any, Any]):
 
     def __init__(self, num_envs: int, max_episode_steps: int | None = None, **options: Any) -> None:
         check_arguments(self.task_class.__name__, self.task_class, **options)
-        self.task, self.num_envs, self._limit = (
-            self.task_class(**options),
-            num_envs,
-            max_episode_steps or np.inf,
-        )
+        self.task, self.num_envs, self._limit = (self.task_class(**options), num_envs, max_episode_steps or np.inf)
         self.render_mode = self.task.render_mode
-        self.single_observation_space, self.single_action_space = (
-            self.task.observation_space,
-            self.task.action_space,
-        )
+        self.single_observation_space, self.single_action_space = (self.task.observation_space, self.task.action_space)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -90,10 +81,7 @@ class TaskVector(VectorEnv[Any, Any, Any]):
         if options and "reset_mask" in options:
             self._restart(np.asarray(options["reset_mask"]))
         else:
-            self.state, self._ages = (
-                self.task.start(self.np_random, self.num_envs),
-                np.zeros(self.num_envs, int),
-            )
+            self.state, self._ages = (self.task.start(self.np_random, self.num_envs), np.zeros(self.num_envs, int))
         return self.task.observe(self.state), self.task.describe(self.state)
 
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:

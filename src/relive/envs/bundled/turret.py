@@ -34,17 +34,9 @@ class Turret(Task):
     def start(self, rng: np.random.Generator, count: int) -> Array:
         return np.concatenate([np.zeros((count, 1)), _enemies(rng, count)], axis=1)
 
-    def advance(
-        self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array
-    ) -> None:
+    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
         rows = len(state)
-        _advance(
-            state,
-            choices_in(action[0], rows, 2),
-            controls_of(action[1], rows, 1),
-            _enemies(rng, rows),
-            reward,
-        )
+        _advance(state, choices_in(action[0], rows, 2), controls_of(action[1], rows, 1), _enemies(rng, rows), reward)
 
     def observe(self, state: Array) -> Nested:
         return state.astype(np.float32)

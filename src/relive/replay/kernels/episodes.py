@@ -8,17 +8,7 @@ from relive.core.jit import inline, kernel
 from relive.core.nested import Array
 from relive.replay.kernels.memory import copy_bytes, row_address
 from relive.replay.kernels.random import GOLDEN_RATIO
-from relive.replay.kernels.tables import (
-    CUT,
-    FREE,
-    NONE,
-    OPEN,
-    SLOT_EPISODE,
-    SLOT_TIME,
-    SLOT_WHOLE,
-    Ledger,
-    Tables,
-)
+from relive.replay.kernels.tables import CUT, FREE, NONE, OPEN, SLOT_EPISODE, SLOT_TIME, SLOT_WHOLE, Ledger, Tables
 
 MIN_BLOCK = 8
 """Index entries given to a new episode. The block doubles whenever it is full."""
@@ -71,8 +61,7 @@ def _return_row(counters: Any, spare_rows: Array, row: int) -> None:
 
 @inline
 def _next_block(episode: Any) -> int:
-    size: int = max(MIN_BLOCK, 2 * (episode.length - episode.first))
-    return size
+    return max(MIN_BLOCK, 2 * (episode.length - episode.first))
 
 
 @inline

@@ -10,15 +10,7 @@ import numpy as np
 
 from relive.core.jit import BOUNDS_CHECKED, inline, kernel
 from relive.core.nested import Array
-from relive.replay.kernels.memory import (
-    CACHE_LINE,
-    at,
-    copy_bytes,
-    packed_address,
-    prefetch,
-    row_address,
-    zero_bytes,
-)
+from relive.replay.kernels.memory import CACHE_LINE, at, copy_bytes, packed_address, prefetch, row_address, zero_bytes
 from relive.replay.kernels.observations import visit_observation
 from relive.replay.kernels.tables import SLOT_EPISODE, SLOT_TIME, Tables
 
@@ -52,8 +44,7 @@ def observation_address(tables: Tables, episode: Any, time: int) -> int:
 
 @inline
 def payload_address(tables: Tables, slot: int) -> int:
-    address: int = row_address(tables.slots, slot) + tables.counters[0].header_bytes
-    return address
+    return row_address(tables.slots, slot) + tables.counters[0].header_bytes
 
 
 @inline
@@ -107,9 +98,7 @@ def zero_rows(leaves: Array, block: Array, rows: int, begin: int, end: int) -> N
 def gather_observations(tables: Tables, leaves: Array, numbers: Array, times: Array, block: Array) -> None:
     """Fill a packed block with observation `times` [N] of episodes `numbers` [N], stacked or not."""
     for row in range(len(times)):
-        visit_observation(
-            tables, leaves, tables.episodes[numbers[row]], times[row], block, len(times), row, False
-        )
+        visit_observation(tables, leaves, tables.episodes[numbers[row]], times[row], block, len(times), row, False)
 
 
 @kernel

@@ -92,8 +92,7 @@ def at(array: Array, row: int) -> Any:
 def row_address(array: Array, row: int) -> int:
     if BOUNDS_CHECKED and not 0 <= row < len(array):
         raise IndexError("row out of bounds")
-    address: int = base_address(array) + row * array.strides[0]
-    return address
+    return base_address(array) + row * array.strides[0]
 
 
 @inline
@@ -107,5 +106,4 @@ def packed_address(block: Array, rows: int, row: int, leaf: Any) -> int:
     offset: int = rows * leaf.packed + row * leaf.size
     if BOUNDS_CHECKED and not (0 <= row < rows and offset + leaf.size <= len(block)):
         raise IndexError("leaf out of bounds")
-    address: int = base_address(block) + offset
-    return address
+    return base_address(block) + offset

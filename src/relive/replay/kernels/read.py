@@ -25,8 +25,7 @@ RewardRule = tuple[float, float, float, float]
 @inline
 def step_reward(entry: Any, rule: RewardRule) -> float:
     scale, low, high, bonus_weight = rule
-    reward: float = min(max(scale * entry.reward, low), high) + bonus_weight * entry.bonus
-    return reward
+    return min(max(scale * entry.reward, low), high) + bonus_weight * entry.bonus
 
 
 @inline
@@ -44,13 +43,7 @@ def _note_addresses(tables: Tables, places: Array, row: int, episode: Any) -> No
 
 @inline
 def _copy_pairs(
-    tables: Tables,
-    obs_leaves: Array,
-    payload_leaves: Array,
-    places: Array,
-    obs: Array,
-    next_obs: Array,
-    payload: Array,
+    tables: Tables, obs_leaves: Array, payload_leaves: Array, places: Array, obs: Array, next_obs: Array, payload: Array
 ) -> None:
     rows = places.shape[1]
     gather_payloads(tables, payload_leaves, places[SLOT], places[_PAYLOAD_ADDRESS], payload)

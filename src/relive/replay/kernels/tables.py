@@ -73,7 +73,7 @@ class Tables(NamedTuple):
     """uint8 [rows, bytes]: heads, and stacks that are no shift. Frame t lies at place t % depth."""
     episodes: Array
     """EPISODE [episodes]."""
-    index: Array
+    index: Array  # type: ignore[assignment]
     """ENTRY [entries]."""
 
 

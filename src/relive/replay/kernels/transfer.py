@@ -2,14 +2,7 @@
 
 from relive.core.jit import kernel
 from relive.core.nested import Array
-from relive.replay.kernels.episodes import (
-    append_step,
-    close_episode,
-    find_open,
-    has_room,
-    open_episode,
-    take_row,
-)
+from relive.replay.kernels.episodes import append_step, close_episode, find_open, has_room, open_episode, take_row
 from relive.replay.kernels.memory import copy_bytes, row_address
 from relive.replay.kernels.observations import store_whole, visit_observation
 from relive.replay.kernels.tables import CUT, NONE, SLOT_WHOLE, TERMINATED, Ledger, Tables
@@ -23,9 +16,7 @@ INCONSISTENT = -1
 def export_wholes(tables: Tables, obs_leaves: Array, numbers: Array, times: Array, out: Array) -> None:
     """Fill uint8 `out` [K, bytes] with observation `times` [K] of episodes `numbers` [K]."""
     for row in range(len(times)):
-        visit_observation(
-            tables, obs_leaves, tables.episodes[numbers[row]], times[row], out[row], 1, 0, False
-        )
+        visit_observation(tables, obs_leaves, tables.episodes[numbers[row]], times[row], out[row], 1, 0, False)
 
 
 @kernel

@@ -33,9 +33,7 @@ def _pick_sibling(_: Any, address: Any, point: Any) -> Any:
         zeros = vector([0.0] * FAN_OUT)
 
         def shifted(values: Any, places: int) -> Any:
-            return builder.shuffle_vector(
-                zeros, values, lanes([*range(FAN_OUT - places, 2 * FAN_OUT - places)])
-            )
+            return builder.shuffle_vector(zeros, values, lanes([*range(FAN_OUT - places, 2 * FAN_OUT - places)]))
 
         masses = builder.load(builder.inttoptr(args[0], vector.as_pointer()), align=8)
         starts = shifted(masses, 1)
@@ -43,9 +41,7 @@ def _pick_sibling(_: Any, address: Any, point: Any) -> Any:
             starts = builder.fadd(starts, shifted(starts, places))
         points = builder.insert_element(zeros, args[1], ir.IntType(32)(0))
         points = builder.shuffle_vector(points, zeros, lanes([0] * FAN_OUT))
-        fits = builder.and_(
-            builder.fcmp_ordered("<=", starts, points), builder.fcmp_ordered(">", masses, zeros)
-        )
+        fits = builder.and_(builder.fcmp_ordered("<=", starts, points), builder.fcmp_ordered(">", masses, zeros))
         word = ir.IntType(64)
         bits = builder.or_(builder.zext(builder.bitcast(fits, ir.IntType(FAN_OUT)), word), word(1))
         child = builder.sub(word(63), builder.ctlz(bits, ir.IntType(1)(1)))
@@ -59,8 +55,7 @@ def _pick_sibling(_: Any, address: Any, point: Any) -> Any:
 def _sum_of_siblings(sums: Array, first: int) -> float:
     left = (at(sums, first) + at(sums, first + 1)) + (at(sums, first + 2) + at(sums, first + 3))
     right = (at(sums, first + 4) + at(sums, first + 5)) + (at(sums, first + 6) + at(sums, first + 7))
-    total: float = left + right
-    return total
+    return left + right
 
 
 @kernel

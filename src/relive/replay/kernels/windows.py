@@ -74,9 +74,7 @@ def read_windows(
             reward[row, np.uint64(first + step)] = step_reward(entry, rule)
         if tables.counters[0].is_stacked:
             for step in range(count + 1):
-                visit_observation(
-                    tables, obs_leaves, episode, begin + step, obs, obs_rows, obs_row + step, False
-                )
+                visit_observation(tables, obs_leaves, episode, begin + step, obs, obs_rows, obs_row + step, False)
         else:
             copy_rows(obs_leaves, sources[0][: count + 1], obs, obs_rows, obs_row)
         copy_rows(payload_leaves, sources[1][:count], payload, rows * steps, step_row)

@@ -13,9 +13,7 @@ from relive.replay.selectors.prioritized import Prioritized
 from relive.replay.selectors.sum_tree import SumTree
 from relive.replay.store import Store
 
-_POOLED = np.dtype(
-    [("number", np.int64), ("first_id", np.int64), ("length", np.int64), ("score", np.float64)]
-)
+_POOLED = np.dtype([("number", np.int64), ("first_id", np.int64), ("length", np.int64), ("score", np.float64)])
 """A finished episode. Its steps have consecutive ids. A score of NaN is worked out when next needed."""
 
 RECENT, TOP = range(2)
@@ -63,8 +61,7 @@ class Pools(Prioritized):
         if not self.size:
             return np.zeros(len(ids), bool)
         rows, times = self._find(ids)
-        held: Array = (rows >= 0) & (times < self._episodes["length"][rows])
-        return held
+        return (rows >= 0) & (times < self._episodes["length"][rows])
 
     def positions(self, ids: Array) -> Array:
         rows, times = self._find(ids)
@@ -113,8 +110,7 @@ class Pools(Prioritized):
 
     def finished(self) -> list[int]:
         """Return the store's numbers of the pooled episodes, oldest first."""
-        numbers: list[int] = self._episodes["number"].tolist()
-        return numbers
+        return self._episodes["number"].tolist()
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"issued": self.issued, "first_ids": self._episodes["first_id"].tolist()}
@@ -133,7 +129,7 @@ class Pools(Prioritized):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self.by_slot, self._id_by_slot, self._episodes, *self._trees))
+        return super().nbytes + sum(tree.nbytes for tree in self._trees)
 
     @property
     def _top_count(self) -> int:
@@ -157,8 +153,7 @@ class Pools(Prioritized):
         """Return the ids at these places [B] of the list of all held ids."""
         starts = np.cumsum(self._episodes["length"]) - self._episodes["length"]
         rows = starts.searchsorted(places, "right") - 1
-        ids: Array = self._episodes["first_id"][rows] + places - starts[rows]
-        return ids
+        return self._episodes["first_id"][rows] + places - starts[rows]
 
     def _slots(self, row: int) -> Array:
         return self._store.entries(self._episodes["number"][row])["slot"].astype(np.int64)

@@ -42,8 +42,7 @@ class Prioritized(Uniform):
             self._count(added)
 
     def priorities(self, ids: Array) -> Array:
-        held: Array = self.by_slot[self.positions(ids) % len(self.by_slot)]
-        return held
+        return self.by_slot[self.positions(ids) % len(self.by_slot)]
 
     def update(self, ids: Array, errors: Array, eps: float) -> None:
         held, largest = priorities.set_priorities.call(

@@ -29,8 +29,7 @@ class Proportional(Prioritized):
         return ids, weight
 
     def chances(self, ids: Array) -> Array:
-        masses: Array = self._tree.masses[ids % self.capacity]
-        return masses
+        return self._tree.masses[ids % self.capacity]
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -40,9 +39,7 @@ class Proportional(Prioritized):
 
     def _fill(self, begin: int, end: int) -> None:
         tree = self._tree
-        priorities.fill_proportional.call(
-            tree.sums, tree.levels, self.by_slot, begin, end, self.largest, self.alpha
-        )
+        priorities.fill_proportional.call(tree.sums, tree.levels, self.by_slot, begin, end, self.largest, self.alpha)
 
     def _changed(self, slots: Array) -> None:
         priorities.set_masses.call(self._tree.sums, self._tree.levels, self.by_slot, slots, self.alpha)

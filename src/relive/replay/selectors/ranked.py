@@ -76,7 +76,5 @@ class Ranked(Prioritized):
         if self._changes * _CHANGES_PER_SORT > size:
             moved = np.flatnonzero(self._is_moved[:size])
             moved = moved[np.argsort(-self.by_slot[moved], kind="stable")]
-            priorities.merge_ranks(
-                self._order[:size], self._ranked[:size], self._is_moved, moved, self.by_slot[moved]
-            )
+            priorities.merge_ranks(self._order[:size], self._ranked[:size], self._is_moved, moved, self.by_slot[moved])
             self._changes = 0

@@ -20,8 +20,7 @@ class SumTree:
 
     @property
     def total(self) -> float:
-        total: float = self.sums.item(-1)
-        return total
+        return self.sums.item(-1)
 
     def set(self, slots: Array, masses: Array | float) -> None:
         self.masses[slots] = masses

@@ -6,6 +6,7 @@ import numpy as np
 
 from relive.core.nested import Array
 from relive.replay.kernels.random import draw_uniform
+from relive.replay.selectors.sum_tree import SumTree
 from relive.replay.store import Store
 
 
@@ -31,8 +32,7 @@ class Uniform:
 
     def holds(self, ids: Array) -> Array:
         """Return bool [B]."""
-        held: Array = (ids >= self.oldest) & (ids < self.issued)
-        return held
+        return (ids >= self.oldest) & (ids < self.issued)
 
     def positions(self, ids: Array) -> Array:
         """Return what the read kernels take for held ids [B]."""
@@ -71,7 +71,7 @@ class Uniform:
 
     @property
     def nbytes(self) -> int:
-        return sum(getattr(part, "nbytes", 0) for part in vars(self).values())
+        return sum(part.nbytes for part in vars(self).values() if isinstance(part, np.ndarray | SumTree))
 
     def _count(self, added: int) -> None:
         self.issued = added
