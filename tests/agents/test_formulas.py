@@ -8,7 +8,7 @@ import torch
 from torch import tensor
 
 from relive.agents.allo import graph_energy, one_step_eigenvalues, orthonormality_error
-from relive.agents.contrastive import info_nce
+from relive.agents.contrastive import log_chance_of_own_goal
 from relive.agents.dqn import dueling_values
 from relive.agents.estimators import advantages
 from relive.agents.losses import double_q_target, huber, soft_target, td_error
@@ -93,6 +93,6 @@ def test_the_laplacian_terms():
     assert one_step_eigenvalues(np.array([0, 2 / 3]), 0.5) == pytest.approx([0, 0.5])
 
 
-def test_info_nce_of_no_knowledge_is_the_log_of_the_batch():
-    assert info_nce(torch.zeros(4, 4)) == pytest.approx(math.log(4))
-    assert info_nce(50 * torch.eye(4)) == pytest.approx(0)
+def test_a_goals_chance_is_a_softmax_over_squared_distances():
+    chances = log_chance_of_own_goal(tensor([[0.0], [3]]), tensor([[1.0], [2]])).exp()
+    assert chances.tolist() == pytest.approx([1 / (1 + math.exp(-3))] * 2)

@@ -11,7 +11,6 @@ import torch
 from gymnasium import Space, spaces
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
 from relive.agents.off_policy import Metrics
 from relive.agents.policy import BasePolicy
@@ -36,14 +35,13 @@ class ContrastiveConfig(SoftActorConfig):
     """The share of the actor's goals that come from other pairs."""
 
 
-def info_nce(logits: Tensor) -> Tensor:
-    """Return the cross-entropy of `logits` [B, B], whose diagonal holds the true pairs."""
-    return functional.cross_entropy(logits, torch.arange(len(logits), device=logits.device))
+def log_chance_of_own_goal(state_action: Tensor, goal: Tensor) -> Tensor:
+    """Return how surely each vector [B, size] picks its own goal among all B: minus InfoNCE, row by row.
 
-
-def distance(squared: Tensor) -> Tensor:
-    """A square root whose slope stays finite at 0."""
-    return (squared.clamp(min=0) + 1e-4).sqrt()
+    The logits are minus the squared distances, less a term that is the same along a row and so cancels.
+    The actor needs this normalised form too, or it would favour actions that lie close to every goal.
+    """
+    return (2 * state_action @ goal.T - goal.square().sum(1)).log_softmax(1).diagonal()
 
 
 class ContrastiveCritic(nn.Module):
@@ -94,18 +92,15 @@ class Contrastive(SoftActor):
         is_random = self.rng.random(len(rows)) < self.config.random_goal_fraction
         obs = self._with_goals(batch, np.where(is_random, np.roll(rows, 1), rows))
 
-        def closeness(controls: Tensor) -> Tensor:
-            state_action, goal = self.critic(obs, controls)
-            return -distance((state_action - goal).square().sum(1))
+        def value_of(controls: Tensor) -> Tensor:
+            return log_chance_of_own_goal(*self.critic(obs, controls))
 
-        metrics = self.improve_actor(obs, stored, closeness, self.tensor(self.noise(*stored.shape)), rate)
+        metrics = self.improve_actor(obs, stored, value_of, self.tensor(self.noise(*stored.shape)), rate)
         return None, metrics | {"loss": loss.detach(), "learning_rate": rate}
 
     def held_out_loss(self, batch: PairBatch) -> Tensor:
         stored = self.tensor(self.policy.codec.controls(batch.action))
-        state_action, goal = self.critic(self._with_goals(batch, slice(None)), stored)
-        squared = state_action.square().sum(1, keepdim=True) - 2 * state_action @ goal.T + goal.square().sum(1)
-        return info_nce(-distance(squared))
+        return -log_chance_of_own_goal(*self.critic(self._with_goals(batch, slice(None)), stored)).mean()
 
     def _with_goals(self, batch: PairBatch, rows: Any) -> Nested:
         return self.policy.tensors({**batch.obs, DESIRED: nested.take(batch.next_obs[ACHIEVED], rows)})
