@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Tag, model_validator
 
-from relive.core.settings import Count, Number, PositiveCount, Section
+from relive.core.settings import ANY_CASE, Count, Number, PositiveCount, Section
 
 UNION_TAGS = ("(number)", "(schedule)")
 """What pydantic puts into the path of an error inside a `Scheduled`."""
@@ -15,10 +15,15 @@ class Schedule(Section):
     """Stays at `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
 
     start: Number
+    """The first value."""
     end: Number
+    """The last value."""
     steps: PositiveCount
+    """How long the move takes."""
     delay: Count = 0
-    shape: Literal["linear", "cosine", "exponential"] = "linear"
+    """Steps before it begins."""
+    shape: Annotated[Literal["linear", "cosine", "exponential"], ANY_CASE] = "linear"
+    """`linear`, `cosine` or `exponential`."""
 
     @model_validator(mode="after")
     def _has_a_ratio(self) -> Self:

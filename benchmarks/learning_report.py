@@ -1,0 +1,63 @@
+"""Writes the table and the curves of docs/learning.md from the records of `benchmarks.learning`."""
+
+import json
+import re
+import statistics
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from benchmarks.learning import RECORDS, SEEDS, TASKS
+
+DOCS = Path(__file__).parents[1] / "docs"
+_MEASURES = {"mean_return": "return", "share_of_best": "share of best", "is_success": "success"}
+
+
+def main() -> None:
+    records = {name: [json.loads((RECORDS / f"{name}.{seed}.json").read_text()) for seed in SEEDS] for name in TASKS}
+    page = DOCS / "learning.md"
+    page.write_text(re.sub(r"(?m)(^\|.*\n)+", _table(records), page.read_text("utf-8"), count=1), "utf-8")
+    _curves(records).savefig(DOCS / "learning.png", dpi=80)
+
+
+def _table(records: dict[str, list[dict]]) -> str:
+    rows = [("Run", "Measure", "Steps", "Seconds", "Seeds 0, 1, 2", "Median", "Bar"), ("---",) * 7]
+    for name, task in TASKS.items():
+        scores, digits = [run["score"] for run in records[name]], 1 if task.measure == "mean_return" else 3
+        median, seconds = statistics.median(scores), statistics.median(run["seconds"] for run in records[name])
+        bar = "" if task.bar is None else f"≥ {task.bar:g}, {'met' if median >= task.bar else '**missed**'}"
+        cost = f"{records[name][0]['env_steps']:,}", f"{seconds:.0f}"
+        shown = ", ".join(f"{score:.{digits}f}" for score in scores)
+        rows.append((f"`{name}`", _label(task.measure), *cost, shown, f"**{median:.{digits}f}**", bar))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _curves(records: dict[str, list[dict]]) -> Figure:
+    presets = list(dict.fromkeys(task.preset for task in TASKS.values()))
+    figure = Figure(figsize=(14, 10), layout="constrained")
+    panels = figure.subplots(4, 4).ravel()
+    for panel, preset in zip(panels, presets, strict=False):
+        names = [name for name, task in TASKS.items() if task.preset == preset]
+        for colour, name in enumerate(names):
+            curves = [list(zip(*run["curve"], strict=True)) for run in records[name]]
+            for curve in curves:
+                panel.plot(*curve, color=f"C{colour}", alpha=0.25, linewidth=1)
+            medians = [statistics.median(scores) for scores in zip(*(curve[1] for curve in curves), strict=True)]
+            panel.plot(curves[0][0], medians, color=f"C{colour}", label=name.split("-", 2)[-1] if colour else "preset")
+        panel.axhline(TASKS[preset].bar, color="0.3", linestyle=":")
+        panel.set(title=preset, xlabel="env steps", ylabel=_label(TASKS[preset].measure))
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if len(names) > 1:
+            panel.legend(fontsize=8)
+    for panel in panels[len(presets) :]:
+        panel.set_axis_off()
+    return figure
+
+
+def _label(measure: str) -> str:
+    return _MEASURES.get(measure, measure.replace("_", " "))
+
+
+if __name__ == "__main__":
+    main()

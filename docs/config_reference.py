@@ -1,0 +1,59 @@
+"""Writes docs/config.md from the config classes."""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from relive.agents import POLICY_REGISTRY, AgentConfig, get_policy_cfg_class
+from relive.agents.exploration import DiversityConfig
+from relive.agents.off_policy import OffPolicyConfig
+from relive.core.schedules import Schedule
+from relive.envs import EnvConfig
+from relive.train.config import Config, OfflineConfig, SystemConfig, TrainConfig
+
+PAGE = Path(__file__).with_name("config.md")
+
+
+def render() -> str:
+    parts = [
+        "# Config reference\n\n`make docs` generates this page. [Training](training.md) says how configs are read, "
+        "and the keys of `replay` are `buffer_name` and [that buffer's arguments](replay.md).",
+        _section("Top level", Config),
+        _section("`env`", EnvConfig),
+        _section("`system`", SystemConfig),
+        _section("`train`", TrainConfig),
+        _section("`offline`", OfflineConfig),
+        _section("Schedules", Schedule),
+        _section("`agent`", AgentConfig),
+        _section("`agent`, if off-policy", OffPolicyConfig, AgentConfig),
+        _section("`agent.diversity`", DiversityConfig),
+    ]
+    for name, agent in sorted(POLICY_REGISTRY.items()):
+        if agent.__module__.startswith("relive."):
+            cls = get_policy_cfg_class(name)
+            base = OffPolicyConfig if issubclass(cls, OffPolicyConfig) else AgentConfig
+            others = {"train": agent.default_train, "replay": agent.default_replay}
+            defaults = " and ".join(f"`{key}: {_shown(dict(value))}`" for key, value in others.items() if value)
+            parts.append(f"{_section(f'`{name}`', cls, base)}\n\nIt defaults to {defaults}.")
+    return "\n\n".join(parts) + "\n"
+
+
+def _section(title: str, cls: type[BaseModel], base: type[BaseModel] = BaseModel) -> str:
+    """Show the keys that `base` lacks or defines otherwise."""
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for key, field in cls.model_fields.items():
+        inherited = base.model_fields.get(key)
+        is_same = inherited and (inherited.default, inherited.description) == (field.default, field.description)
+        if field.description and not field.exclude and not is_same:
+            default = "required" if field.is_required() else f"`{_shown(field.get_default(call_default_factory=True))}`"
+            rows.append(f"| `{key}` | {default} | {field.description} |")
+    return "\n\n".join(filter(None, [f"## {title}", (cls.__doc__ or "").split("\n")[0], "\n".join(rows)]))
+
+
+def _shown(value: object) -> str:
+    return json.dumps(value.model_dump(exclude_unset=True) if isinstance(value, BaseModel) else value).replace('"', "")
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")
