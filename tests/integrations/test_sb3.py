@@ -29,7 +29,7 @@ def as_set(samples):
 @pytest.mark.parametrize("truncates", [False, True])
 def test_samples_equal_those_of_its_own_n_step_buffer(truncates):
     found = []
-    for options in ({"n_steps": 3}, ours(n_steps=3, gamma=0.5)):
+    for options in ({"n_steps": 3}, ours(n_steps=3, gamma=0.5, seed=0)):
         env = make_vec_env(lambda: TransformObservation(Counter(5, truncates), np.copy, None), 2)
         model = DQN("MlpPolicy", env, gamma=0.5, train_freq=1, **SMALL, **options).learn(30)
         found.append(model.replay_buffer.sample(2_000))

@@ -117,3 +117,22 @@ def test_snapshots_of_every_format_version_open_whole(version, kind):
     rig.check()
     rig.add({0: "go", 5: "terminate"})
     rig.check()
+
+
+def test_a_subclass_gets_its_own_arguments_back(tmp_path):
+    from relive.replay import BUFFER_REGISTRY, ReplayBuffer, register_buffer
+
+    class Doubled(ReplayBuffer):
+        def __init__(self, capacity, factor=1, **options):
+            super().__init__(capacity * factor, **options)
+
+    with pytest.warns(UserWarning, match="loads as a ReplayBuffer"):
+        Doubled(4, 2).save(tmp_path / "a")
+    assert load(tmp_path / "a").capacity == 8
+    register_buffer(Doubled)
+    try:
+        Doubled(4, 2, n_step=3).save(tmp_path / "a")
+        loaded = load(tmp_path / "a")
+    finally:
+        del BUFFER_REGISTRY["Doubled"]
+    assert (type(loaded), loaded.capacity, loaded.n_step) == (Doubled, 8, 3)

@@ -138,3 +138,26 @@ def test_a_third_party_buffer_gets_add_from_the_base_class():
     buffer.add_step(6, 0, 5, 7, False, False)
     buffer.end_episode([0, 1])
     assert buffer.sample(9) == [([10, 11, 12], [2, 3], True), ([0, 1], [1], False), ([5, 6, 7], [4, 5], False)]
+
+
+def test_a_pair_never_ends_on_a_state_that_was_not_given():
+    buffer = EpisodicReplayBuffer(10)
+    buffer.add_episode(np.arange(3.0), np.zeros(3), np.zeros(3))
+    pairs = buffer.get(buffer.ids())
+    assert (pairs.obs.tolist(), pairs.next_obs.tolist()) == ([0, 1], [1, 2])
+
+
+def test_a_batch_mask_settles_which_errors_count():
+    buffer = SequenceReplayBuffer(10, length=3, alpha=1, eps=0)
+    buffer.add_step(0.0, 0, 0.0, 1.0, False, False)
+    early = buffer.sample(1)
+    buffer.add_step(1.0, 0, 0.0, 2.0, False, False)
+    buffer.sample(50)
+    buffer.update_priorities(early.ids, [[2.0, 100.0, 100.0]], mask=early.mask)
+    assert buffer.priorities(early.ids) == pytest.approx([2])
+
+
+def test_a_clip_may_be_one_sided(tmp_path):
+    buffer = ReplayBuffer(10, reward_clip=(0, np.inf))
+    buffer.add_episode(np.arange(3.0), np.zeros(2), [-5.0, 7.0])
+    assert buffer.get(buffer.ids()).reward.tolist() == [0, 7]

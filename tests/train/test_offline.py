@@ -81,3 +81,11 @@ def test_bad_data_is_refused_by_cause(change, message, tmp_path):
     np.savez(tmp_path / "data.npz", **TRANSITIONS | change)
     with pytest.raises(InputError, match=message):
         offline(tmp_path, tmp_path / "data.npz")
+
+
+def test_flags_belong_to_steps_when_all_arrays_have_one_length(tmp_path):
+    flags = {"terminals": np.array([[0], [1], [0], [0], [0]]), "timeouts": [0, 0, 0, 0, 1]}
+    np.savez(tmp_path / "a.npz", obs=np.arange(5.0), actions=np.zeros(5, int), rewards=[1, 10, 2, 3, 4], **flags)
+    ended, cut = read_data_set(str(tmp_path / "a.npz"), ())[0]
+    assert (ended.rewards.tolist(), ended.terminated) == ([1, 10], True)
+    assert (cut.states.tolist(), cut.rewards.tolist(), cut.terminated) == ([2, 3, 4], [2, 3], False)

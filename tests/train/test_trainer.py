@@ -95,11 +95,12 @@ def test_a_refused_config_leaves_no_folder(tmp_path):
 
 
 def test_a_run_is_never_overwritten_or_shared(tmp_path):
-    with trainer(tmp_path):
-        with pytest.raises(InputError, match="already holds a run"):
-            trainer(tmp_path)
+    with trainer(tmp_path) as first:
         with pytest.raises(InputError, match="in use"):
             trainer(tmp_path, resume=True)
+        first.train()
+    with pytest.raises(InputError, match="already holds a run"):
+        trainer(tmp_path)
 
 
 def test_a_nan_from_an_env_stops_the_run_before_the_buffer(tmp_path):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from relive.agents.policy import BasePolicy
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.core.schedules import Schedule, value_at
+from relive.core.steps import Steps
 from relive.nets.optimizer import Adam
 from relive.nets.spaces import to_tensors
 from relive.replay import BaseReplayBuffer
@@ -96,6 +97,10 @@ class BaseAgent(ABC):
     ) -> None:
         """Take one true transition of each stream."""
 
+    def store_steps(self, steps: Steps) -> None:
+        transition = (steps.obs, steps.action, steps.reward, steps.next_obs, steps.terminated, steps.truncated)
+        self.store_transition(*transition, env_ids=steps.env_ids, extras=steps.extras or None)
+
     @abstractmethod
     def update(self) -> dict[str, float]:
         """Learn, and return metrics; none while there is too little to learn from."""
@@ -122,6 +127,17 @@ class BaseAgent(ABC):
             setattr(self, name, state[name])
         if "rng" in state:
             self.rng.bit_generator.state = state["rng"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Built anew, since a plain copy would part the optimisers from the parameters' memory."""
+        twin = type(self)(self.observation_space, self.action_space, self.config, seed=0, device=self.device)
+        twin.load_state_dict(self.state_dict())
+        twin.buffer, twin.gradient_steps = deepcopy(self.buffer, memo), self.gradient_steps
+        return twin
+
+    def use_buffer(self, buffer: Any) -> None:
+        """Take a new or a restored buffer."""
+        self.buffer = buffer
 
     def adopt_policy(self) -> None:  # noqa: B027
         """React to new weights in the policy, which another run has supplied."""

@@ -10,6 +10,7 @@ from relive.core.imports import import_object
 from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer, get_buffer_class
 from relive.replay.registry import buffer_arguments
 from relive.replay.snapshots import FUNCTIONS
+from relive.replay.stored import StoredBuffer
 
 SET_ELSEWHERE = {"gamma": "agent.gamma", "device": "system.device"}
 
@@ -50,8 +51,11 @@ def build_buffer(section: Mapping[str, Any], config: AgentConfig, seed: int) -> 
         if default is inspect.Parameter.empty and key not in options:
             raise InputError(f"replay.{key} is not set, and {cls.__name__} needs it.")
     try:
-        return cls(**options)
-    except (TypeError, ValueError) as error:
+        buffer = cls(**options)
+        if isinstance(buffer, StoredBuffer) and buffer.directory is not None:
+            buffer.directory.mkdir(parents=True, exist_ok=True)
+        return buffer
+    except (TypeError, ValueError, OSError) as error:
         raise InputError(f"replay: {error}") from error
 
 

@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 from pydantic import Field
 from torch import Tensor, nn
 
+from relive.agents.base import training
 from relive.agents.off_policy import Metrics
 from relive.agents.policy import BasePolicy
 from relive.agents.registry import register_policy, register_policy_cfg
@@ -71,7 +72,7 @@ class Contrastive(SoftActor):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         with self.seeded():
-            self.critic = ContrastiveCritic(self.policy, self.config).to(self.device)
+            self.critic = ContrastiveCritic(self.policy, self.config).to(self.device).eval()
         self.critic_optimizer = self.new_optimizer(self.critic)
 
     @classmethod
@@ -85,7 +86,8 @@ class Contrastive(SoftActor):
 
     def learn(self, batch: PairBatch) -> tuple[Any, Metrics]:
         rate, stored = (self.now(self.config.learning_rate), self.tensor(self.policy.codec.controls(batch.action)))
-        loss = self.held_out_loss(batch)
+        with training(self.critic):
+            loss = self.held_out_loss(batch)
         self.critic_optimizer.minimize(loss, rate)
 
         rows = np.arange(len(stored))

@@ -119,7 +119,7 @@ class DQN(QLearner):
         self.optimizer = self.new_optimizer(self.policy.network)
         self.target = Target(self.policy.network, self.optimizer)
         networks = (self.policy.network, self.target.module)
-        self._twin = Twin(self, DQN, networks, lambda: FusedDQN(*networks, self.optimizer))
+        self._twin = Twin(self, DQN, lambda: FusedDQN(*networks, self.optimizer), networks)
         self._fused: FusedDQN | None = None
 
     @classmethod

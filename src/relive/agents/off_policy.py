@@ -15,12 +15,12 @@ from relive.agents.buffers import build_buffer, with_defaults
 from relive.agents.config import AgentConfig
 from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
 from relive.agents.policy import streams_of
+from relive.agents.registry import agents_reading
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, ScheduledChance
 from relive.core.settings import Count, PositiveCount
-from relive.envs.layout import layout_of
 from relive.replay import BUFFER_REGISTRY, ReplayBuffer, TransitionBatch
 from relive.replay.stored import StoredBuffer
 
@@ -55,12 +55,18 @@ class OffPolicyAgent(BaseAgent):
         cls = BUFFER_REGISTRY[section["buffer_name"]]
         if issubclass(cls, StoredBuffer) and not issubclass(cls, self.reads):
             usable = ", ".join(name for name, other in BUFFER_REGISTRY.items() if issubclass(other, self.reads))
-            raise InputError(f"{type(self).__name__} cannot learn from a {cls.__name__}. Choose from: {usable}.")
-        self.buffer = build_buffer(section, config, int(self.rng.integers(2**63)))
+            raise InputError(
+                f"{type(self).__name__} cannot learn from a {cls.__name__}. Choose from: {usable}. "
+                f"Or set agent.name to one that can: {', '.join(agents_reading(cls))}."
+            )
+        self.use_buffer(build_buffer(section, config, int(self.rng.integers(2**63))))
         self.visits = VisitCounts(config.diversity, self.policy.codec) if config.diversity else None
-        if config.diversity:
-            self.buffer.bonus_weight = section.get("bonus_weight", config.diversity.weight)
         self._expert = config.expert and load_expert(config.expert, observation_space, action_space)
+
+    def use_buffer(self, buffer: Any) -> None:
+        self.buffer, config = buffer, self.config
+        if config.diversity:
+            buffer.bonus_weight = config.replay.get("bonus_weight", config.diversity.weight)
 
     @abstractmethod
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
@@ -83,7 +89,7 @@ class OffPolicyAgent(BaseAgent):
             rows = np.flatnonzero(self.rng.random(len(env_ids)) < self.now(self.config.expert_ratio))
             if len(rows):
                 advice = self._expert(nested.take(obs, rows))
-                nested.put(action, rows, layout_of(self.action_space, "agent.expert").checked(advice, len(rows)))
+                nested.put(action, rows, self.policy.codec.checked(advice, len(rows), "agent.expert"))
         return action
 
     def store_transition(

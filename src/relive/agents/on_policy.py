@@ -21,6 +21,7 @@ from relive.nets.actions import ActionCodec
 from relive.nets.distributions import categorical, gaussian, masked
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
+from relive.replay.casting import with_shape
 
 
 class OnPolicyConfig(AgentConfig):
@@ -140,7 +141,9 @@ class OnPolicyAgent(BaseAgent):
         env_ids: Any = None,
         extras: Nested = None,
     ) -> None:
-        streams, ends = np.array(streams_of(obs, env_ids)), np.logical_or(terminated, truncated)
+        streams = np.array(streams_of(obs, env_ids))
+        reward, ends = with_shape(reward, streams.shape, "reward"), np.logical_or(terminated, truncated)
+        with_shape(ends, streams.shape, "terminated and truncated")
         columns = {
             "obs": nested.copy(obs),
             "action": nested.copy(action),
@@ -190,7 +193,7 @@ class OnPolicyAgent(BaseAgent):
         acted = np.stack([self._acted.pop(stream, row) for stream, row in zip(streams.tolist(), taken, strict=True)])
         # A kept draw stands for the action only if clipping it gives that action.
         drawn, given = acted[:, policy.state_size :], taken[:, policy.state_size :]
-        overridden = ~(np.isclose(np.clip(drawn, -1, 1), given, atol=1e-5) | ~policy.codec.bounded).all(1)
+        overridden = policy.codec.controls(policy.codec.decode(policy.codec.choices(action), drawn)) != given
         drawn[overridden] = given[overridden]
         return acted
 

@@ -36,7 +36,10 @@ class BasePolicy(nn.Module):
         """Return actions [N, ...] for observations [N, ...]; `reward` [N] is what the last ones earned."""
         obs = nested.map_leaves(np.asarray, obs)
         first = next(nested.named_leaves(obs, "obs"))[1]
-        obs = self._observations.checked(obs, len(first) if first.ndim else 1)
+        try:
+            obs = self._observations.checked(obs, len(first) if first.ndim else 1)
+        except ValueError as error:
+            raise ValueError(f"{error} `act` takes a batch, so one observation needs a leading axis too.") from None
         return self.choose(obs, deterministic, streams_of(obs, env_ids), reward)
 
     def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:

@@ -56,17 +56,17 @@ class PPO(OnPolicyAgent):
         super().__init__(observation_space, action_space, config, **options)
         policy = self.policy
         networks = [network for network in (policy.actor, policy.critic, policy.gru) if network is not None]
-        self._twin = Twin(self, PPO, networks, lambda: FusedPPO(self))
+        self._twin = Twin(self, PPO, lambda: FusedPPO(self), networks, lambda: [policy.log_std])
 
     @property
     def is_fused(self) -> bool:
-        return self._twin.get() is not None and self.policy.log_std.requires_grad
+        return self._twin.get() is not None
 
     def update(self) -> dict[str, float]:
         steps, config = self.take_steps(finished_only=False), self.config
         if steps is None:
             return {}
-        learner = (self._twin.get() if self.is_fused else None) or self
+        learner = self._twin.get() or self
         steps["log_prob"], value, next_value = learner.appraise(steps)
         steps["advantage"] = advantages(
             steps["reward"], value, next_value, steps["terminated"], steps["ends"], config.gamma, self._lambda

@@ -39,3 +39,8 @@ def agents_for(observation_space: Space[Any], action_space: Space[Any]) -> list[
     """Name the agents that can learn to act in these spaces."""
     usable = (name for name, cls in POLICY_REGISTRY.items() if not cls.unsupported(observation_space, action_space))
     return sorted(name for name in usable if POLICY_REGISTRY[name].maximizes_return)
+
+
+def agents_reading(buffer_class: type) -> list[str]:
+    """Name the agents that learn from the batches of a built-in buffer."""
+    return sorted(name for name, cls in POLICY_REGISTRY.items() if issubclass(buffer_class, getattr(cls, "reads", ())))

@@ -145,7 +145,7 @@ class SAC(SoftActor):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         with self.seeded():
-            self.critics = Critics(self.actor, self.config).to(self.device)
+            self.critics = Critics(self.actor, self.config).to(self.device).eval()
         self.critic_optimizer = self.new_optimizer(self.critics)
         self.target = Target(self.critics, self.critic_optimizer)
         self._twin = self._new_twin(SAC)
@@ -158,8 +158,12 @@ class SAC(SoftActor):
         rate = self.now(self.config.learning_rate)
         noise = self.noise(2, len(batch.reward), self.actor.codec.control_count)
         moves_actor = self.updates % self.config.actor_interval == 0
-        step = self._twin.get() or self
-        errors, metrics = step.soft_step(batch, noise, rate, moves_actor)
+        if (twin := self._twin.get()) is not None:
+            errors, metrics = twin.soft_step(batch, noise, rate, moves_actor)
+        else:
+            # Dropout draws from torch's generator, and DroQ has it in the target critics too.
+            with self.seeded(), training(self.critics, *self.target.module.heads):  # type: ignore[misc]
+                errors, metrics = self.soft_step(batch, noise, rate, moves_actor)
         self.target.follow(self.config.tau)
         return errors, metrics | {"learning_rate": rate}
 
@@ -193,4 +197,5 @@ class SAC(SoftActor):
         return self.critic_loss(batch, self.actor.tensors(batch.obs), stored, self.tensor(self.noise(*stored.shape)))[0]
 
     def _new_twin(self, cls: type) -> Twin[FusedSAC]:
-        return Twin(self, cls, (self.actor.network, self.critics, self.target.module), lambda: FusedSAC(self))
+        networks = (self.actor.network, self.critics, self.target.module)
+        return Twin(self, cls, lambda: FusedSAC(self), networks, lambda: [self.temperature.log_value])

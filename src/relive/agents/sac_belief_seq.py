@@ -150,9 +150,13 @@ class BeliefSAC(SAC):
     def actor(self) -> SquashedPolicy:
         return self.policy.actor
 
-    def explore(self, obs: Nested, env_ids: Array) -> Nested:
+    def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
+        env_ids = streams_of(obs, env_ids)
         before = self.policy.recall(env_ids, self.policy.memory_size)
         self._memory_before.update(zip(env_ids.tolist(), before, strict=True))
+        return super().select_action(obs, deterministic, env_ids=env_ids)
+
+    def explore(self, obs: Nested, env_ids: Array) -> Nested:
         action = self.policy.choose(obs, False, env_ids, None)
         return self.policy.codec.random(self.rng, obs) if self.is_warming_up else action
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.agents import POLICY_REGISTRY
+from relive.agents import POLICY_REGISTRY, get_policy_class
+from relive.core.errors import InputError
+from relive.envs import VectorSource
 from relive.replay import BUFFER_REGISTRY
-from relive.train import Config
+from relive.train import Config, load_config
 from relive.train.assembly import build_agent
 from relive.train.config_layers import PRESETS, preset_names
 from relive.train.replaying import evaluate_run
@@ -30,9 +32,14 @@ def print_evaluation(run: Path, as_json: bool, **options: Any) -> None:
 
 
 def print_verification(config: Config) -> bool:
+    if config.env.id is None and config.source_name == "env":
+        config = load_config(config, {"env.id": _stand_in_env(config)})
     with closing(Envs(config)) as envs, closing(open_source(config, envs)) as source:
         agent = build_agent(config, source, envs)
-    print(" → ".join(["data" if config.offline else "env", *agent.describe()]))
+        if isinstance(source, VectorSource):
+            # One real step, since settings such as frame_stack have to fit the env's arrays.
+            agent.store_steps(source.collect(lambda obs, env_ids: agent.select_action(obs, env_ids=env_ids)))
+    print(" → ".join([config.source_name, *agent.describe()]))
     try:
         for line in verify_estimator(agent) if agent.buffer is None else verify_buffer(agent):
             print(f"  ok  {line}")
@@ -40,6 +47,15 @@ def print_verification(config: Config) -> bool:
         print(f"FAILED  {type(agent if agent.buffer is None else agent.buffer).__name__}: {error}.")
         return False
     return True
+
+
+def _stand_in_env(config: Config) -> str:
+    """A config may be only about its buffer. The checks need no particular env, but the agent needs spaces."""
+    for name in ("relive/PointMaze-v0", "relive/GridMaze-v0", "relive/Turret-v0"):
+        with closing(gym.make(name)) as env:
+            if not get_policy_class(config.agent.name).unsupported(env.observation_space, env.action_space):
+                return name
+    raise InputError("env.id is not set.")
 
 
 def print_choices() -> None:

@@ -54,6 +54,10 @@ class Registry(MutableMapping[str, type[T]]):
         names = {known: name for name, known in reversed(self._classes.items())}
         return next((names[ancestor] for ancestor in cls.__mro__ if ancestor in names), None)
 
+    def registered(self) -> list[type[T]]:
+        """Return the classes, without importing any plug-in."""
+        return list(self._classes.values())
+
     def _installed(self) -> dict[str, str]:
         if self._unread_group:
             from importlib.metadata import entry_points  # Slow, and not needed for a built-in name.

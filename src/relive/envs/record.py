@@ -11,7 +11,7 @@ from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs.endings import EpisodeTracker, copy_result, select
 from relive.envs.infos import Info
-from relive.envs.layout import layout_of
+from relive.envs.layout import Layout, layout_of
 
 
 @overload
@@ -52,7 +52,8 @@ class _RecordVector(VectorWrapper):
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:
         tracker = self._tracker
         tracker.require_reset()
-        kept_actions = nested.copy(self._actions.checked(actions, self.num_envs))
+        kept_actions = self._actions.zeros(self.num_envs)  # The first step fixes the buffer's types.
+        nested.put(kept_actions, slice(None), self._actions.checked(actions, self.num_envs))
         obs, reward, terminated, truncated, info = self.env.step(actions)
         steps = tracker.on_step(kept_actions, *copy_result(obs, reward, terminated, truncated), info)
         if tracker.cut is not None:
@@ -84,6 +85,7 @@ class _RecordPlain(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.buffer = buffer
         self._observations = layout_of(env.observation_space, "observation")
+        self._actions = layout_of(env.action_space, "action")
         self._obs: Nested = None
         self._ended = self._unfinished = False
 
@@ -91,16 +93,16 @@ class _RecordPlain(gym.Wrapper[Any, Any, Any, Any]):
         obs, info = self.env.reset(seed=seed, options=options)
         if self._unfinished:
             self.buffer.end_episode(np.zeros(1, np.int64))
-        self._obs = self._kept(obs)
+        self._obs = _kept(self._observations, obs)
         self._ended = self._unfinished = False
         return obs, info
 
     def step(self, action: Nested) -> tuple[Nested, SupportsFloat, bool, bool, Info]:
         if self._obs is None:
             raise gym.error.ResetNeeded("Call reset on this wrapper before the first step.")
-        kept_action = nested.copy(action)
+        kept_action = _kept(self._actions, action)
         obs, reward, terminated, truncated, info = self.env.step(action)
-        last_obs, self._obs = self._obs, self._kept(obs)
+        last_obs, self._obs = self._obs, _kept(self._observations, obs)
         # A step after an ending is no transition: under Gymnasium's Autoreset wrapper it is the reset.
         was_ended, self._ended = self._ended, bool(terminated or truncated)
         if not was_ended:
@@ -109,8 +111,9 @@ class _RecordPlain(gym.Wrapper[Any, Any, Any, Any]):
             self._unfinished = not self._ended
         return obs, reward, terminated, truncated, info
 
-    def _kept(self, obs: Nested) -> Nested:
-        """Copy in the types of the space, as a vector env does: the first step fixes the buffer's types."""
-        batch = self._observations.zeros(1)
-        self._observations.write(batch, 0, obs)
-        return nested.take(batch, 0)
+
+def _kept(layout: Layout, value: Nested) -> Nested:
+    """Copy in the types of the space, as a vector env does: the first step fixes the buffer's types."""
+    batch = layout.zeros(1)
+    layout.write(batch, 0, value)
+    return nested.take(batch, 0)

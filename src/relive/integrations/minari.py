@@ -42,6 +42,8 @@ def to_minari(buffer: StoredBuffer, dataset_id: str, env: Any = None, **options:
     """
     episodes = []
     for states, actions, rewards, extras, terminated in episodes_of(buffer):
+        if actions is None:
+            raise ValueError("The buffer holds no actions, and a Minari data set needs them.")
         is_last = np.arange(len(rewards)) == len(rewards) - 1
         # Minari has an info for the reset too, where we have no extras.
         infos = nested.map_leaves(lambda leaf: np.concatenate([np.zeros_like(leaf[:1]), leaf]), extras)

@@ -46,8 +46,10 @@ class SB3ReplayBuffer(ReplayBuffer):
         self.handle_timeout_termination = handle_timeout_termination
         self._knows_gamma = "gamma" in options
         # Stable-Baselines3 seeds the global generator, so the model's seed reaches us through it.
-        self._options = {"n_step": n_steps, "seed": int(np.random.randint(2**31))} | options  # noqa: NPY002
+        seed = options["seed"] if "seed" in options else int(np.random.randint(2**31))  # noqa: NPY002
+        self._options = {"n_step": n_steps, "seed": seed} | options
         self._buffer_name = buffer_name
+        self._own_reward_rule: Any = None
         self.reset()
         self._require_gamma()
 
@@ -75,7 +77,11 @@ class SB3ReplayBuffer(ReplayBuffer):
     def sample_with_batch(self, batch_size: int, env: Any = None) -> tuple[Any, TransitionBatch]:
         """Return Stable-Baselines3's samples, and our batch with their ids and weights."""
         self._require_gamma()
-        if env is not None and env.norm_reward:
+        if env is None or not env.norm_reward:
+            if self._own_reward_rule is not None:
+                (self.buffer.reward_scale, self.buffer.reward_clip), self._own_reward_rule = self._own_reward_rule, None
+        else:
+            self._own_reward_rule = self._own_reward_rule or (self.buffer.reward_scale, self.buffer.reward_clip)
             # Each step's reward is normalised before the sum, as it would be with one step.
             self.buffer.reward_scale = float((env.ret_rms.var + env.epsilon) ** -0.5)
             self.buffer.reward_clip = float(env.clip_reward) if np.isfinite(env.clip_reward) else None
@@ -117,6 +123,8 @@ class PrioritizedDQN(DQN):
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         store, optimizer = self.replay_buffer, self.policy.optimizer
         assert isinstance(store, SB3ReplayBuffer)
+        # A loaded buffer brings the settings of the model that saved it.
+        store.buffer.gamma, store.buffer.n_step = self.gamma, self.n_steps
         self.policy.set_training_mode(True)
         self._update_learning_rate(optimizer)
         for _ in range(gradient_steps):

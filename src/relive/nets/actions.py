@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
+from relive.envs.layout import layout_of
 from relive.envs.step_info import ACTION_MASK
 from relive.nets.spaces import assemble, choices_of, count_rows, leaf_at, leaf_spaces
 
@@ -32,7 +34,7 @@ class ActionCodec:
         self.columns = [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
         """Where each choice lies among the logits, and in an action mask."""
         self._low, self._high = np.array(low, float), np.array(high, float)
-        self.bounded = bounded = (np.abs(self._low) < 1e30) & (np.abs(self._high) < 1e30)
+        bounded = (np.abs(self._low) < 1e30) & (np.abs(self._high) < 1e30)
         self.is_bounded = bool(bounded.all())
         ends_low, ends_high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
@@ -58,7 +60,7 @@ class ActionCodec:
         """Return int64 [N, D] from actions [N, ...]. Refuses one outside the space."""
         choices: Array = self._joined(action, boxes=False).astype(np.int64) - self._lowest
         if ((choices < 0) | (choices >= self.sizes)).any():
-            raise InputError(f"A stored action lies outside the action space {self._space}.")
+            raise InputError(f"An action lies outside the action space {self._space}.")
         return choices
 
     def controls(self, action: Nested) -> Array:
@@ -66,12 +68,26 @@ class ActionCodec:
         offsets = self._joined(action, boxes=True) - self._centre
         return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
+    def checked(self, action: Nested, rows: int, name: str) -> Nested:
+        """Return actions [rows, ...] that came from elsewhere as arrays, or refuse them."""
+        try:
+            action = layout_of(self._space, "action").checked(action, rows)
+            self.choices(action)
+            given, slack = self._joined(action, boxes=True), 1e-5 * self._radius
+            if not ((self._low - slack <= given) & (given <= self._high + slack)).all():
+                raise ValueError(f"An action lies outside the action space {self._space}.")
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+        return action
+
     def mask_of(self, obs: Nested) -> Array | None:
         """Return the legal choices as bool [N, logits], if the observation says. None legal counts as all."""
         if type(obs) is not dict or ACTION_MASK not in obs or not self.logit_count:
             return None
         given = obs[ACTION_MASK]
-        parts = given if isinstance(given, tuple) else (given,)
+        if isinstance(given, dict):  # Gymnasium's form for a Dict space, in which a Box has no mask.
+            given = tuple(leaf_at(given, path) for path, leaf in self._leaves if not isinstance(leaf, spaces.Box))
+        parts = [part for _, part in nested.named_leaves(given, ACTION_MASK) if part is not None]
         mask: Array = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts], axis=1) != 0
         if mask.shape[1] != self.logit_count:
             raise InputError(f"{ACTION_MASK}: expected {self.logit_count} entries, got {mask.shape[1]}.")

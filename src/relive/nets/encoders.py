@@ -86,7 +86,9 @@ class Encoder(nn.Module):
 
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
-        leaves = {path: leaf for path, leaf in leaf_spaces(space) if path != (ACTION_MASK,)}
+        leaves = {path: leaf for path, leaf in leaf_spaces(space) if path[:1] != (ACTION_MASK,)}
+        if not leaves:
+            raise InputError("The observation holds nothing to learn from, besides any action mask.")
         self.parts = nn.ModuleList(map(_encoder_of, leaves.values()))
         self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
         self.size: int = sum(part.size for _, part in self._steps)
@@ -124,8 +126,11 @@ class UserEncoder(nn.Module):
         is_choice = (isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) for leaf in leaves)
         self._dtypes = assemble(space, (torch.int64 if choice else torch.float32 for choice in is_choice))
         self.module.eval()
-        with torch.no_grad():
-            example = self(assemble(space, (torch.zeros(2, *leaf.shape or ()) for leaf in leaves)))
+        try:
+            with torch.no_grad():
+                example = self(assemble(space, (torch.zeros(2, *leaf.shape or ()) for leaf in leaves)))
+        except RuntimeError as error:
+            raise InputError(f"agent.encoder: {reference} fails on observations of {space}: {error}") from error
         if not isinstance(example, Tensor) or example.ndim != 2 or len(example) != 2:
             given = tuple(example.shape) if isinstance(example, Tensor) else type(example).__name__
             raise InputError(f"agent.encoder: expected features [2, size] for 2 observations, got {given}.")

@@ -4,6 +4,7 @@ With small networks on a CPU, most of autograd's time is overhead. An algorithm 
 loss with respect to the outputs.
 """
 
+from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -22,6 +23,7 @@ from relive.nets.optimizer import Adam
 
 _KNOWN: dict[type, Any] = {}
 _TRAINING, _SETTINGS = attrgetter("requires_grad", "_backward_hooks"), attrgetter("activation", "dropout")
+_HOOKS = ("forward", "forward_pre", "backward", "backward_pre")
 _KEPT_BATCH_SIZES = 8
 
 
@@ -41,14 +43,11 @@ class Guard:
     Subclasses, hooks, replaced layers and frozen or moved parameters all hand the work back to autograd.
     """
 
-    def __init__(self, *roots: nn.Module) -> None:
+    def __init__(self, *roots: nn.Module, parameters: Sequence[nn.Parameter] = ()) -> None:
         self._modules = [module for root in roots for module in root.modules()]
-        self._parameters = [parameter for root in roots for parameter in root.parameters()]
-        self._tables = [
-            table
-            for module in self._modules
-            for table in (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
-        ] + [torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks]
+        self._parameters = [*parameters, *(parameter for root in roots for parameter in root.parameters())]
+        self._tables = [getattr(module, f"_{kind}_hooks") for module in self._modules for kind in _HOOKS]
+        self._tables += [getattr(torch_module, f"_global_{kind}_hooks") for kind in _HOOKS]
         self._members = [
             table.values() for module in self._modules for table in (module._modules, module._parameters) if table
         ]

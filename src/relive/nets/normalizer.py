@@ -16,6 +16,8 @@ from relive.envs.step_info import ACTION_MASK
 from relive.nets.spaces import assemble, leaf_at, leaf_spaces
 
 CLIP = 10.0
+_ROWS_OF_A_FILE = 10_000
+"""What fixed statistics count for, should a later run inherit them as running ones."""
 _LEAST_VARIANCE = 1e-8
 
 
@@ -70,7 +72,7 @@ class Normalizer(nn.Module):
         super().__init__()
         self._space = space
         self._leaves: list[tuple[Any, Moments | None]] = [
-            (path, Moments(leaf.shape or ()) if _is_float(leaf) and path != (ACTION_MASK,) else None)
+            (path, Moments(leaf.shape or ()) if _is_float(leaf) and path[:1] != (ACTION_MASK,) else None)
             for path, leaf in leaf_spaces(space)
         ]
         self.parts = nn.ModuleList(moments for _, moments in self._leaves if moments is not None)
@@ -98,7 +100,7 @@ class Normalizer(nn.Module):
                         raise ValueError(f"expected shape {np.shape(moments.mean)}, got {mean.shape} and {std.shape}")
                     if not (np.isfinite([mean, std]).all() and (std >= 0).all()):
                         raise ValueError("expected finite values, and no negative std")
-                    moments.set(0, mean, std**2)
+                    moments.set(_ROWS_OF_A_FILE, mean, std**2)
         except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"agent.normalize_observations: cannot use {file}: {cause}.") from None

@@ -1,9 +1,11 @@
 # Contrastive RL in a maze, with no reward, evaluated with a wall between start and goal
 extends: pointmaze-her
+# Long episodes let far places follow each other in the data. Evaluation keeps the usual limit.
+env: {kwargs: {max_episode_steps: 200}}
 agent:
   name: contrastive
-  gamma: 0.98
-  learning_rate: {start: 2e-3, end: 2e-4, steps: 60_000}
-  temperature: 0.2
+  gamma: 0.995
+  learning_rate: {start: 2e-3, end: 2e-4, steps: 80_000}
+  temperature: 0.4
   learn_temperature: false
-train: {update_frequency: 16}
+train: {total_timesteps: 80_000, update_frequency: 16, eval_kwargs: {max_episode_steps: 50}}

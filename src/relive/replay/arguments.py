@@ -77,7 +77,8 @@ def clip(name: str, value: Any) -> float | tuple[float, float] | None:
         return None
     if not isinstance(value, tuple | list):
         return non_negative(name, value)
-    if len(value) != 2 or number(name, value[0]) > number(name, value[1]):
+    are_numbers = len(value) == 2 and all(isinstance(x, Real) and not isinstance(x, bool) for x in value)
+    if not (are_numbers and value[0] <= value[1] and value[0] < math.inf and value[1] > -math.inf):
         raise ValueError(f"{name}: expected a number or (low, high), got {value!r}")
     return float(value[0]), float(value[1])
 

@@ -54,9 +54,10 @@ class EpisodeCollector:
         """Take the arguments of `add`. `add_episode` knows no bonus, so that is added to the reward."""
         lead = as_rewards(reward).shape
         with self._lock:
+            given_extras = {} if extras is None else extras
             layouts = self._layouts or (
                 Layout(infer(obs, "obs", lead, "reward")),
-                Layout(infer(action, "action", lead, "reward"), infer(extras or {}, "extras", lead, "reward")),
+                Layout(infer(action, "action", lead, "reward"), infer(given_extras, "extras", lead, "reward")),
             )
             staging = Staging(*layouts, lead)
             staging.take(obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
@@ -64,7 +65,8 @@ class EpisodeCollector:
             self._layouts = layouts
             obs, next_obs, action, extras = staging.trees()
             reward, bonus, terminated, truncated = staging.scalars
-            columns = (obs, action, (reward + bonus).astype(np.float32), next_obs, extras)
+            reward = (reward + getattr(self._buffer, "bonus_weight", 1) * bonus).astype(np.float32)
+            columns = (obs, action, reward, next_obs, extras)
             for row, stream in enumerate(staging.streams.tolist()):
                 step = _Step(*nested.take(columns, row))
                 if stream in self._open and _bytes(self._open[stream][-1].next_obs) != _bytes(step.obs):
@@ -82,7 +84,7 @@ class EpisodeCollector:
     def _finish(self, stream: int, *, terminated: bool) -> None:
         obs, action, reward, next_obs, extras = zip(*self._open.pop(stream), strict=True)
         episode = [nested.stack(column) for column in ([*obs, next_obs[-1]], action, reward)]
-        if extras[0]:
+        if not isinstance(extras[0], dict) or extras[0]:
             episode.append(nested.stack(extras))
         self._buffer.add_episode(*episode, **({"terminated": terminated} if self._tells_endings_apart else {}))
 

@@ -12,7 +12,7 @@ from relive.replay.kernels.read import PLACES, read_future_pairs
 from relive.replay.registry import register_buffer
 from relive.replay.store import Store
 from relive.replay.stored import StoredBuffer
-from relive.replay.trajectories import TERMINAL_FLAGS, read_episode
+from relive.replay.trajectories import TERMINAL_FLAGS, read_episode, without_unseen_successor
 
 
 def _terminal_flags(name: str, value: Any) -> str:
@@ -58,7 +58,8 @@ class EpisodicReplayBuffer(StoredBuffer):
     ) -> None:
         """As in every buffer. `terminal_flags` overrides the buffer's own for this call."""
         flags = _terminal_flags("terminal_flags", terminal_flags or self.terminal_flags)
-        self._add_trajectories(read_episode(states, actions, rewards, network_output, terminated, flags))
+        data = read_episode(states, actions, rewards, network_output, terminated, flags)
+        self._add_trajectories(without_unseen_successor(data))
 
     def sample(self, batch_size: int, discount: float, min_offset: int = 1) -> PairBatch:
         """Draw starts uniformly, and offsets from `min_offset` on with chance proportional to discount**offset."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.core.errors import suggest
+from relive.core.errors import InputError, suggest
 from relive.core.nested import Array, Nested
 from relive.replay import arguments
 from relive.replay.casting import as_array, check_fits
@@ -135,13 +135,13 @@ def with_stacks(tree: Nested, frame_stack: FrameStack, frame_axis: int, name: st
         return tree
     if isinstance(tree, Leaf):
         if isinstance(frame_stack, Mapping):
-            raise ValueError(f"frame_stack: expected a number, as {name} is one array, got {frame_stack!r}")
+            raise InputError(f"frame_stack: expected a number, as {name} is one array, got {frame_stack!r}")
         return _stacked(tree, frame_stack, frame_axis, name)
     children = dict(tree) if isinstance(tree, dict) else dict(enumerate(tree))
     depths = frame_stack if isinstance(frame_stack, Mapping) else dict.fromkeys(children, frame_stack)
     for key, depth in depths.items():
         if key not in children:
-            raise ValueError(f"frame_stack: {name} has no {key!r}. {suggest(str(key), map(str, children))}")
+            raise InputError(f"frame_stack: {name} has no {key!r}. {suggest(str(key), map(str, children))}")
         children[key] = with_stacks(children[key], depth, frame_axis, f"{name}[{key!r}]")
     return children if isinstance(tree, dict) else tuple(children.values())
 
@@ -158,7 +158,7 @@ def _stacked(leaf: Leaf, depth: int, frame_axis: int, name: str) -> Leaf:
     # Colour frames may be joined along their channels. But 84 is a multiple of 4 too: a forgotten
     # `frame_axis` would store every stack whole.
     if length != depth and (length == 0 or length % depth or depth in shape):
-        raise ValueError(
+        raise InputError(
             f"frame_stack: expected {name} to have {depth} frames along frame_axis={frame_axis}, got shape "
             f"{shape}. Set frame_axis, or name the stacked keys as in frame_stack={{'pixels': {depth}}}."
         )

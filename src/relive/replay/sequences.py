@@ -10,7 +10,7 @@ from relive.core.nested import Array
 from relive.replay import arguments
 from relive.replay.arguments import Fixed, Setting
 from relive.replay.batches import SequenceBatch
-from relive.replay.casting import as_array, as_ids
+from relive.replay.casting import as_array, as_ids, with_shape
 from relive.replay.kernels.read import PLACES
 from relive.replay.kernels.windows import read_windows, reduce_window_errors
 from relive.replay.layout import Layout
@@ -45,9 +45,16 @@ class SequenceReplayBuffer(WeightedBuffer):
         """Return what `sample` would for these ids, with no side effect."""
         return self._get(ids, self._beta(beta), False)
 
-    def update_priorities(self, ids: Any, td_errors: Any) -> None:
-        """Take errors [B], or [B, length], whose unmasked sizes count as 0.9 * max + 0.1 * mean."""
+    def update_priorities(self, ids: Any, td_errors: Any, *, mask: Any = None) -> None:
+        """Take errors [B], or [B, length], whose unmasked sizes count as 0.9 * max + 0.1 * mean.
+
+        Pass the batch's `mask` if a window of a running episode may have been drawn again since.
+        """
         ids, errors = as_ids(ids, "ids"), as_array(td_errors, "td_errors")
+        if mask is not None and errors.shape == (len(ids), self.length):
+            counts = with_shape(mask, (len(ids), self.burn_in + self.length), "mask")[:, self.burn_in :] != 0
+            sizes = np.where(counts, np.abs(errors), 0)
+            errors = 0.9 * sizes.max(1) + 0.1 * sizes.sum(1) / np.maximum(counts.sum(1), 1)
         if errors.ndim == 2 and errors.shape not in ((len(ids), 1), (len(ids), self.length)):
             expected = f"({len(ids)},) or ({len(ids)}, {self.length}), without the burn-in"
             raise ValueError(f"td_errors: expected shape {expected}, got {errors.shape}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -99,6 +100,8 @@ def _manifest(buffer: StoredBuffer) -> dict[str, Any]:
     cls, store, values = type(buffer), buffer._store, vars(buffer)
     name = BUFFER_REGISTRY.name_of(cls)
     names = buffer_arguments(BUFFER_REGISTRY[name or ""])
+    if cls in BUFFER_REGISTRY.registered() and not cls.__module__.startswith("relive."):
+        values = values | _own_arguments(buffer)
     manifest = {
         "buffer": name,
         "arguments": {key: to_json(values[key]) for key in names if key in values and key not in _NOT_SAVED},
@@ -117,6 +120,17 @@ def _manifest(buffer: StoredBuffer) -> dict[str, Any]:
             "selector": buffer._selector.state(),
         }
     return manifest
+
+
+def _own_arguments(buffer: StoredBuffer) -> dict[str, Any]:
+    """Return the plain arguments that a subclass was built with. A setting is saved as it is now instead."""
+    cls, (args, kwargs) = type(buffer), buffer._given
+    given = inspect.signature(cls.__init__).bind_partial(buffer, *args, **kwargs).arguments | kwargs
+    return {
+        key: value
+        for key, value in given.items()
+        if isinstance(value, str | int | float | list | None) and key not in arguments.settable(cls)
+    }
 
 
 def _slots_by_episode(store: Store, finished: list[int]) -> Array:

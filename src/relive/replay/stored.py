@@ -1,10 +1,11 @@
 """The built-in buffers' common part: a store, a selector, and every way of writing to them."""
 
 import threading
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from relive.replay.casting import as_ids, as_rewards, as_streams
 from relive.replay.kernels.priorities import importance_weights
 from relive.replay.kernels.read import RewardRule
 from relive.replay.layout import Layout, Shape, check_frame_stack, infer, with_stacks
-from relive.replay.registry import buffer_arguments, get_buffer_class
+from relive.replay.registry import BUFFER_REGISTRY, buffer_arguments, get_buffer_class
 from relive.replay.selectors.uniform import Uniform
 from relive.replay.staging import staged_trajectories
 from relive.replay.store import Store
@@ -39,6 +40,13 @@ class StoredBuffer(BaseReplayBuffer):
     reward_clip = Setting(arguments.clip)
     bonus_weight = Setting(arguments.number)
 
+    _given: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        buffer = super().__new__(cls)
+        buffer._given = args, kwargs  # A subclass need not keep its arguments, yet a snapshot has to.
+        return buffer
+
     def __init__(
         self,
         capacity: int,
@@ -57,6 +65,8 @@ class StoredBuffer(BaseReplayBuffer):
     ) -> None:
         name = type(self).__name__
         for key in unknown:
+            if isinstance(getattr(type(self), key, None), arguments.Absent):
+                setattr(self, key, unknown[key])  # Raises, with the reason.
             raise TypeError(f"{name} takes no argument {key!r}. {suggest(key, buffer_arguments(type(self)))}")
         if buffer_name is not None and not isinstance(self, get_buffer_class(buffer_name)):
             raise ValueError(f"buffer_name: expected {name!r}, the class being built, got {buffer_name!r}")
@@ -162,6 +172,9 @@ class StoredBuffer(BaseReplayBuffer):
 
     def save(self, path: PathLike) -> None:
         """Write a snapshot for `relive.replay.load`. A crash leaves the old file or the new one."""
+        if type(self) not in BUFFER_REGISTRY.registered():
+            loads_as = BUFFER_REGISTRY.name_of(type(self))
+            warnings.warn(f"Without @register_buffer, a {type(self).__name__} loads as a {loads_as}.", stacklevel=2)
         with atomic_write(path) as file, self._lock:
             snapshots.write(self, file)
 

@@ -68,6 +68,16 @@ def read_episode(
     )
 
 
+def without_unseen_successor(data: Trajectories) -> Trajectories:
+    """Drop a last step whose final observation was not given, for readers to whom the successor matters."""
+    if not len(data.reward) or data.obs_rows[-1] != data.next_rows[-1]:
+        return data
+    kept: dict[str, Any] = {
+        name: getattr(data, name)[:-1] for name in ("obs_rows", "next_rows", "action_rows", "reward")
+    }
+    return data._replace(**kept, terminated=data.terminated[1:], truncated=data.truncated[1:])
+
+
 def _from_dict(data: Mapping[str, Any], terminal_flags: str) -> Trajectories:
     for key in data:
         if key not in _KEYS:

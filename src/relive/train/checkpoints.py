@@ -26,7 +26,7 @@ _FREE_TO_CHANGE = (
     "train",
     *(f"env.{key}" for key in ("mode", "step_timeout", "max_restarts")),
     *(f"agent.{key}" for key in ("learning_rate", "epsilon", "entropy_weight", "clip_range", "expert_ratio")),
-    *(f"agent.{key}" for key in ("batch_size", "max_grad_norm", "fused")),
+    *(f"agent.{key}" for key in ("batch_size", "max_grad_norm", "fused", "diversity.weight")),
     "replay.directory",
     "offline.updates",
     "offline.path",
@@ -87,7 +87,7 @@ def _restore(folder: Path, config: Config, agent: BaseAgent) -> dict[str, Any]:
     require_spaces(policy, agent.observation_space, agent.action_space)
     if state["has_buffer"]:
         functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
-        agent.buffer = load(folder / BUFFER_FILE, directory=agent.buffer.directory, **functions)
+        agent.use_buffer(load(folder / BUFFER_FILE, directory=agent.buffer.directory, **functions))
     elif agent.buffer is not None and not config.offline:
         warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
     agent.load_state_dict(state["agent"])

@@ -107,6 +107,11 @@ class Config(Section):
         return _plain(self.model_dump())
 
     @property
+    def source_name(self) -> str:
+        """What feeds the run."""
+        return "data" if self.offline else "env"
+
+    @property
     def total_steps(self) -> int:
         return self.offline.updates if self.offline else self.train.total_timesteps
 

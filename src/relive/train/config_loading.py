@@ -11,6 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from relive.agents import POLICY_REGISTRY, get_policy_cfg_class, get_policy_class
 from relive.agents.buffers import with_defaults
+from relive.agents.on_policy import OnPolicyAgent
+from relive.agents.registry import agents_reading
 from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.imports import import_module
@@ -110,7 +112,7 @@ def _accepted(replay: dict[str, Any], buffer_name: str) -> dict[str, Any]:
 
 
 def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
-    name = POLICY_REGISTRY.canonical(data["agent"].get("name", DEFAULT_AGENT))
+    name = POLICY_REGISTRY.canonical(data["agent"].get("name") or _default_agent(data["replay"]))
     cls, settings = get_policy_class(name), get_policy_cfg_class(name)
     if "replay" in data["agent"]:
         raise InputError("agent.replay: `replay` is a section of its own.")
@@ -123,6 +125,8 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
         replay |= {key: _like(value, defaults.get(key)) for key, value in replay.items()}
     elif replay and cls.__module__.startswith("relive."):
         raise InputError(f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer.")
+    if issubclass(cls, OnPolicyAgent) and data["train"].get("gradient_steps", 1) != 1:
+        raise InputError(f"train.gradient_steps: {name} does not use it. PPO has agent.epochs instead.")
     file = next((layer.path for layer in reversed(layers) if layer.path), None)
     default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
     train = {**cls.default_train, **data["train"]}
@@ -130,6 +134,11 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
         Config, {"name": default_name} | data | {"agent": agent, "replay": replay, "train": train}, ()
     )
     return config
+
+
+def _default_agent(replay: dict[str, Any]) -> str:
+    readers = agents_reading(get_buffer_class(replay.get("buffer_name", "ReplayBuffer")))
+    return DEFAULT_AGENT if DEFAULT_AGENT in readers or not readers else readers[-1]
 
 
 def _spelled(section: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:

@@ -45,11 +45,17 @@ def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode],
 def _read_npz(file: Path) -> list[Episode]:
     try:
         with np.load(file) as archive:
-            data = _nested(dict(archive))
+            data, is_named_obs = _nested(dict(archive)), any(name.split(".")[0] == "obs" for name in archive)
         for key in ("obs", "actions"):
             if key not in data:
                 raise ValueError(f"it has no {key!r}")
-        return list(_from_transitions(data) if "next_obs" in data else _from_trajectories(data))
+        for key in {"rewards", "terminals", "timeouts"} & data.keys():
+            data[key] = data[key][:, 0] if np.shape(data[key])[1:] == (1,) else data[key]
+        if "next_obs" in data:
+            return list(_from_transitions(data))
+        counts = {len(leaf) for _, leaf in nested.named_leaves(data, "") if leaf.ndim}
+        has_final_rows = len(counts) > 1 or (is_named_obs and not _pays_on_terminal_rows(data))
+        return list(_from_trajectories(data) if has_final_rows else _from_steps(data))
     except (OSError, ValueError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {file}: {error}") from None
 
@@ -74,6 +80,27 @@ def _with_tuples(tree: Nested) -> Nested:
     parts = {key: _with_tuples(value) for key, value in tree.items()}
     positions = [str(position) for position in range(len(parts))]
     return tuple(parts[key] for key in positions) if set(parts) == set(positions) else parts
+
+
+def _pays_on_terminal_rows(data: dict[str, Nested]) -> bool:
+    """The row of a final observation has only padding for a reward."""
+    return bool((np.nan_to_num(data.get("rewards", 0)) * data.get("terminals", 0)).any())
+
+
+def _from_steps(data: dict[str, Nested]) -> Iterator[Episode]:
+    """Each row is a step with its own flags, and no final observation is given, as in D4RL's files.
+
+    A terminal step needs no successor. The last step before a time limit has lost its own, and is dropped.
+    """
+    count = len(next(nested.named_leaves(data["obs"], ""))[1])
+    terminals, timeouts = (_by_observation(data.get(key, False), count, key) for key in ("terminals", "timeouts"))
+    columns = (data["actions"], data.get("rewards", np.zeros(count)), data.get("extras", {}))
+    for rows in np.split(np.arange(count), np.flatnonzero((terminals | timeouts)[:-1]) + 1):
+        terminated = bool(terminals[rows[-1]])
+        states = np.append(rows, rows[-1]) if terminated else rows
+        if len(states) > 1:
+            actions, rewards, extras = nested.take(columns, states[:-1])
+            yield Episode(nested.take(data["obs"], states), actions, rewards, extras, terminated)
 
 
 def _from_trajectories(data: dict[str, Nested]) -> Iterator[Episode]:

@@ -1,5 +1,6 @@
 """Stored episodes as a source. It yields no steps: each turn of the loop is one update."""
 
+import warnings
 from contextlib import closing
 from typing import Any
 
@@ -14,11 +15,14 @@ from relive.agents.sac_belief_seq import STORED_MEMORY
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
+from relive.core.schedules import Schedule
 from relive.envs.layout import layout_of
 from relive.envs.space_specs import from_spec
-from relive.replay import get_buffer_class
+from relive.replay import EpisodicReplayBuffer, get_buffer_class
+from relive.replay.arguments import LARGEST_COUNT
 from relive.replay.episodes import Episode
 from relive.replay.registry import buffer_arguments
+from relive.replay.weighted import WeightedBuffer
 from relive.train.config import Config
 from relive.train.data_sets import read_data_set
 from relive.train.sources import Envs
@@ -48,6 +52,7 @@ class OfflineSource:
         self.observation_space, self.action_space = known["observation"], known["action"]
         self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
         self._held_out_batches: list[Any] = []
+        self._beta: Schedule | None = None
 
     def adapt(self, settings: AgentConfig) -> AgentConfig:
         """Make the buffer large enough for all of the data, and learn from the first update on."""
@@ -55,7 +60,16 @@ class OfflineSource:
 
     def prepare(self, agent: BaseAgent) -> None:
         assert isinstance(agent, OffPolicyAgent)
+        self._agent = agent
         self._fill(agent.buffer, self._training)
+        if isinstance(agent.buffer, WeightedBuffer):
+            # The buffer's own schedule counts added steps, and here none are added.
+            self._beta = Schedule(start=agent.buffer.beta0, end=1, steps=max(agent.buffer.beta_steps, 1))
+            agent.buffer.beta_steps = LARGEST_COUNT
+        imitates = getattr(agent.config, "imitation_weight", 0)
+        learns_from_reward = agent.reads is not EpisodicReplayBuffer and not imitates
+        if learns_from_reward and not any(episode.rewards.any() for episode in self._training):
+            warnings.warn(f"{self._settings.path} holds no reward other than 0.", stacklevel=2)
         if agent.config.normalize_observations is True:
             for episode in self._training:
                 agent.policy.normalizer.observe(episode.states)
@@ -68,11 +82,18 @@ class OfflineSource:
 
     @torch.no_grad()
     def measure(self, agent: OffPolicyAgent) -> dict[str, float]:
-        losses = [float(agent.held_out_loss(batch)) for batch in self._held_out_batches]
+        # With noise of its own, so that how often this is measured does not change the run.
+        rng, agent.rng = agent.rng, np.random.default_rng(self._seed)
+        try:
+            losses = [float(agent.held_out_loss(batch)) for batch in self._held_out_batches]
+        finally:
+            agent.rng = rng
         return {"holdout_loss": sum(losses) / len(losses)} if losses else {}
 
     def collect(self, choose_actions: Any) -> None:
-        """There is nothing to step."""
+        """There is nothing to step, but an update is about to happen."""
+        if self._beta is not None:
+            self._agent.buffer.beta0 = self._agent.now(self._beta)
 
     def restart(self, seed: int) -> None:
         """There are no running episodes."""
@@ -81,13 +102,13 @@ class OfflineSource:
         """The data was read whole at the start."""
 
     def _fill(self, buffer: Any, episodes: list[Episode]) -> None:
-        observations, actions = (layout_of(self.observation_space, "obs"), layout_of(self.action_space, "actions"))
+        observations, codec = layout_of(self.observation_space, "obs"), self._agent.policy.codec
         for number, episode in enumerate(episodes):
             # Another network's recurrent state would mean nothing to this one.
             extras = {key: value for key, value in episode.extras.items() if key != STORED_MEMORY}
             try:
                 states = observations.checked(episode.states, len(episode.rewards) + 1)
-                taken = actions.checked(episode.actions, len(episode.rewards))
+                taken = codec.checked(episode.actions, len(episode.rewards), "actions")
                 for name, leaf in nested.named_leaves({"obs": states, "actions": taken}, "data"):
                     if not np.isfinite(leaf).all():
                         raise ValueError(f"{name} is not finite")
@@ -132,4 +153,6 @@ def _inferred(data: Nested, *, is_action: bool) -> Any:
         return spaces.Box(*bounds)
     if array.dtype.kind == "f":
         return spaces.Box(np.array(array.min(0), np.float32), np.array(array.max(0), np.float32))
-    return spaces.Discrete(int(array.max()) + 1) if array.ndim == 1 else spaces.MultiDiscrete(array.max(0) + 1)
+    start = np.minimum(array.min(0).astype(np.int64), 0)
+    sizes = array.max(0) + 1 - start
+    return spaces.Discrete(sizes, start=start) if array.ndim == 1 else spaces.MultiDiscrete(sizes, start=start)

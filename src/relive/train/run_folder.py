@@ -59,7 +59,9 @@ class RunFolder:
     def check_free(self, *, resume: bool) -> None:
         if any(part.exists() and not part.is_dir() for part in (self.path, *self.path.parents)):
             raise InputError(f"{self.path} cannot be a run folder: it is, or lies in, a file.")
-        if not resume and any(part.exists() for part in (self.config_file, self.metrics_file, self.checkpoints)):
+        never_began = self.metrics_file.is_file() and not self.metrics_file.stat().st_size
+        telltales = [self.checkpoints] if never_began else [self.checkpoints, self.config_file, self.metrics_file]
+        if not resume and any(part.exists() for part in telltales):
             raise InputError(f"{self.path} already holds a run. Continue it with --resume, or choose another folder.")
 
     def acquire(self, *, resume: bool) -> None:

@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
+
+from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.envs import VectorSource, create_env
 from relive.train.config import Config
 
+FACTORY = "<factory>"
 SOURCES = {"offline": "relive.train.offline:OfflineSource"}
 """Config sections that replace the vector env, each with a class built as `Source(config, envs)`."""
 
@@ -27,6 +31,17 @@ class Envs:
         first_rank = self._config.system.num_envs if first_rank is None else first_rank
         return self._source(self._create(count, first_rank, self._config.train.eval_kwargs | kwargs), [])
 
+    def truthful_config(self, source: Any) -> Config:
+        """Return the config to store. It must not name an env that a factory has replaced with another."""
+        if self._factory is None:
+            return self._config
+        name = self._factory if isinstance(self._factory, str) else FACTORY
+        if name == FACTORY and isinstance(source, VectorSource):
+            spec = source.envs.get_attr("spec")[0]  # type: ignore[attr-defined]
+            if spec is not None and spec.id == self._config.env.id and _is_as_registered(spec):
+                return self._config
+        return self._config.model_copy(update={"env": self._config.env.model_copy(update={"id": name})})
+
     def specimen(self) -> Any:
         """Return one unwrapped env in this process, for its methods. It is never stepped."""
         if self._specimen is None:
@@ -42,6 +57,8 @@ class Envs:
         config = self._config
         settings = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
         options: dict[str, Any] = {"mode": mode, "seed": config.train.seed, "first_rank": first_rank}
+        if self._factory is None and settings.id == FACTORY:
+            raise InputError("This run's env came from a factory. Pass it again as env=, or set env.id to name it.")
         if self._factory is None:
             return create_env(settings, count, imports=config.imports, **options)
         return create_env(self._factory, count, imports=config.imports, config=settings, **options)
@@ -59,3 +76,9 @@ def open_source(config: Config, envs: Envs) -> Any:
         if getattr(config, section) is not None:
             return import_object(reference)(config, envs)
     return envs.for_training()
+
+
+def _is_as_registered(spec: Any) -> bool:
+    known = gym.registry.get(spec.id)
+    parts = ("kwargs", "max_episode_steps", "additional_wrappers")
+    return known is not None and all(repr(getattr(spec, part)) == repr(getattr(known, part)) for part in parts)

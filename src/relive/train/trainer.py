@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from time import perf_counter
@@ -79,6 +80,9 @@ class Trainer:
                     yield report
                 if self._interrupts.requested and not self._is_finished:
                     raise KeyboardInterrupt
+            if self._episodes.recent:
+                for key in sorted(set(self.config.train.log_info) - set(mean_info(self._episodes.recent))):
+                    warnings.warn(f"train.log_info: no recent episode had {key!r} in its info.", stacklevel=2)
         except Exception:
             if not self.env_steps:  # Refused at the first step: the corrected run may want this folder.
                 self._resources.close()
@@ -103,7 +107,7 @@ class Trainer:
                     self._save()
 
     def pipeline(self) -> str:
-        return " → ".join(["data" if self.config.offline else "env", *self.agent.describe()])
+        return " → ".join([self.config.source_name, *self.agent.describe()])
 
     def __enter__(self) -> Self:
         return self
@@ -118,6 +122,7 @@ class Trainer:
             run.check_free(resume=resume)
         enter(closing(envs))
         self.source = enter(closing(open_source(config, envs)))
+        config = self.config = envs.truthful_config(self.source)
         self.agent = build_agent(config, self.source, envs)
         if hasattr(self.source, "prepare"):
             self.source.prepare(self.agent)
@@ -127,6 +132,8 @@ class Trainer:
             stored = read_policy(init_from)
             require_spaces(stored, self.agent.observation_space, self.agent.action_space)
             load_weights(self.agent.policy, stored)
+            if isinstance(config.agent.normalize_observations, str):
+                self.agent.policy.normalizer.read(config.agent.normalize_observations)
             self.agent.adopt_policy()
         # Only now, so that a refused config leaves no folder behind.
         self._run = run or RunFolder.unused(config.name)
@@ -183,16 +190,7 @@ class Trainer:
                 agent.end_episode(self.source.cut_env_ids)
                 self._episodes.abandon(self.source.cut_env_ids.tolist())
             if count:
-                agent.store_transition(
-                    steps.obs,
-                    steps.action,
-                    steps.reward,
-                    steps.next_obs,
-                    steps.terminated,
-                    steps.truncated,
-                    env_ids=steps.env_ids,
-                    extras=steps.extras or None,
-                )
+                agent.store_steps(steps)
                 self._episodes.add(steps)
         agent.env_steps = self.env_steps = self.env_steps + count
         frequency = 1 if steps is None else self.config.train.update_frequency

@@ -161,6 +161,8 @@ def _check_transitions(batches: list[Any], stream: _Stream, settings: dict[str, 
         _require_close("action", batch.action, stamps, stamps)
         _require_close("reward", batch.reward, total, stamps)
         _require_close("discount", discount, np.where(is_terminal, 0, gamma**steps), stamps)
+        if hasattr(batch, "terminated"):
+            _require_close("terminated flag", batch.terminated, is_terminal, stamps)
         _require_close("next_obs", _stamps(batch.next_obs), stamps + steps, stamps)
     return f"{n_step}-step returns, discounts and successors, across terminations, time limits and two streams"
 
