@@ -21,6 +21,7 @@ def ours(**options):
 
 
 def as_set(samples):
+    samples = samples._replace(discounts=samples.discounts * (1 - samples.dones))
     return set(
         map(tuple, torch.cat([part.float() for part in samples if part is not None], 1).numpy().round(3).tolist())
     )

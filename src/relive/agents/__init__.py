@@ -2,6 +2,7 @@
 
 from relive.agents.allo import ALLO
 from relive.agents.base import BaseAgent
+from relive.agents.column_dqn import ColumnDQN
 from relive.agents.config import AgentConfig
 from relive.agents.contrastive import Contrastive
 from relive.agents.dqn import DQN
@@ -33,6 +34,7 @@ __all__ = [
     "BaseAgent",
     "BasePolicy",
     "BeliefSAC",
+    "ColumnDQN",
     "Contrastive",
     "HybridDQN",
     "PolicyBase",

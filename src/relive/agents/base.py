@@ -1,7 +1,7 @@
 """What the trainer asks of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, ClassVar, Self
@@ -14,12 +14,14 @@ from torch import nn
 from relive.agents.config import AgentConfig
 from relive.agents.policy import BasePolicy
 from relive.core.errors import InputError
-from relive.core.nested import Nested
+from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, value_at
 from relive.core.steps import Steps
 from relive.nets.optimizer import Adam
 from relive.nets.spaces import to_tensors
 from relive.replay import BaseReplayBuffer
+
+TAG = "tag"
 
 
 class BaseAgent(ABC):
@@ -46,6 +48,8 @@ class BaseAgent(ABC):
     gradient_steps = 1
     """How many batches one `update` learns from; `train.gradient_steps`."""
     replay_seconds = 0.0
+    error_watcher: Callable[[Array, Any], None] | None = None
+    """Is told `extras[TAG]` [B] of the steps that are learned from, and their advantages or TD errors [B]."""
 
     def __init__(
         self,
@@ -104,6 +108,18 @@ class BaseAgent(ABC):
     @abstractmethod
     def update(self) -> dict[str, float]:
         """Learn, and return metrics; none while there is too little to learn from."""
+
+    def skip_update(self) -> None:  # noqa: B027
+        """An update was due, but learning is paused."""
+
+    def acting_record(self, action: Nested, reward: Array, ends: Array, env_ids: Array) -> dict[str, Array]:
+        """Finish the steps [N] that this agent chose. Return what it kept of them, as extras for a learner."""
+        if ends.any():
+            self.policy.reset(env_ids[ends])
+        return {}
+
+    def expect_late_steps(self) -> None:  # noqa: B027
+        """Be ready for steps that were chosen before the last update."""
 
     def end_episode(self, env_ids: Any) -> None:
         """Cut these streams, as a time limit would."""

@@ -26,6 +26,8 @@ class AgentConfig(Section):
     """The widths of the layers after the encoder."""
     activation: Activation = "relu"
     """Between those layers."""
+    convolutions: bool = True
+    """Give images and boards a convolutional network. Without it they are flattened."""
     encoder: str | None = None
     """`module:Net` or `file.py:Net`, built as `Net(observation_space, **encoder_kwargs)`."""
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)

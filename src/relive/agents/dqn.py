@@ -64,13 +64,17 @@ class QPolicy(BasePolicy):
 
     def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
         """Greedy. Otherwise epsilon-greedy, with the epsilon that training ends on."""
-        epsilon = self.config.epsilon
-        return self.epsilon_greedy(obs, 0.0 if deterministic else getattr(epsilon, "end", epsilon))
+        return self.decide(self.network.predict(self.normalized(obs)), obs, deterministic)
 
-    def epsilon_greedy(self, obs: Nested, epsilon: Any) -> Nested:
+    def decide(self, output: Array, obs: Nested, deterministic: bool) -> Nested:
+        epsilon = self.config.epsilon
+        return self.epsilon_greedy(output, obs, 0.0 if deterministic else getattr(epsilon, "end", epsilon))
+
+    def epsilon_greedy(self, output: Array, obs: Nested, epsilon: Any) -> Nested:
+        """`output` [N, ...] is the network's, and is overwritten."""
         codec = self.codec
         # The state's value and the mean advantage shift all actions alike.
-        scores = self.network.predict(self.normalized(obs))[:, : codec.logit_count]
+        scores = output[:, : codec.logit_count]
         if epsilon:
             explores = self.rng.random(len(scores)) < epsilon
             if count := np.count_nonzero(explores):
@@ -135,7 +139,8 @@ class DQN(QLearner):
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
         if self.is_warming_up:
             return self.policy.codec.random(self.rng, obs)
-        return self.policy.epsilon_greedy(obs, self.now(self.config.epsilon))
+        output = self.policy.network.predict(self.policy.normalized(obs))
+        return self.policy.epsilon_greedy(output, obs, self.now(self.config.epsilon))
 
     def begin_update(self) -> None:
         super().begin_update()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from relive.agents.base import BaseAgent
+from relive.agents.base import TAG, BaseAgent
 from relive.agents.buffers import build_buffer, with_defaults
 from relive.agents.config import AgentConfig
 from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
@@ -129,6 +129,8 @@ class OffPolicyAgent(BaseAgent):
             metrics |= latest
             if errors is not None:
                 self.buffer.update_priorities(batch.ids, errors)
+                if self.error_watcher is not None and np.ndim(batch.extras.get(TAG)) == 1:
+                    self.error_watcher(batch.extras[TAG], errors)
             self.replay_seconds += sampled - start + perf_counter() - learned
         return {name: float(value) for name, value in metrics.items()}
 

@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from relive.agents.base import BaseAgent
+from relive.agents.base import TAG, BaseAgent
 from relive.agents.config import Activation, AgentConfig
 from relive.agents.policy import BasePolicy, streams_of
 from relive.agents.rollout import Columns, Rollout
@@ -18,10 +18,12 @@ from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
 from relive.core.settings import NonNegative, Number, Positive
 from relive.nets.actions import ActionCodec
-from relive.nets.distributions import categorical, gaussian, masked
+from relive.nets.distributions import HALF_LOG_TWO_PI, ILLEGAL, categorical, gaussian, masked
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
 from relive.replay.casting import with_shape
+
+_ACTED = "acted"
 
 
 class OnPolicyConfig(AgentConfig):
@@ -71,21 +73,40 @@ class ActorCritic(BasePolicy):
         return log_prob, entropy
 
     def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
-        return self.codec.decode(*self.draw(obs, deterministic, env_ids))
+        return self.decide(self.outputs(obs, env_ids), obs, deterministic)
 
-    def draw(self, obs: Nested, deterministic: bool, env_ids: Array) -> tuple[Array, Array | None]:
+    def outputs(self, obs: Nested, env_ids: Array) -> Array:
+        """Return the logits and then the means, [N, logits + C]."""
+        return self._step(obs, env_ids) if self.state_size else self.actor.predict(self.normalized(obs))
+
+    def decide(self, output: Array, obs: Nested, deterministic: bool) -> Nested:
+        return self.codec.decode(*self.draw(output, obs, deterministic))
+
+    def draw(self, output: Array, obs: Nested, deterministic: bool) -> tuple[Array, Array | None]:
         """Return choices [N, D] and controls [N, C], which are not yet clipped."""
         codec, rng = self.codec, self.rng
-        output = self._step(obs, env_ids) if self.state_size else self.actor.predict(self.normalized(obs))
         logits, controls = output[:, : codec.logit_count], None
         if codec.control_count:
             controls = output[:, codec.logit_count :].copy()
             if not deterministic:
-                controls += np.exp(self.log_std.detach().cpu().numpy()) * rng.standard_normal(
-                    controls.shape, np.float32
-                )
+                spread = np.exp(self.log_std.detach().cpu().numpy())
+                controls += spread * rng.standard_normal(controls.shape, np.float32)
         scores = logits if deterministic else logits + rng.gumbel(size=logits.shape)
         return codec.best(scores, codec.mask_of(obs)), controls
+
+    def log_prob(self, output: Array, obs: Nested, choices: Array, controls: Array | None) -> Array:
+        """The NumPy twin of `judge`, for what `draw` returned: [N]."""
+        codec, mask = self.codec, self.codec.mask_of(obs)
+        logits, total = output[:, : codec.logit_count], np.zeros(len(output), np.float32)
+        logits = logits if mask is None else np.where(mask, logits, np.float32(ILLEGAL))
+        for position, columns in enumerate(codec.columns):
+            part = logits[:, columns]
+            total += part[np.arange(len(part)), choices[:, position]] - np.logaddexp.reduce(part, axis=1)
+        if controls is not None:
+            log_std = self.log_std.detach().cpu().numpy()
+            noise = (controls - output[:, codec.logit_count :]) * np.exp(-log_std)
+            total -= (0.5 * noise**2 + log_std + HALF_LOG_TWO_PI).sum(1)
+        return total
 
     @torch.no_grad()
     def _step(self, obs: Nested, env_ids: Array) -> Array:
@@ -96,7 +117,7 @@ class ActorCritic(BasePolicy):
 
 
 class OnPolicyAgent(BaseAgent):
-    """The policy changes only in `update`, so log-probabilities are worked out there, in one pass."""
+    """Log-probabilities are worked out in `update`, in one pass, unless steps may arrive late."""
 
     policy_class = ActorCritic
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 2048}
@@ -108,7 +129,8 @@ class OnPolicyAgent(BaseAgent):
         self.optimizer = self.new_optimizer(self.policy, eps=1e-5)
         self.rollout = Rollout()
         self._acted: dict[int, Array] = {}
-        """By stream: the recurrent state before its last action, then that action's unclipped controls."""
+        """By stream: the recurrent state before its last action, that action's unclipped controls, its log-probability."""
+        self._keeps_log_prob = False
         self._keeps_acting = bool(self.policy.state_size or self.policy.codec.control_count)
 
     @classmethod
@@ -124,8 +146,10 @@ class OnPolicyAgent(BaseAgent):
         if not self._keeps_acting:
             return policy.choose(obs, deterministic, env_ids, None)
         state = policy.recall(env_ids, policy.state_size)
-        choices, controls = policy.draw(obs, deterministic, env_ids)
-        kept = state if controls is None else np.concatenate([state, controls], axis=1)
+        output = policy.outputs(obs, env_ids)
+        choices, controls = policy.draw(output, obs, deterministic)
+        log_prob = policy.log_prob(output, obs, choices, controls) if self._keeps_log_prob else _unknown(env_ids)
+        kept = np.concatenate([state, *([] if controls is None else [controls]), log_prob[:, None]], axis=1)
         self._acted.update(zip(env_ids.tolist(), kept, strict=True))
         return policy.codec.decode(choices, controls)
 
@@ -154,26 +178,45 @@ class OnPolicyAgent(BaseAgent):
             "stream": streams,
         }
         if self._keeps_acting:
-            columns["acted"] = self._take_acted(streams, columns["action"])
-            self.policy.reset(streams[ends])
+            has_record = isinstance(extras, Mapping) and _ACTED in extras
+            record = extras if has_record else self.acting_record(columns["action"], reward, ends, streams)
+            columns[_ACTED] = np.array(record[_ACTED])
+        if self.error_watcher is not None:
+            columns[TAG] = np.array(extras[TAG])
         self.rollout.add(columns)
         self.env_steps += len(streams)
+
+    def acting_record(self, action: Nested, reward: Array, ends: Array, env_ids: Array) -> dict[str, Array]:
+        record = {_ACTED: self._take_acted(env_ids, action)} if self._keeps_acting else {}
+        return record | super().acting_record(action, reward, ends, env_ids)
+
+    def expect_late_steps(self) -> None:
+        self._keeps_acting = self._keeps_log_prob = True
+
+    def skip_update(self) -> None:
+        self.rollout = Rollout()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        if any((_ACTED in part) != self._keeps_acting for part in state["rollout"]["parts"]):
+            self.skip_update()  # Collected by another kind of source, which kept other things.
 
     def end_episode(self, env_ids: Any) -> None:
         super().end_episode(env_ids)
         self.rollout.cut(env_ids)
 
     def take_steps(self, *, finished_only: bool) -> Columns | None:
-        """Return the rollout with scaled rewards, and with `choices`, `controls`, `mask` and `state` added."""
+        """Return the rollout with scaled rewards, and with what acting kept in columns of its own."""
         steps, policy, config = self.rollout.take(finished_only=finished_only), self.policy, self.config
         if steps is None:
             return None
         bound = config.reward_clip or np.inf
-        acted = steps.pop("acted", np.zeros((len(steps["reward"]), 0), np.float32))
+        acted = steps.pop(_ACTED, _unknown(steps["reward"])[:, None])
         return steps | {
             "reward": np.clip(config.reward_scale * steps["reward"], -bound, bound),
             "choices": policy.codec.choices(steps["action"]),
-            "controls": np.ascontiguousarray(acted[:, policy.state_size :]),
+            "controls": np.ascontiguousarray(acted[:, policy.state_size : -1]),
+            "log_prob": acted[:, -1],
             "mask": policy.codec.mask_of(steps["obs"]),
             "state": acted[:, : policy.state_size] if policy.state_size else None,
         }
@@ -189,13 +232,20 @@ class OnPolicyAgent(BaseAgent):
 
     def _take_acted(self, streams: Array, action: Nested) -> Array:
         policy = self.policy
-        taken = np.concatenate([policy.recall(streams, policy.state_size), policy.codec.controls(action)], axis=1)
+        parts = [policy.recall(streams, policy.state_size), policy.codec.controls(action), _unknown(streams)[:, None]]
+        taken = np.concatenate(parts, axis=1)
         acted = np.stack([self._acted.pop(stream, row) for stream, row in zip(streams.tolist(), taken, strict=True)])
+        if not policy.codec.control_count:
+            return acted
         # A kept draw stands for the action only if clipping it gives that action.
-        drawn, given = acted[:, policy.state_size :], taken[:, policy.state_size :]
+        drawn, given = acted[:, policy.state_size : -1], taken[:, policy.state_size : -1]
         overridden = policy.codec.controls(policy.codec.decode(policy.codec.choices(action), drawn)) != given
-        drawn[overridden] = given[overridden]
+        drawn[overridden], acted[overridden.any(1), -1] = given[overridden], np.nan
         return acted
+
+
+def _unknown(rows: Array) -> Array:
+    return np.full(len(rows), np.nan, np.float32)
 
 
 def standardized(advantage: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.envs.layout import layout_of
 from relive.nets.actions import ActionCodec
-from relive.nets.encoders import Encoder, UserEncoder, build_encoder
+from relive.nets.encoders import Encoder, UserEncoder
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
 from relive.nets.normalizer import Normalizer
@@ -74,7 +74,9 @@ class BasePolicy(nn.Module):
 
     def new_encoder(self, space: Space[Any] | None = None) -> Encoder | UserEncoder:
         space = self.observation_space if space is None else space
-        return build_encoder(space, self.config.encoder, self.config.encoder_kwargs)
+        if self.config.encoder is None:
+            return Encoder(space, convolutions=self.config.convolutions)
+        return UserEncoder(space, self.config.encoder, self.config.encoder_kwargs)
 
     def new_network(self, outputs: int) -> Network:
         encoder, config = self.new_encoder(), self.config

@@ -7,7 +7,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
-from relive.agents.base import training
+from relive.agents.base import TAG, training
 from relive.agents.estimators import ESTIMATORS, advantages
 from relive.agents.fused.ppo import METRICS, FusedPPO
 from relive.agents.fused.twin import Twin
@@ -67,11 +67,14 @@ class PPO(OnPolicyAgent):
         if steps is None:
             return {}
         learner = self._twin.get() or self
-        steps["log_prob"], value, next_value = learner.appraise(steps)
+        log_prob, value, next_value = learner.appraise(steps)
+        steps["log_prob"] = np.where(np.isnan(steps["log_prob"]), log_prob, steps["log_prob"])
         steps["advantage"] = advantages(
             steps["reward"], value, next_value, steps["terminated"], steps["ends"], config.gamma, self._lambda
         )
         steps["return"] = steps["advantage"] + value
+        if self.error_watcher is not None:
+            self.error_watcher(steps[TAG], steps["advantage"])
         length = config.sequence_length if config.gru_size else 1
         chunks, is_step = split_into_chunks(steps["ends"], length)
         # Equal batches, so that no last few steps get a gradient step of their own.

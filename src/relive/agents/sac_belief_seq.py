@@ -172,15 +172,21 @@ class BeliefSAC(SAC):
         env_ids: Any = None,
         extras: Nested = None,
     ) -> None:
-        policy, env_ids = self.policy, streams_of(obs, env_ids)
+        env_ids, extras = streams_of(obs, env_ids), extras or {}
+        if _ENV_REWARD not in extras:
+            extras = {**extras, **self.acting_record(action, reward, np.logical_or(terminated, truncated), env_ids)}
+        super().store_transition(obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras)
+
+    def acting_record(self, action: Nested, reward: Array, ends: Array, env_ids: Array) -> dict[str, Array]:
+        policy = self.policy
         memory = policy.recall(env_ids, policy.memory_size)
         before = [self._memory_before.pop(stream, row) for stream, row in zip(env_ids.tolist(), memory, strict=True)]
-        extras = {**(extras or {}), STORED_MEMORY: np.stack(before), _ENV_REWARD: np.asarray(reward, np.float32)}
-        super().store_transition(obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras)
+        record = {STORED_MEMORY: np.stack(before), _ENV_REWARD: np.asarray(reward, np.float32)}
         # The action taken may have been random or an expert's.
         memory[:, policy.state_size : -1], memory[:, -1] = policy.codec.controls(action), reward
         policy.remember(env_ids, memory)
-        policy.reset(env_ids[np.logical_or(terminated, truncated)])
+        policy.reset(env_ids[ends])
+        return record
 
     def learn(self, batch: SequenceBatch) -> tuple[Any, Metrics]:  # type: ignore[override]
         with training(self.policy.belief):

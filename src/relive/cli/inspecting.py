@@ -13,7 +13,7 @@ from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
-from relive.train.assembly import build_agent
+from relive.train.assembly import build_agents
 from relive.train.config_layers import PRESETS, preset_names
 from relive.train.replaying import evaluate_run
 from relive.train.sources import Envs, open_source
@@ -34,8 +34,11 @@ def print_evaluation(run: Path, as_json: bool, **options: Any) -> None:
 def print_verification(config: Config) -> bool:
     if config.env.id is None and config.source_name == "env":
         config = load_config(config, {"env.id": _stand_in_env(config)})
+    # Nothing is served and no cluster starts.
+    server = config.server and config.server.model_copy(update={"host": "127.0.0.1", "port": 0, "token": None})
+    config = config.model_copy(update={"server": server, "ray": None})
     with closing(Envs(config)) as envs, closing(open_source(config, envs)) as source:
-        agent = build_agent(config, source, envs)
+        agent = build_agents(config, source, envs)[source.side]
         if isinstance(source, VectorSource):
             # One real step, since settings such as frame_stack have to fit the env's arrays.
             agent.store_steps(source.collect(lambda obs, env_ids: agent.select_action(obs, env_ids=env_ids)))

@@ -61,10 +61,10 @@ def run_training(
 
 
 def _hardware(trainer: Trainer) -> str:
-    envs = getattr(trainer.source, "envs", None)
-    parts = [] if envs is None else [f"{envs.num_envs} × {trainer.config.env.id} ({envs.metadata['relive_mode']})"]
     path = "fused CPU path" if trainer.agent.is_fused else f"PyTorch on {getattr(trainer.agent, 'device', 'cpu')}"
-    return ", ".join([*parts, path, f"{trainer.threads} thread{'s' * (trainer.threads > 1)}"])
+    return ", ".join(
+        filter(None, [trainer.source.summary(), path, f"{trainer.threads} thread{'s' * (trainer.threads > 1)}"])
+    )
 
 
 def _time_spent(report: Report) -> str:

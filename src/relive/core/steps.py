@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from relive.core.nested import Array, Nested
+import numpy as np
+
+from relive.core.nested import Array, Nested, take
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -32,6 +34,15 @@ class Steps:
     env_ids: Array
     extras: dict[str, Nested] = field(default_factory=dict)
     info: dict[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def none(cls) -> Steps:
+        """Return no steps at all, for a source that had none ready."""
+        nothing = np.zeros(0, np.int64)
+        return cls(None, None, nothing, None, nothing, nothing, nothing)
+
+    def rows(self, index: Any) -> Steps:
+        return Steps(*(take(getattr(self, name), index) for name in self.__slots__))
 
 
 class Source(Protocol):

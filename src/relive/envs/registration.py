@@ -23,3 +23,5 @@ def register_bundled() -> None:
                 max_episode_steps=limit,
                 kwargs=kwargs,
             )
+    if "relive/Suika-v0" not in gym.registry:
+        gym.register("relive/Suika-v0", entry_point="relive.envs.suika:Suika")

@@ -84,12 +84,12 @@ class Convolutions(nn.Module):
 class Encoder(nn.Module):
     """Encodes each array of the observation by its space, and joins the results. Masks are left out."""
 
-    def __init__(self, space: Space[Any]) -> None:
+    def __init__(self, space: Space[Any], *, convolutions: bool = True) -> None:
         super().__init__()
         leaves = {path: leaf for path, leaf in leaf_spaces(space) if path[:1] != (ACTION_MASK,)}
         if not leaves:
             raise InputError("The observation holds nothing to learn from, besides any action mask.")
-        self.parts = nn.ModuleList(map(_encoder_of, leaves.values()))
+        self.parts = nn.ModuleList(_encoder_of(leaf, convolutions) for leaf in leaves.values())
         self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
         self.size: int = sum(part.size for _, part in self._steps)
         self.has_weights = any(isinstance(part, Convolutions) for part in self.parts)
@@ -141,16 +141,12 @@ class UserEncoder(nn.Module):
         return features
 
 
-def build_encoder(space: Space[Any], reference: str | None, kwargs: Mapping[str, Any]) -> Encoder | UserEncoder:
-    return Encoder(space) if reference is None else UserEncoder(space, reference, kwargs)
-
-
-def _encoder_of(space: Space[Any]) -> nn.Module:
+def _encoder_of(space: Space[Any], convolutions: bool) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         raise InputError(f"No built-in encoder reads a {type(space).__name__} space. Set agent.encoder.")
-    return Convolutions(space) if is_image(space) else Flatten(space)
+    return Convolutions(space) if convolutions and is_image(space) else Flatten(space)
 
 
 def _byte_scale(space: Space[Any]) -> float:

@@ -15,6 +15,7 @@ from relive.nets.spaces import is_image, leaf_spaces
 from relive.replay import HindsightReplayBuffer, get_buffer_class
 from relive.replay.snapshots import FUNCTIONS
 from relive.train.config import Config
+from relive.train.run_source import RunSource
 from relive.train.sources import Envs
 
 _WIDE_LAYER = 512
@@ -22,17 +23,24 @@ _WORK_FOR_A_THREAD = 2_000_000
 """Weights times batch rows. With less for each thread, waking it costs more than it saves."""
 
 
-def build_agent(config: Config, source: Any, envs: Envs) -> BaseAgent:
-    cls, spaces = get_policy_class(config.agent.name), (source.observation_space, source.action_space)
+def build_agents(config: Config, source: RunSource, envs: Envs) -> dict[str, BaseAgent]:
+    """Return an agent for each of the source's sides."""
+    return {
+        side: _build_agent(config, source, envs, spaces, config.train.seed + (number << 32))
+        for number, (side, spaces) in enumerate(source.sides().items())
+    }
+
+
+def _build_agent(config: Config, source: RunSource, envs: Envs, spaces: tuple[Any, Any], seed: int) -> BaseAgent:
+    cls = get_policy_class(config.agent.name)
     if reason := cls.unsupported(*spaces):
         others = agents_for(*spaces)
         advice = f"Choose from: {', '.join(others)}." if others else "No agent here can."
         raise InputError(f"The agent {config.agent.name} {reason}. {advice}")
     replay = _with_goal_functions(dict(config.replay), envs)
-    settings = config.agent.model_copy(update={"replay": replay})
-    settings = source.adapt(settings) if hasattr(source, "adapt") else settings
-    torch.manual_seed(config.train.seed)
-    agent = cls(*spaces, settings, seed=config.train.seed, device=choose_device(config, spaces[0]))
+    settings = source.adapt(config.agent.model_copy(update={"replay": replay}))
+    torch.manual_seed(seed)
+    agent = cls(*spaces, settings, seed=seed, device=choose_device(config, spaces[0]))
     agent.gradient_steps = config.train.gradient_steps
     return agent
 
@@ -40,7 +48,7 @@ def build_agent(config: Config, source: Any, envs: Envs) -> BaseAgent:
 def choose_device(config: Config, observation_space: Any) -> torch.device:
     name = config.system.device
     if name == "auto":
-        has_images = any(is_image(leaf) for _, leaf in leaf_spaces(observation_space))
+        has_images = config.agent.convolutions and any(is_image(leaf) for _, leaf in leaf_spaces(observation_space))
         if not (has_images or config.agent.encoder or max(config.agent.hidden, default=0) >= _WIDE_LAYER):
             return torch.device("cpu")
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -53,6 +61,8 @@ def choose_device(config: Config, observation_space: Any) -> torch.device:
 def choose_threads(config: Config, agent: BaseAgent) -> int:
     if config.system.threads != "auto":
         return config.system.threads
+    if config.server or config.ray:
+        return 1  # The other cores are for the games.
     weights = sum(each.numel() for each in agent.policy.parameters()) if hasattr(agent.policy, "parameters") else 0
     return max(1, min(usable_cores(), weights * getattr(config.agent, "batch_size", 1) // _WORK_FOR_A_THREAD))
 

@@ -14,8 +14,9 @@ from relive.replay import SnapshotError, load
 from relive.replay.snapshots import FUNCTIONS
 from relive.replay.stored import StoredBuffer
 from relive.train.config import Config
-from relive.train.policies import require_spaces, write_policy
-from relive.train.run_folder import BUFFER_FILE, POLICY_FILE, STATE_FILE, RunFolder
+from relive.train.policies import require_spaces, side_of, write_policy
+from relive.train.run_folder import BUFFER_FILES, POLICY_FILE, STATE_FILE, RunFolder
+from relive.train.source_configs import LeagueConfig, ServerConfig
 from relive.train.state_files import DamagedError, read_state, write_state
 
 _FREE_TO_CHANGE = (
@@ -30,33 +31,38 @@ _FREE_TO_CHANGE = (
     "replay.directory",
     "offline.updates",
     "offline.path",
+    "ray",
+    *(f"server.{key}" for key in ServerConfig.model_fields if not key.endswith("_space")),
+    *(f"league.{key}" for key in LeagueConfig.model_fields if key not in ("sides", "shared_policy", "outcome")),
 )
 """Keys that nothing stored depends on. `train.seed` is the exception within its section."""
 
 
-def save_checkpoint(run: RunFolder, config: Config, agent: BaseAgent, progress: dict[str, Any]) -> None:
-    """`progress` is the trainer's own state."""
+def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: dict[str, Any]) -> None:
+    """`agents` are by side, and `progress` is the trainer's own state."""
+    first, *others = agents.values()
     # An offline run reads its data again instead.
-    has_buffer = config.train.save_buffer and isinstance(agent.buffer, StoredBuffer) and not config.offline
+    has_buffer = config.train.save_buffer and isinstance(first.buffer, StoredBuffer) and not config.offline
     state = {
-        "agent": agent.state_dict(),
+        "agent": first.state_dict(),
+        "other_agents": [agent.state_dict() for agent in others],
         "progress": progress,
         "torch": torch.get_rng_state(),
         "has_buffer": has_buffer,
     }
     with run.new_checkpoint(progress["env_steps"], config.train.keep_checkpoints) as folder:
-        write_policy(folder / POLICY_FILE, agent, config, progress["env_steps"])
+        write_policy(folder / POLICY_FILE, agents, config, progress["env_steps"])
         write_state(folder / STATE_FILE, state)
-        if has_buffer:
-            agent.buffer.save(folder / BUFFER_FILE)
+        for agent, name in zip(agents.values(), BUFFER_FILES if has_buffer else (), strict=False):
+            agent.buffer.save(folder / name)
 
 
-def restore_checkpoint(run: RunFolder, config: Config, agent: BaseAgent) -> dict[str, Any] | None:
-    """Load the newest whole checkpoint into the agent and return its progress, or None if there never was one."""
+def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any] | None:
+    """Load the newest whole checkpoint into the agents and return its progress, or None if there never was one."""
     damaged: dict[Path, Exception] = {}
     for folder in reversed(run.numbered_checkpoints().values()):
         try:
-            progress = _restore(folder, config, agent)
+            progress = _restore(folder, config, agents)
         except (DamagedError, SnapshotError, FileNotFoundError) as error:
             if "newer" in str(error):
                 raise
@@ -81,16 +87,18 @@ def check_same_run(stored: Mapping[str, Any], config: Config) -> None:
             )
 
 
-def _restore(folder: Path, config: Config, agent: BaseAgent) -> dict[str, Any]:
+def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any]:
     policy, state = read_state(folder / POLICY_FILE), read_state(folder / STATE_FILE)
     check_same_run(policy["config"], config)
-    require_spaces(policy, agent.observation_space, agent.action_space)
-    if state["has_buffer"]:
-        functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
-        agent.use_buffer(load(folder / BUFFER_FILE, directory=agent.buffer.directory, **functions))
-    elif agent.buffer is not None and not config.offline:
-        warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
-    agent.load_state_dict(state["agent"])
+    states = [state["agent"], *state.get("other_agents", [])]
+    for (side, agent), own_state, name in zip(agents.items(), states, BUFFER_FILES, strict=False):
+        require_spaces(side_of(policy, side), agent.observation_space, agent.action_space)
+        if state["has_buffer"]:
+            functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
+            agent.use_buffer(load(folder / name, directory=agent.buffer.directory, **functions))
+        elif agent.buffer is not None and not config.offline:
+            warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
+        agent.load_state_dict(own_state)
     torch.set_rng_state(state["torch"])
     return state["progress"]
 

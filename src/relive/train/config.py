@@ -4,11 +4,12 @@ import os
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, SerializeAsAny
+from pydantic import AfterValidator, Field, SecretStr, SerializeAsAny
 
 from relive.agents import AgentConfig
 from relive.core.settings import ANY_CASE, Count, Number, Positive, PositiveCount, Section
 from relive.envs import EnvConfig
+from relive.train.source_configs import HIDDEN, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 
 MAX_ENVS = 65_536
 
@@ -61,19 +62,6 @@ class TrainConfig(Section):
     """Write TensorBoard events beside `metrics.jsonl`."""
 
 
-class OfflineConfig(Section):
-    """Learn from stored episodes. Steps then count updates, and an `env` is used only to evaluate."""
-
-    path: str
-    """A buffer snapshot, an .npz file, a folder of those, or a Minari data set by id or folder."""
-    updates: PositiveCount = 100_000
-    """When to stop; it replaces `train.total_timesteps`."""
-    spaces: dict[Literal["observation", "action"], Any] = Field(default_factory=dict)
-    """Such as `action: {type: discrete, n: 2}`. By default those of the data set, the env or the arrays."""
-    holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.1
-    """The share of the episodes on which `holdout_loss` is measured, and nothing is learned."""
-
-
 class ReplaySection(dict[str, Any]):
     """The buffer's name and arguments, which also read as attributes, like the other sections' keys."""
 
@@ -101,6 +89,9 @@ class Config(Section):
     replay: Annotated[dict[str, Any], AfterValidator(ReplaySection)] = Field(default_factory=ReplaySection)
     train: TrainConfig = Field(default_factory=TrainConfig)
     offline: OfflineConfig | None = None
+    league: LeagueConfig | None = None
+    server: ServerConfig | None = None
+    ray: RayConfig | None = None
 
     def plain(self) -> dict[str, Any]:
         """Return the config as data that JSON and YAML can hold."""
@@ -109,7 +100,11 @@ class Config(Section):
     @property
     def source_name(self) -> str:
         """What feeds the run."""
-        return "data" if self.offline else "env"
+        return "data" if self.offline else "league" if self.league else "games" if self.server else "env"
+
+    @property
+    def env_count(self) -> int:
+        return max(self.system.num_envs, self.ray.actors if self.ray else 1)
 
     @property
     def total_steps(self) -> int:
@@ -123,6 +118,8 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, SecretStr):
+        return HIDDEN
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if value is None or isinstance(value, str | int | float):

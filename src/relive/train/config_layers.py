@@ -12,9 +12,14 @@ from relive.train.config_files import find_line, parse_file, read_text
 
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_EXTENDS = 16
-SECTIONS = ("env", "system", "agent", "replay", "train", "offline")
+SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray")
 _LISTS = (("imports",), ("code_paths",), ("train", "log_info"), ("env", "info_keys"), ("env", "wrappers"))
-_FILES = (("offline", "path"), ("agent", "normalize_observations"))
+_FILES = (
+    ("offline", "path"),
+    ("agent", "normalize_observations"),
+    ("server", "certificate"),
+    ("server", "private_key"),
+)
 
 
 @dataclass

@@ -58,10 +58,12 @@ def load_code(imports: Iterable[str], code_paths: Iterable[str]) -> None:
 
 def code_references(data: Mapping[str, Any]) -> list[str]:
     """List what a config, as plain data, would import."""
-    env, agent, replay = (data.get(section) or {} for section in ("env", "agent", "replay"))
+    env, agent, replay, league = (data.get(section) or {} for section in ("env", "agent", "replay", "league"))
     wrappers = [item.get("name") if isinstance(item, dict) else item for item in env.get("wrappers") or []]
     names = [env.get("id"), *wrappers, agent.get("encoder"), agent.get("expert")]
     names += [replay.get("compute_reward"), replay.get("compute_terminated")]
+    scripted = league.get("scripted")
+    names += [league.get("outcome"), league.get("eval_opponent"), *(scripted if isinstance(scripted, dict) else ())]
     return [*(data.get("imports") or []), *(name for name in names if isinstance(name, str) and ":" in name)]
 
 
@@ -127,6 +129,9 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
         raise InputError(f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer.")
     if issubclass(cls, OnPolicyAgent) and data["train"].get("gradient_steps", 1) != 1:
         raise InputError(f"train.gradient_steps: {name} does not use it. PPO has agent.epochs instead.")
+    sources = [section for section in ("offline", "league", "server", "ray") if section in data]
+    if len(sources) > 1 and sources != ["league", "ray"]:
+        raise InputError(f"{sources[1]}: a run has one source, so this cannot go with `{sources[0]}`.")
     file = next((layer.path for layer in reversed(layers) if layer.path), None)
     default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
     train = {**cls.default_train, **data["train"]}
@@ -168,7 +173,8 @@ def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...]
         raise InputError(f"Unknown key {name}{owner}. {suggest(str(keys[-1]), _keys_at(model, keys[:-1]))}")
     if problem["type"] == "missing":
         raise InputError(f"{name} is not set, and has no default.")
-    raise InputError(f"{name}: {problem['msg'].removeprefix('Value error, ')}, got {problem['input']!r:.80}.")
+    given = "" if name in ("server", "server.token") else f", got {problem['input']!r:.80}"
+    raise InputError(f"{name}: {problem['msg'].removeprefix('Value error, ')}{given}.")
 
 
 def _keys_at(model: type[BaseModel], keys: Sequence[Any]) -> list[str]:

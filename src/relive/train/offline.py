@@ -1,6 +1,7 @@
 """Stored episodes as a source. It yields no steps: each turn of the loop is one update."""
 
 import warnings
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
@@ -25,12 +26,13 @@ from relive.replay.registry import buffer_arguments
 from relive.replay.weighted import WeightedBuffer
 from relive.train.config import Config
 from relive.train.data_sets import read_data_set
+from relive.train.run_source import RunSource
 from relive.train.sources import Envs
 
 _HELD_OUT_BATCHES = 8
 
 
-class OfflineSource:
+class OfflineSource(RunSource):
     def __init__(self, config: Config, envs: Envs) -> None:
         assert config.offline is not None
         if not isinstance(config.agent, OffPolicyConfig):
@@ -58,7 +60,8 @@ class OfflineSource:
         """Make the buffer large enough for all of the data, and learn from the first update on."""
         return settings.model_copy(update={"replay": _sized(settings.replay, self._training), "learning_starts": 0})
 
-    def prepare(self, agent: BaseAgent) -> None:
+    def prepare(self, agents: Mapping[str, BaseAgent]) -> None:
+        (agent,) = agents.values()
         assert isinstance(agent, OffPolicyAgent)
         self._agent = agent
         self._fill(agent.buffer, self._training)
@@ -81,7 +84,8 @@ class OfflineSource:
         self._training = self._held_out = []
 
     @torch.no_grad()
-    def measure(self, agent: OffPolicyAgent) -> dict[str, float]:
+    def measure(self) -> dict[str, float]:
+        agent = self._agent
         # With noise of its own, so that how often this is measured does not change the run.
         rng, agent.rng = agent.rng, np.random.default_rng(self._seed)
         try:
@@ -94,12 +98,6 @@ class OfflineSource:
         """There is nothing to step, but an update is about to happen."""
         if self._beta is not None:
             self._agent.buffer.beta0 = self._agent.now(self._beta)
-
-    def restart(self, seed: int) -> None:
-        """There are no running episodes."""
-
-    def close(self) -> None:
-        """The data was read whole at the start."""
 
     def _fill(self, buffer: Any, episodes: list[Episode]) -> None:
         observations, codec = layout_of(self.observation_space, "obs"), self._agent.policy.codec

@@ -17,15 +17,26 @@ from relive.train.run_folder import POLICY_FILE, RunFolder
 from relive.train.state_files import DamagedError, read_state, write_state
 
 
-def write_policy(path: Path, agent: BaseAgent, config: Config, env_steps: int, score: float | None = None) -> None:
-    stored = {
-        "weights": agent.policy.state_dict(),
-        **space_specs(agent),
-        "config": config.plain(),
-        "env_steps": env_steps,
-        "score": score,
-    }
-    write_state(path, stored)
+def write_policy(
+    path: Path, agents: Mapping[str, BaseAgent], config: Config, env_steps: int, score: float | None = None
+) -> None:
+    """`agents` are by side. The only one has the name ""."""
+    sides = {side: {"weights": agent.policy.state_dict(), **space_specs(agent)} for side, agent in agents.items()}
+    write_state(
+        path, sides.get("", {"sides": sides}) | {"config": config.plain(), "env_steps": env_steps, "score": score}
+    )
+
+
+def side_of(stored: Mapping[str, Any], side: str | None) -> dict[str, Any]:
+    """Return a policy file's contents as if it held only this side."""
+    league = stored["config"].get("league")
+    if side and not league:
+        raise InputError(f"side: this run has one policy and no sides, got {side!r}.")
+    if "sides" not in stored:
+        return dict(stored)  # One policy plays every side.
+    if side not in stored["sides"]:
+        raise InputError(f"side: each side of this run has its own policy. {suggest(side or '', stored['sides'])}")
+    return {**stored, **stored["sides"][side]}
 
 
 def load_policy(path: PathLike, *, checkpoint: str | int = "best", side: str | None = None, trust: bool = False) -> Any:
@@ -33,9 +44,19 @@ def load_policy(path: PathLike, *, checkpoint: str | int = "best", side: str | N
 
     `checkpoint` is "best", "last" or a number of env steps. A run's own code is imported only with `trust`.
     """
-    if side is not None:
-        raise InputError(f"side: this run has one policy and no sides, got {side!r}.")
-    return build_policy(read_policy(path, checkpoint), trust=trust)
+    return build_policy(side_of(read_policy(path, checkpoint), side), trust=trust)
+
+
+def start_from(path: PathLike, agents: Mapping[str, BaseAgent]) -> None:
+    """Give each side's agent another run's best weights and normaliser."""
+    contents = read_policy(path)
+    for side, agent in agents.items():
+        stored = side_of(contents, side if "sides" in contents else None)
+        require_spaces(stored, agent.observation_space, agent.action_space)
+        load_weights(agent.policy, stored)
+        if isinstance(agent.config.normalize_observations, str):
+            agent.policy.normalizer.read(agent.config.normalize_observations)
+        agent.adopt_policy()
 
 
 def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any]:
@@ -117,7 +138,7 @@ def _shapes(spec: Any) -> Any:
 
 def _read(file: Path) -> dict[str, Any]:
     stored = read_state(file)
-    if not isinstance(stored, dict) or "weights" not in stored:
+    if not isinstance(stored, dict) or not {"weights", "sides"} & stored.keys():
         raise InputError(f"{file} holds no policy.")
     return stored
 

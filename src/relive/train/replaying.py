@@ -7,6 +7,7 @@ from typing import Any
 
 from relive.core.errors import InputError
 from relive.core.files import PathLike
+from relive.core.imports import import_object
 from relive.envs.lookup import explain_missing_packages
 from relive.envs.seeding import derive_seed
 from relive.train.assembly import limited_threads
@@ -33,6 +34,7 @@ def evaluate_run(
     stored, overrides = read_policy(path, checkpoint), overrides or {}
     # Acting needs no buffer, expert or data set, so their code need not be trusted.
     data = {key: stored["config"][key] for key in ("imports", "code_paths", "env", "system", "train")}
+    data |= {"league": stored["config"]["league"]} if stored["config"].get("league") else {}
     if not trust:
         own = code_references(override_layers(overrides)[0].data)
         if theirs := [
@@ -42,10 +44,14 @@ def evaluate_run(
         data["code_paths"] = []
     if unusable := [key for key in override_layers(overrides)[0].data if key not in data]:
         raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
-    config, policy = load_config(data, overrides), build_policy(stored, trust=trust)
+    config = load_config(data, overrides)
     if config.env.id is None:
         raise InputError("This run names no env. Give one with --set env.id=NAME.")
     recorder = None if video is None else Video(video)
+    if config.league:
+        evaluate_sides = import_object("relive.league.evaluation:evaluate_stored")
+        return evaluate_sides(stored, config, episodes, derive_seed(seed, FRESH), deterministic, trust, recorder)
+    policy = build_policy(stored, trust=trust)
     with ExitStack() as stack:
         stack.enter_context(limited_threads(1, fused=True))
         envs = stack.enter_context(closing(Envs(config)))

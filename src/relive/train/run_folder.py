@@ -20,7 +20,9 @@ from relive.train.config import Config
 from relive.train.config_files import to_yaml
 
 RUNS = Path("runs")
-POLICY_FILE, STATE_FILE, BUFFER_FILE = "policy.safetensors", "state.safetensors", "buffer.relive"
+POLICY_FILE, STATE_FILE = "policy.safetensors", "state.safetensors"
+BUFFER_FILES = ("buffer.relive", "buffer-2.relive")
+"""The second is that of a league's other side."""
 _LIBRARIES = ("numpy", "numba", "torch", "gymnasium")
 
 
@@ -30,6 +32,7 @@ class RunFolder:
         self.config_file, self.metrics_file = self.path / "config.yaml", self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.best_file = self.checkpoints / "best.safetensors"
+        self.snapshots, self.league_file = self.path / "snapshots", self.path / "league.json"
         self._lock = FileLock(self.path / ".lock", thread_local=False)
 
     @classmethod
@@ -73,6 +76,15 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
         self.check_free(resume=resume)
+
+    def is_in_use(self) -> bool:
+        if not (self.path / ".lock").exists():
+            return False
+        try:
+            with self._lock.acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
 
     def release(self) -> None:
         self._lock.release(force=True)

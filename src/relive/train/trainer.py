@@ -10,22 +10,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from relive.core.errors import NotFiniteError
+from relive.core.errors import InputError, NotFiniteError
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
 from relive.envs.seeding import derive_seed
-from relive.train.assembly import build_agent, choose_threads, limited_threads
+from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.checkpoints import restore_checkpoint, save_checkpoint
 from relive.train.clock import Clock
 from relive.train.config import Config
 from relive.train.config_loading import load_config
+from relive.train.control import Controls
 from relive.train.episodes import EpisodeStats, mean_info
 from relive.train.evaluator import Evaluator
 from relive.train.interrupts import Interrupts
+from relive.train.mailbox import Mailbox
 from relive.train.metrics import MetricsLog, Report
-from relive.train.policies import load_weights, read_policy, require_spaces
+from relive.train.policies import start_from
 from relive.train.run_folder import RunFolder
 from relive.train.sources import Envs, open_source
+
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_LIVE_REPORTS = 0.1, 5.0
 
 
 class _EvaluationInterrupted(Exception):
@@ -52,6 +56,7 @@ class Trainer:
         self.env_steps = self._unspent_steps = self._saved_at = self._reported_at = self._evaluated_at = 0
         self._episodes, self._interrupts = EpisodeStats(), Interrupts()
         self._learned: dict[str, float] = {}
+        self._latest_metrics: dict[str, float] = {}
         self._is_solved, self._can_save, self._is_open = False, True, True
         self._resources = ExitStack()
         try:
@@ -72,8 +77,7 @@ class Trainer:
             atexit.register(self.close)
             self._resources.callback(atexit.unregister, self.close)
             self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
-            self._save_due = perf_counter() + self.config.train.checkpoint_seconds
-            while not self._is_finished:
+            while not (self._is_finished or self._controls.wants_quit):
                 with self._interrupts:
                     report = self._run_to_next_report()
                 if report is not None:
@@ -103,8 +107,24 @@ class Trainer:
         if self._is_open:
             self._is_open = False
             with self._interrupts, self._resources:
-                if self._can_save and self.env_steps:
-                    self._save()
+                if self._can_save:
+                    self._save_everything()
+
+    def control(self, name: str, value: Any = None) -> Any:
+        """Do as `relive control` does, such as `control("n-step", "off")`. Call it between two reports."""
+        if name == "status":
+            return self.status()
+        result = self._controls.apply(name, value, self.env_steps)
+        self.source.publish()
+        if self._controls.wants_save:
+            self._controls.wants_save = False
+            self._save_everything() if self._controls.wants_quit else self._save()
+        return result
+
+    def status(self) -> dict[str, Any]:
+        """Return the pipeline, the controls and the latest report's metrics."""
+        latest = self._latest_metrics | {"env_steps": self.env_steps}
+        return {"pipeline": self.pipeline(), "controls": self._controls.settings(), "metrics": latest}
 
     def pipeline(self) -> str:
         return " → ".join([self.config.source_name, *self.agent.describe()])
@@ -123,31 +143,29 @@ class Trainer:
         enter(closing(envs))
         self.source = enter(closing(open_source(config, envs)))
         config = self.config = envs.truthful_config(self.source)
-        self.agent = build_agent(config, self.source, envs)
-        if hasattr(self.source, "prepare"):
-            self.source.prepare(self.agent)
-        self._evaluator = enter(closing(Evaluator(config, envs)))
+        self.agents = build_agents(config, self.source, envs)
+        self.agent = self.agents[self.source.side]
+        self.source.prepare(self.agents)
+        self._evaluator = enter(closing(Evaluator(config, envs, self.source)))
         self._evaluator.check(self.agent)
         if init_from is not None:
-            stored = read_policy(init_from)
-            require_spaces(stored, self.agent.observation_space, self.agent.action_space)
-            load_weights(self.agent.policy, stored)
-            if isinstance(config.agent.normalize_observations, str):
-                self.agent.policy.normalizer.read(config.agent.normalize_observations)
-            self.agent.adopt_policy()
+            start_from(init_from, self.agents)
         # Only now, so that a refused config leaves no folder behind.
         self._run = run or RunFolder.unused(config.name)
         self.run_dir = self._run.path
         self._resources.callback(self._run.release)
         self._run.acquire(resume=resume)
-        progress = restore_checkpoint(self._run, config, self.agent) if resume else None
+        self._controls, self.mailbox = Controls(self._run, self.agents), Mailbox(self._run)
+        progress = restore_checkpoint(self._run, config, self.agents) if resume else None
         if progress is not None:
             self._continue_from(progress)
         self._evaluator.keep_best_in(self._run)
         self._run.describe(config)
         self._log = enter(closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)))
         self.threads = choose_threads(config, self.agent)
+        self.source.begin(self._run, self._controls)
         self._clock = Clock(progress and progress["seconds"])
+        self._look_due, self._save_due = 0.0, perf_counter() + config.train.checkpoint_seconds
 
     def _continue_from(self, progress: dict[str, Any]) -> None:
         self.env_steps = self._saved_at = self._reported_at = progress["env_steps"]
@@ -155,7 +173,11 @@ class Trainer:
         self._unspent_steps = progress["unspent_steps"] % self.config.train.update_frequency
         self._is_solved = progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
         self._episodes.load_state_dict(progress["episodes"])
-        self.agent.end_episode(np.arange(progress["streams"]))
+        self._controls.load_state_dict(progress.get("controls", {}))
+        for agent in self.agents.values():
+            agent.end_episode(np.arange(progress["streams"]))
+            agent.env_steps = self.env_steps
+        self.source.load_state_dict(progress.get("source", {}))
         self.source.restart(derive_seed(self.config.train.seed, 1_000 + self.env_steps))
 
     @property
@@ -168,8 +190,15 @@ class Trainer:
         save_due = _next_multiple(self._saved_at, settings.checkpoint_interval)
         stop = min(_next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps)
         stop = max(stop, self.env_steps + 1)
+        report_due = perf_counter() + _SECONDS_BETWEEN_LIVE_REPORTS if self.source.is_live else math.inf
         while self.env_steps < stop and not interrupts.requested:
-            self._advance()
+            if (now := self._advance()) >= self._look_due:
+                self._look_due = now + _SECONDS_BETWEEN_LOOKS
+                self._answer_commands()
+                if self.source.is_live and now >= self._save_due:
+                    self._save()
+                if self._controls.wants_quit or now >= report_due:
+                    break
         if self.env_steps == self._reported_at:
             return None
         is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self._is_finished)
@@ -178,9 +207,17 @@ class Trainer:
             self._save()
         return report
 
-    def _advance(self) -> None:
-        """Take one step of the source, and the updates that it pays for."""
-        agent, seconds, start = self.agent, self._clock.seconds, perf_counter()
+    def _answer_commands(self) -> None:
+        for name, value, answer in self.mailbox.take():
+            try:
+                answer({"result": self.control(name, value)})
+            except InputError as error:
+                answer({"error": str(error)})
+
+    def _advance(self, *, learns: bool = True) -> float:
+        """Take one step of the source, and the updates that it pays for. Return the time."""
+        agent = self.agent = self.agents[self.source.side]
+        seconds, start, agent.env_steps = self._clock.seconds, perf_counter(), self.env_steps
         self._acting = 0.0
         steps = self.source.collect(self._choose_actions)
         collected, self._can_save = perf_counter(), False
@@ -194,17 +231,24 @@ class Trainer:
                 self._episodes.add(steps)
         agent.env_steps = self.env_steps = self.env_steps + count
         frequency = 1 if steps is None else self.config.train.update_frequency
-        updates, self._unspent_steps = divmod(self._unspent_steps + count, frequency)
+        due, rest = divmod(self._unspent_steps + count, frequency)
+        if due and not self._controls.learning:
+            agent.skip_update()
+            due = 0
+        updates, owed = self.source.pace(due) if learns else (0, 0)
+        self._unspent_steps = rest + owed * frequency
         for _ in range(updates):
             self._update()
-        self._can_save = True
+        self.source.end_turn(updates > 0)
+        self._can_save, now = True, perf_counter()
         seconds["act"] += self._acting
         seconds["env"] += collected - start - self._acting
-        seconds["learn"] += perf_counter() - collected
+        seconds["learn"] += now - collected
+        return now
 
     def _choose_actions(self, obs: Nested, env_ids: Array) -> Nested:
         start = perf_counter()
-        actions = self.agent.select_action(obs, env_ids=env_ids)
+        actions = self.agent.select_action(obs, self._controls.greedy, env_ids=env_ids)
         self._acting += perf_counter() - start
         return actions
 
@@ -249,12 +293,17 @@ class Trainer:
         metrics |= {key: float(value) for key, value in self._learned.items() if key not in metrics} | evaluation
         if self.agent.buffer is not None:
             metrics["replay/size"] = len(self.agent.buffer)
-        if hasattr(self.source, "measure"):
-            metrics |= self.source.measure(self.agent)
-        metrics |= self._clock.report(self.env_steps - self._reported_at, self.agent.replay_seconds)
-        self._learned, self._reported_at = {}, self.env_steps
+        replay_seconds = sum(agent.replay_seconds for agent in self.agents.values())
+        metrics |= self.source.measure() | self._clock.report(self.env_steps - self._reported_at, replay_seconds)
+        self._learned, self._reported_at, self._latest_metrics = {}, self.env_steps, metrics
         self._log.write(metrics)
         return Report(self.env_steps, metrics.get("mean_return", math.nan), metrics)
+
+    def _save_everything(self) -> None:
+        """Save for the last time, with the steps that are still on their way."""
+        while self.source.wind_down():
+            self._advance(learns=False)
+        self._save()
 
     def _save(self) -> None:
         start = perf_counter()
@@ -264,13 +313,15 @@ class Trainer:
                 "unspent_steps": self._unspent_steps,
                 "evaluated_at": self._evaluated_at,
                 "solved_at": self.config.train.stop_return if self._is_solved else None,
-                "streams": self.config.system.num_envs,
+                "streams": self.source.num_envs,
+                "source": self.source.state_dict(),
+                "controls": self._controls.state_dict(),
                 "episodes": self._episodes.state_dict(),
                 "seconds": self._clock.seconds,
             }
             self._log.sync()
             self._can_save = False  # If the disk is full, closing need not try again.
-            save_checkpoint(self._run, self.config, self.agent, progress)
+            save_checkpoint(self._run, self.config, self.agents, progress)
             self._saved_at, self._can_save = self.env_steps, True
         self._clock.seconds["save"] += perf_counter() - start
         self._save_due = perf_counter() + self.config.train.checkpoint_seconds

@@ -1,0 +1,83 @@
+"""DQN for observations that describe each action in a row of their own, such as the columns of a board."""
+
+from typing import Any
+
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from relive.agents.dqn import DQN, DQNConfig, QPolicy
+from relive.agents.registry import register_policy, register_policy_cfg
+from relive.core.errors import InputError, suggest
+from relive.core.nested import Array, Nested
+from relive.nets.mlp import ACTIVATIONS, MLP
+from relive.nets.spaces import to_tensors
+
+COLUMNS = "columns"
+
+
+@register_policy_cfg("column_dqn")
+class ColumnConfig(DQNConfig):
+    """`obs["columns"]` is [actions, features]."""
+
+    context: list[str] | None = None
+    """The other keys of the observation that every column sees. By default all of them."""
+
+
+class ColumnNetwork(nn.Module):
+    """One MLP scores every column. The state's value reads their mean and maximum, so order never matters."""
+
+    def __init__(self, policy: QPolicy, config: ColumnConfig) -> None:
+        super().__init__()
+        parts: Any = policy.observation_space
+        self._keys = [key for key in parts if key != COLUMNS] if config.context is None else config.context
+        for key in set(self._keys) - set(parts):
+            raise InputError(f"agent.context: the observation has no {key!r}. {suggest(key, parts)}")
+        if not config.hidden:
+            raise InputError("agent.hidden: column_dqn needs at least one layer.")
+        context = spaces.Dict({key: parts[key] for key in self._keys if key != "action_mask"})
+        first, *rest = config.hidden
+        self.encoder = policy.new_encoder(context) if len(context) else None
+        size = 0 if self.encoder is None else self.encoder.size
+        self.row, self.context = nn.Linear(parts[COLUMNS].shape[1], first), nn.Linear(size, first) if size else None
+        self.score = MLP(first, rest, 1, config.activation)
+        self.value = MLP(2 * first + size, config.hidden, 1, config.activation) if config.dueling else None
+        self._activation = config.activation
+
+    def forward(self, obs: Nested) -> Tensor:
+        """Return each column's score [B, A], followed by the state's value if dueling."""
+        rows, context = self.row(obs[COLUMNS].float()), []
+        if self.encoder is not None and self.context is not None:
+            context = [self.encoder({key: obs[key] for key in self._keys if key != "action_mask"})]
+            rows = rows + self.context(context[0])[:, None]
+        rows = ACTIVATIONS[self._activation](rows)
+        scores = self.score(rows)[..., 0]
+        if self.value is None:
+            return scores
+        return torch.cat([scores, self.value(torch.cat([rows.mean(1), rows.amax(1), *context], 1))], 1)
+
+    @torch.no_grad()
+    def predict(self, obs: Nested) -> Array:
+        return self(to_tensors(obs, self.row.weight.device)).cpu().numpy()
+
+
+class ColumnPolicy(QPolicy):
+    config: ColumnConfig
+
+    def new_network(self, outputs: int) -> Any:
+        return ColumnNetwork(self, self.config)
+
+
+@register_policy("column_dqn")
+class ColumnDQN(DQN):
+    config_class = ColumnConfig
+    policy_class = ColumnPolicy
+
+    @classmethod
+    def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
+        if not isinstance(action_space, spaces.Discrete):
+            return super().unsupported(observation_space, action_space)
+        columns = observation_space.get(COLUMNS) if isinstance(observation_space, spaces.Dict) else None
+        if not (isinstance(columns, spaces.Box) and len(columns.shape) == 2 and columns.shape[0] == action_space.n):
+            return f"needs obs[{COLUMNS!r}] with one row for each of the {action_space.n} actions"
+        return None

@@ -1,0 +1,121 @@
+"""The board as numbers that keep its width: a row for each column. It is geometry only, with no physics.
+
+Each row measures sideways distances toward its nearer wall. So a mirrored board gives the same rows in
+reverse order, and a network that shares weights across rows plays both alike.
+"""
+
+import math
+
+import numpy as np
+
+from relive.core.jit import inline, kernel
+from relive.core.nested import Array
+from relive.envs.suika.rules import DROPPED_KINDS, FLOOR, KIND, KINDS, RADII, WIDTH, X, Y
+
+MAX_LISTED = 96
+POSITION, HEIGHT, TOP_FRUIT, LANDING, ABOVE_LOWEST, WALL = range(6)
+NEAREST, NEAREST_SIZE, NEAREST_COUNT = 6, 10, 3
+"""Where the fruits nearest to the landing place begin in a row; the first is the one that is hit."""
+CLOSENESS, ACROSS, DOWN, SIZE, IS_SMALLER, IS_EQUAL, IS_ONE_LARGER, IS_NEXT, TWIN, PARENT = range(NEAREST_SIZE)
+_BY_KIND, _KINDS_AHEAD = NEAREST + NEAREST_COUNT * NEAREST_SIZE, 4
+ROW_SIZE = _BY_KIND + 3 * _KINDS_AHEAD
+SUMMARY_SIZE = 2 * DROPPED_KINDS + KINDS + 2
+LIMIT = 4.0
+_REACH = 40.0
+"""The gap at which closeness has fallen to 1/e."""
+
+
+def column_positions(count: int) -> Array:
+    """Return each column's place in [0, 1], [count]."""
+    return np.linspace(0, 1, count)
+
+
+def drop_x(position: Array | float, kind: int) -> Array:
+    """0 and 1 touch the walls, whatever the fruit."""
+    return RADII[kind] + np.multiply(position, WIDTH - 2 * RADII[kind])
+
+
+def describe(board: Array, current: int, following: int, columns: int) -> dict[str, Array]:
+    """Return `columns` [columns, ROW_SIZE], `summary` [SUMMARY_SIZE] and `fruits` [MAX_LISTED, 3]."""
+    kinds = board[:, KIND].astype(np.int64)
+    rows, scratch = np.zeros((columns, ROW_SIZE), np.float32), np.empty((3, len(board)))
+    _fill_rows(board, kinds, current, following, drop_x(column_positions(columns), current), scratch, rows)
+    summary = np.zeros(SUMMARY_SIZE, np.float32)
+    summary[[current, DROPPED_KINDS + following]] = 1
+    summary[2 * DROPPED_KINDS : -2] = np.minimum(np.bincount(kinds, minlength=KINDS) / 4, LIMIT)
+    summary[-2:] = math.pi * np.square(RADII[kinds]).sum() / (WIDTH * FLOOR), rows[:, HEIGHT].max()
+    listed, fruits = board[np.argsort(board[:, Y], kind="stable")[:MAX_LISTED]], np.zeros((MAX_LISTED, 3), np.float32)
+    fruits[: len(listed)] = (listed[:, [X, Y, KIND]] * (1, -1, 1) + (0, FLOOR, 1)) / (WIDTH, FLOOR, KINDS)
+    parts = {"columns": rows, "fruits": fruits, "summary": summary}
+    return {key: part.clip(-LIMIT, LIMIT).astype(np.float16) for key, part in parts.items()}
+
+
+@inline
+def _first_contact(board: Array, kinds: Array, x: float, radius: float) -> tuple[float, int]:
+    """Return the y at which a disc falling along x first touches, and the fruit that it touches, or -1."""
+    y, hit = FLOOR - radius, -1
+    for fruit in range(len(board)):
+        room = (radius + RADII[kinds[fruit]]) ** 2 - (board[fruit, X] - x) ** 2
+        if room > 0 and board[fruit, Y] - math.sqrt(room) < y:
+            y, hit = board[fruit, Y] - math.sqrt(room), fruit
+    return y, hit
+
+
+@inline
+def _closeness(board: Array, kinds: Array, fruit: int, x: float, y: float, radius: float) -> float:
+    gap = math.hypot(board[fruit, X] - x, board[fruit, Y] - y) - radius - RADII[kinds[fruit]]
+    return math.exp(-max(gap, 0.0) / _REACH)
+
+
+@inline
+def _relate(board: Array, kinds: Array, twin: Array, parent: Array) -> None:
+    """Note how close each fruit is to an equal one, and to one of the next size."""
+    for fruit in range(len(board)):
+        twin[fruit] = parent[fruit] = 0.0
+        for other in range(len(board)):
+            if other != fruit and 0 <= kinds[other] - kinds[fruit] <= 1:
+                best = twin if kinds[other] == kinds[fruit] else parent
+                near = _closeness(board, kinds, other, board[fruit, X], board[fruit, Y], RADII[kinds[fruit]])
+                best[fruit] = max(best[fruit], near)
+
+
+@kernel
+def _fill_rows(
+    board: Array, kinds: Array, current: int, following: int, xs: Array, scratch: Array, rows: Array
+) -> None:
+    radius, near, twin, parent = RADII[current], scratch[0], scratch[1], scratch[2]
+    _relate(board, kinds, twin, parent)
+    for column in range(len(xs)):
+        x, row = xs[column], rows[column]
+        outward = 1.0 if 2 * column >= len(xs) else -1.0
+        surface, top = _first_contact(board, kinds, x, 0.0)
+        y, _ = _first_contact(board, kinds, x, radius)
+        row[POSITION], row[WALL] = abs(2 * x / WIDTH - 1), math.exp((radius - min(x, WIDTH - x)) / _REACH)
+        row[HEIGHT], row[LANDING] = 1 - surface / FLOOR, 1 - y / FLOOR
+        row[TOP_FRUIT] = (kinds[top] + 1) / KINDS if top >= 0 else 0.0
+        for fruit in range(len(board)):
+            near[fruit] = _closeness(board, kinds, fruit, x, y, radius)
+            at = _BY_KIND + 3 * (kinds[fruit] - current)
+            if _BY_KIND <= at < ROW_SIZE and near[fruit] ** 0.5 > row[at]:
+                row[at] = weight = near[fruit] ** 0.5
+                row[at + 1] = weight * outward * (board[fruit, X] - x) / (radius + RADII[kinds[fruit]])
+                row[at + 2] = weight * (board[fruit, Y] - y) / (radius + RADII[kinds[fruit]])
+        for rank in range(min(NEAREST_COUNT, len(board))):
+            best = 0
+            for fruit in range(len(board)):
+                best = fruit if near[fruit] > near[best] else best
+            at, kind = NEAREST + rank * NEAREST_SIZE, kinds[best]
+            distance = math.hypot(board[best, X] - x, board[best, Y] - y) + 1e-9
+            row[at + CLOSENESS], row[at + SIZE] = near[best], (kind - current) / 5
+            row[at + ACROSS] = outward * (board[best, X] - x) / distance
+            row[at + DOWN] = (board[best, Y] - y) / distance
+            row[at + IS_SMALLER], row[at + IS_EQUAL] = near[best] * (kind < current), near[best] * (kind == current)
+            row[at + IS_ONE_LARGER] = near[best] * (kind == current + 1)
+            row[at + IS_NEXT] = near[best] * (kind == following)
+            row[at + TWIN], row[at + PARENT] = twin[best], parent[best]
+            near[best] = -1.0
+    lowest = 2.0
+    for column in range(len(xs)):
+        lowest = min(lowest, rows[column, LANDING])
+    for column in range(len(xs)):
+        rows[column, ABOVE_LOWEST] = 4 * (rows[column, LANDING] - lowest)
