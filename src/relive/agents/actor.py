@@ -1,5 +1,6 @@
 """A copy of an agent that only acts, for a learner in another thread or on another machine."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,14 @@ from relive.core.steps import Steps
 
 VERSION = "policy_version"
 _EXPLORATION = ("epsilon", "expert_ratio")
+
+
+def frozen_weights(agent: BaseAgent) -> dict[str, Any]:
+    """Return a copy on the CPU, which shares no memory with the policy."""
+    return {
+        name: value.detach().cpu().clone() if isinstance(value, torch.Tensor) else deepcopy(value)
+        for name, value in agent.policy.state_dict().items()
+    }
 
 
 @dataclass(frozen=True)
@@ -27,12 +36,8 @@ class Orders:
 
     @classmethod
     def of(cls, agent: BaseAgent, version: int, greedy: bool) -> "Orders":
-        weights = {
-            name: value.detach().cpu().clone() if isinstance(value, torch.Tensor) else value
-            for name, value in agent.policy.state_dict().items()
-        }
         exploration = {key: getattr(agent.config, key) for key in _EXPLORATION if hasattr(agent.config, key)}
-        return cls(weights, version, agent.env_steps, greedy, exploration)
+        return cls(frozen_weights(agent), version, agent.env_steps, greedy, exploration)
 
 
 @dataclass(frozen=True)

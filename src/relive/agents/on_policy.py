@@ -129,7 +129,7 @@ class OnPolicyAgent(BaseAgent):
         self.optimizer = self.new_optimizer(self.policy, eps=1e-5)
         self.rollout = Rollout()
         self._acted: dict[int, Array] = {}
-        """By stream: the recurrent state before its last action, that action's unclipped controls, its log-probability."""
+        """By stream: the recurrent state, the unclipped controls and the log-probability of its last action."""
         self._keeps_log_prob = False
         self._keeps_acting = bool(self.policy.state_size or self.policy.codec.control_count)
 

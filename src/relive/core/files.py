@@ -1,12 +1,14 @@
 """Writing files so that a crash leaves the old version or the new one, never a mixture."""
 
+import csv
+import io
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import psutil
 
@@ -37,6 +39,18 @@ def write_text(path: PathLike, text: str) -> None:
     """Replace a file with UTF-8 text, atomically."""
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def write_csv(path: PathLike, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def as_text(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+    text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
+    lines = [names, *([row.get(name, "") for name in names] for row in rows)]
+    csv.writer(text).writerows(map(as_text, line) for line in lines)
+    write_text(path, text.getvalue())
 
 
 def sync_directory(folder: Path) -> None:

@@ -92,7 +92,7 @@ class VectorSource:
 
     def _begin(self, obs: Nested, info: Info, rows: Array | None = None) -> None:
         self._tracker.on_reset(nested.copy(obs), rows)
-        _require_finite(self._tracker.obs, "observation")
+        require_finite(self._tracker.obs, "observation")
         self.cut_env_ids = _NO_ENV_IDS
         if self._masks is not None:
             rows = np.ones(self.num_envs, bool) if rows is None else rows
@@ -123,10 +123,10 @@ class VectorSource:
         if not self._trusted:
             obs, reward, terminated, truncated = copy_result(obs, reward, terminated, truncated)
         steps = tracker.on_step(self._last_actions, obs, reward, terminated, truncated, info)
-        _require_finite(reward, "reward")
-        _require_finite(obs, "observation")
+        require_finite(reward, "reward")
+        require_finite(obs, "observation")
         if steps.next_obs is not obs:
-            _require_finite(steps.next_obs, "observation")
+            require_finite(steps.next_obs, "observation")
         for key in self._info_keys:
             steps.extras[key] = read_extra(info, key, tracker.ended, tracker.real, self.num_envs)
         for key in self._log_info:
@@ -153,10 +153,10 @@ class VectorSource:
         steps.next_obs = with_masks(steps.next_obs, next_masks)
 
 
-def _require_finite(batch: Nested, name: str) -> None:
+def require_finite(batch: Nested, name: str) -> None:
     if type(batch) is not np.ndarray:
         for path, leaf in nested.named_leaves(batch, name):
-            _require_finite(np.asarray(leaf), path)
+            require_finite(np.asarray(leaf), path)
     # Counting is three times as fast as `all` on arrays this small.
     elif batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) != batch.size:
         where = tuple(np.argwhere(~np.isfinite(batch))[0])

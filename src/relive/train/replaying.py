@@ -11,6 +11,7 @@ from relive.core.imports import import_object
 from relive.envs.lookup import explain_missing_packages
 from relive.envs.seeding import derive_seed
 from relive.train.assembly import limited_threads
+from relive.train.config import Config
 from relive.train.config_layers import merged, override_layers
 from relive.train.config_loading import code_references, load_config
 from relive.train.evaluation import FRESH, Evaluation, play
@@ -31,22 +32,8 @@ def evaluate_run(
     trust: bool = False,
     video: Path | None = None,
 ) -> Evaluation:
-    stored, overrides = read_policy(path, checkpoint), overrides or {}
-    # Acting needs no buffer, expert or data set, so their code need not be trusted.
-    data = {key: stored["config"][key] for key in ("imports", "code_paths", "env", "system", "train")}
-    data |= {"league": stored["config"]["league"]} if stored["config"].get("league") else {}
-    if not trust:
-        own = code_references(override_layers(overrides)[0].data)
-        if theirs := [
-            name for name in code_references(merged(data, override_layers(overrides)[0].data)) if name not in own
-        ]:
-            raise untrusted(theirs)
-        data["code_paths"] = []
-    if unusable := [key for key in override_layers(overrides)[0].data if key not in data]:
-        raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
-    config = load_config(data, overrides)
-    if config.env.id is None:
-        raise InputError("This run names no env. Give one with --set env.id=NAME.")
+    stored = read_policy(path, checkpoint)
+    config = config_to_play(stored, overrides or {}, trust=trust)
     recorder = None if video is None else Video(video)
     if config.league:
         evaluate_sides = import_object("relive.league.evaluation:evaluate_stored")
@@ -75,3 +62,22 @@ def evaluate_run(
         if recorder is not None:
             recorder.save(source.envs.metadata.get("render_fps", 30))
     return result
+
+
+def config_to_play(stored: Mapping[str, Any], overrides: Mapping[str, Any], *, trust: bool) -> Config:
+    """Return the part of a policy file's config that builds its env."""
+    # Acting needs no buffer, expert or data set, so their code need not be trusted.
+    data = {key: stored["config"][key] for key in ("imports", "code_paths", "env", "system", "train")}
+    if league := stored["config"].get("league"):
+        data["league"] = league | {"scripted": {}}
+    changes = override_layers(overrides)[0].data
+    if not trust:
+        if theirs := [name for name in code_references(merged(data, changes)) if name not in code_references(changes)]:
+            raise untrusted(theirs)
+        data["code_paths"] = []
+    if unusable := [key for key in changes if key not in data]:
+        raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
+    config = load_config(data, overrides)
+    if config.env.id is None:
+        raise InputError("This run names no env. Give one with --set env.id=NAME.")
+    return config

@@ -28,6 +28,8 @@ class RunSource:
     """Whose steps `collect` returns next. Only a league whose sides differ has more than one."""
     is_live = False
     """Whether steps arrive by themselves, or not at all. Reports then also follow the clock."""
+    is_between_rounds = True
+    """False while steps that were collected together are still being handed over."""
     play_evaluation: Callable[[int, int, Callable[[int], None]], Evaluation] | None = None
     """Stands in for evaluating in an env. It takes the episodes, a seed, and what to call at every step."""
 

@@ -1,0 +1,155 @@
+"""A two-sided game: how to make one, who is on which side, and who has won."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+from relive.core import nested
+from relive.core.errors import InputError, suggest
+from relive.core.imports import import_object
+from relive.core.nested import Nested
+from relive.envs.factory import check_arguments, fill_rank
+from relive.envs.layout import layout_of
+from relive.envs.lookup import explain_missing_packages, find_wrapper
+from relive.envs.step_info import ACTION_MASK, space_with_mask
+from relive.league.lookup import find_game
+from relive.league.table import Table, joined_mask
+from relive.nets.actions import ActionCodec
+from relive.train.config import Config
+from relive.train.sources import FACTORY
+
+_PROBE_MOVES, _OPENING_TRIES = 10_000, 100
+
+
+class Game:
+    """Sides are numbered 0 and 1. `seats` gives each player's side and place in it."""
+
+    def __init__(self, config: Config, factory: Callable[..., Any] | str | None = None) -> None:
+        assert config.league is not None
+        self._env, self._outcome, source = config.env, config.league.outcome, factory or config.env.id
+        if source in (None, FACTORY):
+            raise InputError("env.id must name a PettingZoo game, such as connect_four_v3, or module:Name.")
+        if config.env.info_keys:
+            raise InputError("env.info_keys: a league stores no extras.")
+        self._make = find_game(source) if isinstance(source, str) else source
+        self.name = source if isinstance(source, str) else getattr(source, "__name__", "the game")
+        if self._outcome not in ("return", "final_reward") and not self._outcome.startswith("info."):
+            if ":" not in self._outcome:
+                raise InputError("league.outcome: expected return, final_reward, info.KEY or module:function.")
+            import_object(self._outcome)
+        self._mask_shapes: dict[Any, tuple[int, ...]] = {}
+        with closing(self.new_table(0)) as table:
+            self.is_turn_based = table.is_turn_based
+            self.players = _teams(list(table.env.possible_agents), config.league.sides)
+            self.sides = list(config.league.sides) or [str(team[0]) for team in self.players]
+            self.seats = {
+                player: (side, place) for side, team in enumerate(self.players) for place, player in enumerate(team)
+            }
+            self.team_size = max(map(len, self.players))
+            self.spaces = [_spaces_of(table.env, team) for team in self.players]
+            self._codecs = [ActionCodec(actions) for _, actions in self.spaces]
+            self._find_masks(table)
+        self.layouts = [(layout_of(obs, "observation"), layout_of(actions, "action")) for obs, actions in self.spaces]
+        is_symmetric = self.spaces[0] == self.spaces[1] and len(self.players[0]) == len(self.players[1])
+        self.is_shared = is_symmetric if config.league.shared_policy is None else config.league.shared_policy
+        if self.is_shared and self.spaces[0] != self.spaces[1]:
+            raise InputError("league.shared_policy: the two sides have different spaces.")
+        self.policy_names = ["", ""] if self.is_shared else self.sides
+        """For each side, the name of the agent that plays it."""
+
+    def new_table(self, rank: int, **kwargs: Any) -> Table:
+        arguments = fill_rank(self._env.kwargs, rank) | kwargs
+        check_arguments(self.name, self._make, **arguments)  # type: ignore[arg-type]
+        with explain_missing_packages(self.name):
+            env = self._make(**arguments)  # type: ignore[misc]
+            for wrapper in self._env.wrappers:
+                env = find_wrapper(wrapper.name)(env, **fill_rank(wrapper.kwargs, rank))
+        if not isinstance(env, AECEnv | ParallelEnv):
+            raise InputError(f"A league needs a PettingZoo game, but {self.name} gave a {type(env).__name__}.")
+        return Table(env, self._mask_shapes)
+
+    def start(self, table: Table, rng: np.random.Generator, opening_moves: int = 0) -> None:
+        """Begin a game with some random moves. An opening that ends the game is drawn again."""
+        for _ in range(_OPENING_TRIES):
+            table.reset(int(rng.integers(2**31)))
+            for _ in range(opening_moves):
+                if table.waiting:
+                    table.play({player: self.random_move(player, obs, rng) for player, obs in table.waiting.items()})
+            if table.waiting:
+                return
+        raise InputError(f"{self.name} keeps ending within {opening_moves} opening moves. Ask for fewer.")
+
+    def random_move(self, player: Any, obs: Nested, rng: np.random.Generator) -> Nested:
+        batch = nested.map_leaves(lambda leaf: np.asarray(leaf)[None], obs)
+        return nested.take(self._codecs[self.seats[player][0]].random(rng, batch), 0)
+
+    def score(self, table: Table) -> float:
+        """Return 1 if side 0 has won the finished game, 0 if it has lost, and 0.5 for a draw."""
+        if self._outcome.startswith("info."):
+            key = self._outcome.removeprefix("info.")
+            if not any(key in info for info in table.infos.values()):
+                known = {str(name) for info in table.infos.values() for name in info}
+                raise InputError(f"league.outcome: no player's last info has {key!r}. {suggest(key, known)}")
+            values = {player: float(info[key]) for player, info in table.infos.items() if key in info}
+        elif ":" in self._outcome:
+            winner = import_object(self._outcome)(table.returns, table.infos)
+            if winner not in (*self.sides, None):
+                raise InputError(f"league.outcome: expected one of {self.sides}, or None for a draw, got {winner!r}.")
+            return 0.5 if winner is None else float(winner == self.sides[0])
+        else:
+            values = table.returns if self._outcome == "return" else table.last_rewards
+        first, second = (self.side_mean(values, side) for side in (0, 1))
+        # Sums of shaped rewards that should be equal differ in their last bits.
+        return 0.5 if abs(first - second) <= 1e-9 * (1 + abs(first)) else float(first > second)
+
+    def side_mean(self, values: dict[Any, float], side: int) -> float:
+        known = [values[player] for player in self.players[side] if player in values]
+        return sum(known) / max(len(known), 1)
+
+    def _find_masks(self, table: Table) -> None:
+        """A mask in `info` shows only once its player is to move, so play until both sides have been."""
+        rng, unseen = np.random.default_rng(0), {0, 1}
+        for _ in range(_PROBE_MOVES):
+            if not table.waiting:
+                table.reset(int(rng.integers(2**31)))
+            for player in table.waiting:
+                side = self.seats[player][0]
+                obs_space, action_space = self.spaces[side]
+                has_own = isinstance(obs_space, spaces.Dict) and ACTION_MASK in obs_space.spaces
+                if side in unseen and not has_own and ACTION_MASK in table.infos[player]:
+                    shape = joined_mask(table.infos[player][ACTION_MASK]).shape
+                    self._mask_shapes.update(dict.fromkeys(self.players[side], shape))
+                    self.spaces[side] = space_with_mask(obs_space, shape), action_space
+                    table.reset(0)
+                    unseen.discard(side)
+                    break
+                unseen.discard(side)
+            else:
+                table.play({player: self.random_move(player, obs, rng) for player, obs in table.waiting.items()})
+            if not unseen:
+                return
+        raise InputError(f"In {_PROBE_MOVES:,} random moves of {self.name}, {self.sides[min(unseen)]} never moved.")
+
+
+def _teams(players: list[Any], sides: dict[str, list[Any]]) -> list[list[Any]]:
+    if not sides and len(players) != 2:
+        raise InputError(f"league.sides must divide the players into two sides: {', '.join(map(str, players))}.")
+    by_name = {str(player): player for player in players}
+    names = [list(map(str, team)) for team in sides.values()] or [[name] for name in by_name]
+    for name in (*names[0], *names[1]):
+        if name not in by_name:
+            raise InputError(f"league.sides: the game has no player {name!r}. {suggest(name, by_name)}")
+    if sorted(names[0] + names[1]) != sorted(by_name) or not all(names):
+        raise InputError(f"league.sides: each of {', '.join(by_name)} must be on one side, and no side empty.")
+    return [[by_name[name] for name in team] for team in names]
+
+
+def _spaces_of(env: Any, team: list[Any]) -> tuple[Any, Any]:
+    first, *others = ((env.observation_space(player), env.action_space(player)) for player in team)
+    if any(other != first for other in others):
+        raise InputError(f"league.sides: {', '.join(map(str, team))} share a policy, but their spaces differ.")
+    return first

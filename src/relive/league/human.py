@@ -1,0 +1,97 @@
+"""A person at the terminal as one of two players."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from relive.core import nested
+from relive.core.errors import InputError, suggest
+from relive.core.files import PathLike
+from relive.core.nested import Array, Nested
+from relive.envs.step_info import ACTION_MASK
+from relive.league.evaluation import policies_of
+from relive.league.game import Game
+from relive.league.matches import Referee
+from relive.league.table import Table
+from relive.nets.actions import ActionCodec
+from relive.train.policies import read_policy
+from relive.train.replaying import config_to_play
+
+
+class Person:
+    def __init__(self, action_space: Space[Any]) -> None:
+        self._codec = ActionCodec(action_space)
+        if self._codec.control_count:
+            raise InputError(f"A person can type only discrete moves, but this side acts in {action_space}.")
+
+    def act(self, obs: Nested, **_: Any) -> Nested:
+        codec, mask = self._codec, self._codec.mask_of(obs)
+        allowed = np.ones(codec.logit_count, bool) if mask is None else mask[0]
+        legal = [np.flatnonzero(allowed[columns]).tolist() for columns in codec.columns]
+        offer = ", then ".join(" ".join(map(str, part)) for part in legal)
+        while True:
+            words = input(f"Your move ({offer}; q quits): ").lower().replace(",", " ").split()
+            if words == ["q"]:
+                raise EOFError
+            if len(words) == len(legal) and all(a in map(str, b) for a, b in zip(words, legal, strict=True)):
+                return codec.decode(np.array([list(map(int, words))]), None)
+            print("That is no legal move.")
+
+    def reset(self, env_ids: Any = None) -> None:
+        """A person keeps their own memory."""
+
+
+def play_in_terminal(
+    path: PathLike, *, checkpoint: str, side: str | None, seed: int | None, sample: bool, trust: bool
+) -> None:
+    stored = read_policy(path, checkpoint)
+    config = config_to_play(stored, {}, trust=trust)
+    if config.league is None:
+        raise InputError(f"{path} was not trained in a league. To watch it, use relive eval --video.")
+    game = Game(config)
+    if not game.is_turn_based:
+        raise InputError(f"In {game.name} all move at once, and `relive play` is for turn-based games.")
+    if side not in (None, *game.sides):
+        raise InputError(f"--side: the game has no side {side!r}. {suggest(side or '', game.sides)}")
+    own = game.sides.index(side or game.sides[0])
+    players = policies_of(stored, game, trust=trust)
+    players[own] = Person(game.spaces[own][1])
+
+    def show(table: Table) -> None:
+        for player in game.players[own]:
+            if player in table.waiting or (not table.waiting and player == game.players[own][0]):
+                print(f"\n{_view(table, player, game.spaces[own][1])}")
+
+    probe = game.new_table(0)
+    has_text = "ansi" in probe.env.metadata.get("render_modes", ())
+    probe.close()
+    referee = Referee(game, not sample, env_kwargs={"render_mode": "ansi"} if has_text else {}, on_turn=show)
+    print(f"You play {game.sides[own]}.")
+    try:
+        (played,) = referee.play(players, 1, int(np.random.default_rng(seed).integers(2**31)))
+        print({1: "You win.", 0.5: "A draw.", 0: "You lose."}[abs(own - played.score)])
+    except EOFError:
+        print("\nYou left the game.")
+    finally:
+        referee.close()
+
+
+def _view(table: Table, player: Any, action_space: Space[Any]) -> str:
+    if getattr(table.env, "render_mode", None) == "ansi":
+        return str(table.env.render())
+    obs = table.env.observe(player)
+    seen = {key: part for key, part in obs.items() if key != ACTION_MASK} if isinstance(obs, dict) else obs
+    leaves = [np.asarray(leaf) for _, leaf in nested.named_leaves(seen, "")]
+    if len(leaves) == 1 and leaves[0].ndim == 3 and leaves[0].shape[2] == 2:
+        return _board(leaves[0], int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0)
+    return "\n".join(map(str, leaves))
+
+
+def _board(planes: Array, moves: int) -> str:
+    """Draw planes [rows, columns, own and other] with X for one's own, and the moves' numbers where they fit."""
+    rows, columns, _ = planes.shape
+    free = np.arange(moves).reshape(rows, columns).astype(str) if moves == rows * columns else "."
+    cells = np.where(planes[..., 0], "X", np.where(planes[..., 1], "O", free)).tolist()
+    lines = [*cells, list(map(str, range(columns)))] if moves == columns else cells
+    return "\n".join("".join(f"{cell:>3}" for cell in line) for line in lines) + "\nYou are X."
