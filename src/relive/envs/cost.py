@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import psutil
 
 from relive.core import nested
 from relive.envs.factory import EnvFactory
@@ -70,14 +71,20 @@ def _time_steps(env: gym.Env[Any, Any]) -> StepCost:
     waiting: list[float] = []
     while len(busy) < 3 or (len(busy) < _MAX_STEPS and sum(busy[1:] + waiting[1:]) < _BUDGET_SECONDS):
         action = _legal_action(env.action_space, obs, info)
-        wall, processor = time.perf_counter(), time.thread_time()
+        sleeps, wall, processor = _sleeps(), time.perf_counter(), time.thread_time()
         obs, _, terminated, truncated, info = env.step(action)
         busy.append(time.thread_time() - processor)
-        waiting.append(max(0.0, time.perf_counter() - wall - busy[-1]))
+        idle = max(0.0, time.perf_counter() - wall - busy[-1])
+        # On a busy machine a step is also held up by other programs, and more workers would not help with that.
+        waiting.append(idle if _sleeps() > sleeps else 0.0)
         if terminated or truncated:
             obs, info = env.reset()
     # The first step pays for checkers and lazy imports.
     return StepCost(statistics.median_low(busy[1:]), statistics.median_low(waiting[1:]), size)
+
+
+def _sleeps() -> int:
+    return psutil.Process().num_ctx_switches().voluntary
 
 
 def _legal_action(space: gym.Space[Any], obs: Any, info: dict[str, Any]) -> Any:

@@ -25,7 +25,7 @@ def against_script(
     """Each side's policy plays half of the games against `league.eval_opponent`. `options` go to the referee."""
     assert config.league is not None
     result, scores = Evaluation([], []), dict[str, list[float]]()
-    options = {"env_kwargs": config.train.eval_kwargs, "first_rank": config.env_count} | options
+    options = {"env_kwargs": config.train.eval_kwargs, "first_rank": config.env_count, **options}
     with closing(Referee(game, max_turns=config.train.eval_max_steps, **options)) as referee:
         for side in range(min(2, episodes)):
             players = [deepcopy(policies[side]), scripted_player(config.league.eval_opponent, *game.spaces[1 - side])]

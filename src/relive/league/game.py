@@ -63,9 +63,9 @@ class Game:
 
     def new_table(self, rank: int, **kwargs: Any) -> Table:
         arguments = fill_rank(self._env.kwargs, rank) | kwargs
-        check_arguments(self.name, self._make, **arguments)  # type: ignore[arg-type]
+        check_arguments(self.name, self._make, **arguments)
         with explain_missing_packages(self.name):
-            env = self._make(**arguments)  # type: ignore[misc]
+            env = self._make(**arguments)
             for wrapper in self._env.wrappers:
                 env = find_wrapper(wrapper.name)(env, **fill_rank(wrapper.kwargs, rank))
         if not isinstance(env, AECEnv | ParallelEnv):

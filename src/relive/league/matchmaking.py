@@ -18,8 +18,9 @@ def choose_pool(settings: LeagueConfig, win_rates: Array, rng: np.random.Generat
     size, weights = min(settings.pool_size, count), np.ones(count)
     if settings.selection == "prioritized":
         weights = (1 - win_rates) ** 2 + _LEAST_WEIGHT
-        older = rng.choice(count - 1, size - 1, replace=False, p=weights[:-1] / weights[:-1].sum()) if size > 1 else []
-        pool = [*older, count - 1]
+        pool = [count - 1]
+        if size > 1:
+            pool += list(rng.choice(count - 1, size - 1, replace=False, p=weights[:-1] / weights[:-1].sum()))
     elif settings.selection == "stratified":
         pool = _stratified(count, size, settings.strata, rng)
     else:

@@ -28,7 +28,7 @@ class Records:
         """By label: games and wins, fading."""
         self._tags: dict[str, int] = {}
         self._since_report: dict[str, list[int]] = {}
-        self._errors = np.zeros((2, 0))
+        self._errors: Array = np.zeros((2, 0))
 
     def tag(self, opponent: str) -> int:
         return self._tags.setdefault(opponent, len(self._tags))
@@ -42,7 +42,7 @@ class Records:
     def add_errors(self, tags: Array, errors: Any) -> None:
         """Take advantages or TD errors [B], as an agent's `error_watcher`."""
         size, errors = len(self._tags), np.abs(errors.cpu().numpy() if hasattr(errors, "cpu") else errors).ravel()
-        sums = np.array([np.bincount(tags, minlength=size), np.bincount(tags, errors, size)])
+        sums = np.array([np.bincount(tags, minlength=size), np.bincount(tags, errors, size)], float)
         sums[:, : self._errors.shape[1]] += self._errors
         self._errors = sums
 

@@ -38,7 +38,7 @@ class Snapshots:
     def weights(self, indices: list[int], side: str) -> list[Any]:
         # Those that are cached go first, so that reading the others cannot push them out.
         for index in sorted(indices, key=lambda index: index not in self._cache):
-            self._keep(index, self._cache.pop(index, None) or self._read(index))
+            self._keep(index, self._cache.pop(index) if index in self._cache else self._read(index))
         return [self._cache[index][side] for index in indices]
 
     def _read(self, index: int) -> dict[str, Any]:

@@ -165,9 +165,7 @@ class LeagueSource(RunSource):
 
     def _deal(self) -> None:
         settings, rival, tables = self._settings, self._rivals[self.side], self._config.env_count
-        fixed = {
-            name: share for name, share in (settings.scripted | {CURRENT: settings.current_share}).items() if share
-        }
+        fixed = settings.scripted | ({CURRENT: settings.current_share} if settings.current_share else {})
         rest = max(1 - sum(fixed.values()), 0.0)
         pool = {snapshot_name(index): share for index, share in self.pool.items()}
         chances = fixed | {name: rest * share for name, share in pool.items()}

@@ -18,7 +18,11 @@ from relive.envs.suika.rules import FLOOR, KIND, KINDS, LOSS_LINE, RADII, WIDTH,
 
 _TICKS_BETWEEN_LOOKS = 5
 _WALL, _TOP_ZONE = KINDS, KINDS + 1
-_FAR = 2_000
+_FAR, _CLEARANCE = 2_000, 2
+_FALL = np.cumsum(np.arange(-1, 120).clip(0)) * rules.GRAVITY / rules.TICKS_PER_SECOND**2
+"""A dropped fruit's y after each tick, as Pymunk integrates it."""
+_TICKS_TO_SETTLE = 5
+"""A new space needs a few ticks to find its contacts' forces, before anything lands."""
 
 
 class Outcome(NamedTuple):
@@ -29,13 +33,26 @@ class Outcome(NamedTuple):
 
 def drop(board: Array, kind: int, x: float, watch: Callable[[Array], None] | None = None) -> Outcome:
     """Let a fruit fall from y = 0 onto `board` [fruits, 6] until all rest. `watch` sees the board at each tick."""
-    world = _World(board)
-    world.add(kind, min(max(x, RADII[kind]), WIDTH - RADII[kind]), 0.0)
+    x = min(max(x, RADII[kind]), WIDTH - RADII[kind])
+    world, fallen = _World(board), _ticks_of_free_fall(board, kind, x)
+    if watch is not None:
+        for y in _FALL[:fallen]:
+            watch(np.vstack([board, (kind, x, y, 0, 0, 0)]))
+    world.add(kind, x, _FALL[fallen], 0.0, fallen * rules.GRAVITY / rules.TICKS_PER_SECOND)
     try:
-        lost = world.run(watch)
+        lost = world.run(fallen, watch)
         return Outcome(world.board(), world.points, lost)
     finally:
         world.close()
+
+
+def _ticks_of_free_fall(board: Array, kind: int, x: float) -> int:
+    """Return how many ticks need no simulation, because the board rests and the fruit is still well above it."""
+    if len(board) and np.hypot(board[:, 3], board[:, 4]).max() >= rules.REST_SPEED:
+        return 0
+    room = (RADII[board[:, KIND].astype(np.int64)] + RADII[kind] + _CLEARANCE) ** 2 - (board[:, X] - x) ** 2
+    contact = (board[room > 0, Y] - np.sqrt(room[room > 0])).min(initial=FLOOR - RADII[kind])
+    return max(int(_FALL.searchsorted(contact)) - _TICKS_TO_SETTLE, 0)
 
 
 class _World:
@@ -66,10 +83,10 @@ class _World:
         self._space.add(body, shape)
         self._fruits[shape] = body
 
-    def run(self, watch: Callable[[Array], None] | None) -> bool:
+    def run(self, fallen: int, watch: Callable[[Array], None] | None) -> bool:
         """Return whether the game was lost."""
-        step, look_at = self._space.step, _TICKS_BETWEEN_LOOKS
-        for tick in range(1, rules.MAX_TICKS + 1):
+        step, look_at = self._space.step, fallen + _TICKS_BETWEEN_LOOKS
+        for tick in range(fallen + 1, rules.MAX_TICKS + 1):
             step(1 / rules.TICKS_PER_SECOND)
             # A contact above the line needs two fruits that reach above it.
             if self._high_fruits > 1 and is_lost(self.board()):
