@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from relive.agents.base import BaseAgent
+from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 
@@ -50,6 +51,8 @@ class Recipe:
 
     @classmethod
     def of(cls, agent: BaseAgent) -> "Recipe":
+        if agent.policy_class is None:
+            raise InputError(f"{type(agent).__name__} has no `policy_class`, so no copy of it can act elsewhere.")
         # Storing is the learner's job, and a normaliser's statistics come with the weights.
         changes = {"diversity": None, "normalize_observations": bool(agent.config.normalize_observations)}
         changes = {key: value for key, value in changes.items() if hasattr(agent.config, key)}
@@ -61,22 +64,23 @@ class Actor:
     def __init__(self, recipe: Recipe, seed: int) -> None:
         self.agent = recipe.cls(*recipe.spaces, recipe.config, seed=seed, device="cpu")
         self.agent.expect_late_steps()
-        self._orders: Any = None
+        self.orders: Any = None
+        self.accepts_advice = hasattr(self.agent.config, "expert_ratio")
         self._versions: dict[int, int] = {}
 
     def follow(self, orders: Orders) -> None:
-        if orders is not self._orders:
+        if orders is not self.orders:
             self.agent.policy.load_state_dict(orders.weights)
             vars(self.agent.config).update(orders.exploration)
-            self._orders, self.agent.env_steps = orders, orders.env_steps
+            self.orders, self.agent.env_steps = orders, orders.env_steps
 
     def act(self, obs: Nested, env_ids: Array) -> Nested:
-        self._versions.update(dict.fromkeys(env_ids.tolist(), self._orders.version))
-        return self.agent.select_action(obs, self._orders.greedy, env_ids=env_ids)
+        self._versions.update(dict.fromkeys(env_ids.tolist(), self.orders.version))
+        return self.agent.select_action(obs, self.orders.greedy, env_ids=env_ids)
 
     def takes_advice(self, count: int) -> Array:
         """Say which of this many offered expert actions replace the agent's: bool [count]."""
-        return self.agent.rng.random(count) < self.agent.now(self.agent.config.expert_ratio) * (not self._orders.greedy)
+        return self.agent.rng.random(count) < self.agent.now(self.agent.config.expert_ratio) * (not self.orders.greedy)
 
     def finish(self, steps: Steps) -> None:
         """Add what acting kept to the steps' extras, and the version of the policy to their info."""

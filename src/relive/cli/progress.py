@@ -1,20 +1,22 @@
-"""A progress bar on a terminal, and plain lines anywhere else."""
+"""How far a run has come, in words. A terminal gets the dashboard, and anything else plain lines."""
 
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
-from relive.train import Report
+from relive.train import Report, Trainer
 
 _SECONDS_BETWEEN_LINES = 5.0
+_BY_SIDE = ("/win_rate", "/loss_rate")
 
 
-class _Status:
-    def __init__(self, start: int, total: int) -> None:
-        self._total, self._marks = total, [(time.monotonic(), start)]
+class Pace:
+    def __init__(self, trainer: Trainer) -> None:
+        self._total, self._marks = trainer.config.total_steps, [(time.monotonic(), trainer.env_steps)]
+        self._unit = "frames" if trainer.source.is_live else "steps"
 
     def describe(self, report: Report) -> str:
         # Over the last few reports, since steps before learning starts are far quicker than the rest.
@@ -23,50 +25,54 @@ class _Status:
         rate = (steps - before) / max(now - then, 1e-9)
         parts = [f"{steps:,}/{self._total:,}"]
         if not math.isnan(report.mean_return):
-            parts.append(f"return {report.mean_return:.1f}")
-        parts += [f"{key} {report.metrics[key]:.4g}" for key in ("holdout_loss",) if key in report.metrics]
+            parts.append(f"return {_rounded(report.mean_return)}")
+        parts += [f"{key} {report.metrics[key]:.4g}" for key in ("holdout_loss", "league/elo") if key in report.metrics]
         eta = timedelta(seconds=round(max(self._total - steps, 0) / rate))
-        return "  ".join([*parts, f"{rate:,.0f} steps/s", f"ETA {eta}"])
+        return "  ".join([*parts, f"{rate:,.0f} {self._unit}/s", f"ETA {eta}"])
 
 
-def _evaluation(report: Report) -> str | None:
+def describe_state(trainer: Trainer) -> str:
+    status, buffer = trainer.status(), trainer.agent.buffer
+    parts = [f"clients {status['clients']}"] if "clients" in status else []
+    if "loss" in status["metrics"]:
+        parts.append(f"loss {status['metrics']['loss']:.3g}")
+    if "replay/size" in status["metrics"]:
+        size, capacity = status["metrics"]["replay/size"], getattr(buffer, "capacity", None)
+        parts.append(f"buffer {size:,}" + (f" ({size / capacity:.0%})" if capacity else ""))
+    if status.get("last_refusal"):
+        parts.append(f"last refusal: {status['last_refusal']}")
+    return "  ".join(parts)
+
+
+def describe_evaluation(report: Report) -> str | None:
     found = {key.removeprefix("eval/"): value for key, value in report.metrics.items() if key.startswith("eval/")}
     if not found:
         return None
-    line = f"eval at {report.env_steps:,}: return {found.pop('mean_return'):.1f} ± {found.pop('std_return'):.1f}"
-    return line + "".join(
-        f", {key} {value:.3g}" for key, value in found.items() if key not in ("episodes", "mean_length")
+    mean, spread = _rounded(found.pop("mean_return")), _rounded(found.pop("std_return"))
+    others = (key for key in found if key not in ("episodes", "mean_length") and not key.endswith(_BY_SIDE))
+    return ", ".join(
+        [f"eval at {report.env_steps:,}: return {mean} ± {spread}", *(f"{k} {found[k]:.3g}" for k in others)]
     )
 
 
-@contextmanager
-def progress_display(start: int, total: int) -> Iterator[Callable[[Report], None]]:
-    status = _Status(start, total)
-    if not sys.stdout.isatty():
-        yield _plain_lines(status, total)
-        return
-    from rich.progress import BarColumn, Progress, TextColumn
+def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Report], None]]:
+    if sys.stdout.isatty():
+        from relive.cli.dashboard import dashboard
 
-    with Progress(BarColumn(20), TextColumn("{task.description}", markup=False), auto_refresh=False) as bar:
-        task = bar.add_task("starting; the first run also compiles its kernels", total=total, completed=start)
-        bar.refresh()
-
-        def show(report: Report) -> None:
-            if line := _evaluation(report):
-                bar.console.print(line, markup=False, highlight=False)
-            bar.update(task, completed=report.env_steps, description=status.describe(report), refresh=True)
-
-        yield show
-
-
-def _plain_lines(status: _Status, total: int) -> Callable[[Report], None]:
-    printed_at = -math.inf
+        return dashboard(trainer)
+    pace, printed_at = Pace(trainer), -math.inf
 
     def show(report: Report) -> None:
         nonlocal printed_at
-        line, evaluation = status.describe(report), _evaluation(report)
-        if evaluation or report.env_steps >= total or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
-            print(f"{line}  |  {evaluation}" if evaluation else line, flush=True)
+        line, evaluation = pace.describe(report), describe_evaluation(report)
+        is_last = report.env_steps >= trainer.config.total_steps
+        if evaluation or is_last or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
+            state = describe_state(trainer) if trainer.source.is_live else None
+            print("  |  ".join(filter(None, [line, state, evaluation])), flush=True)
             printed_at = time.monotonic()
 
-    return show
+    return nullcontext(show)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.{2 if abs(value) < 2 else 1}f}"

@@ -47,17 +47,24 @@ def run_training(
         flush=True,
     )
     try:
-        with closing(trainer), progress_display(trainer.env_steps, config.total_steps) as show:
+        with closing(trainer), progress_display(trainer) as show:
             for report in trainer.steps():
                 show(report)
     except KeyboardInterrupt:
         sys.exit(f"Interrupted. Continue from the last checkpoint with: relive train --resume --run-dir {folder}")
-    if report is None:
+    if not trainer.is_finished:
+        print(f"Stopped at step {trainer.env_steps:,}. Continue with: relive train --resume --run-dir {folder}")
+    elif report is None:
         key = "offline.updates" if config.offline else "train.total_timesteps"
         print(f"This run is finished already. Extend it with --set {key}=N.")
     else:
         print(_time_spent(report))
-    print(f"Evaluate it with: relive eval {folder}")
+    if config.league:
+        print(f"Rate its snapshots with: relive tournament {folder}")
+    elif config.server and not config.env.id:
+        print(f"Let it play with: relive serve --policy {folder}")
+    else:
+        print(f"Evaluate it with: relive eval {folder}")
 
 
 def _hardware(trainer: Trainer) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from relive.core.nested import Array, Nested, take
+from relive.core.nested import Array, Nested, concatenate, take
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -40,6 +40,12 @@ class Steps:
         """Return no steps at all, for a source that had none ready."""
         nothing = np.zeros(0, np.int64)
         return cls(None, None, nothing, None, nothing, nothing, nothing)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Steps]) -> Steps:
+        if not (parts := [part for part in parts if len(part.env_ids)]):
+            return cls.none()
+        return cls(*(concatenate([getattr(part, name) for part in parts]) for name in cls.__slots__))
 
     def rows(self, index: Any) -> Steps:
         return Steps(*(take(getattr(self, name), index) for name in self.__slots__))

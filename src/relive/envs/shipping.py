@@ -36,19 +36,14 @@ def pack(factory: EnvFactory) -> Parcel:
         packed = cloudpickle.dumps((factory, script_objects))
     except Exception as error:
         raise ShippingError(f"{factory.name} cannot be sent to a worker ({error}); use mode 'sync'.") from error
-    return Parcel(factory.imports, packed, _registered_specs())
+    return Parcel(factory.imports, packed, registered_specs())
 
 
 def unpack(parcel: Parcel) -> EnvFactory:
     """Call only in a worker: this also fills its env registry and its `__main__`."""
     for name in parcel.imports:
         import_module(name)
-    # A module that is imported later registers some of these ids once more.
-    warnings.filterwarnings("ignore", ".*Overriding environment")
-    for packed in parcel.specs:
-        with suppress(Exception):
-            spec = pickle.loads(packed)
-            gym.registry.setdefault(spec.id, spec)
+    register_specs(parcel.specs)
     factory: EnvFactory
     try:
         factory, script_objects = pickle.loads(parcel.factory)
@@ -59,7 +54,7 @@ def unpack(parcel: Parcel) -> EnvFactory:
     return factory
 
 
-def _registered_specs() -> list[bytes]:
+def registered_specs() -> list[bytes]:
     """A factory may call `gym.make` on any id known here. Leave out those that would cost an import."""
     specs = []
     for spec in gym.registry.values():
@@ -67,6 +62,15 @@ def _registered_specs() -> list[bytes]:
             with suppress(Exception):
                 specs.append(cloudpickle.dumps(_without_script_reference(spec)))
     return specs
+
+
+def register_specs(specs: list[bytes]) -> None:
+    # A module that is imported later registers some of these ids once more.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for packed in specs:
+        with suppress(Exception):
+            spec = pickle.loads(packed)
+            gym.registry.setdefault(spec.id, spec)
 
 
 def _without_script_reference(spec: EnvSpec) -> EnvSpec:

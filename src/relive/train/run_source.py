@@ -53,6 +53,10 @@ class RunSource:
         """Return the next steps. None stands for a turn that only learns."""
         raise NotImplementedError
 
+    def fit_to_learn(self, steps: Steps) -> Steps:
+        """Leave out steps that count toward returns, but are too old for the agent."""
+        return steps
+
     def pace(self, due: int) -> tuple[int, int]:
         """Return how many of the updates that are due run now, and how many stay owed."""
         return due, 0
@@ -68,6 +72,10 @@ class RunSource:
         return False
 
     def measure(self) -> dict[str, float]:
+        return {}
+
+    def status(self) -> dict[str, Any]:
+        """Say how things stand right now. Any thread may call this."""
         return {}
 
     def summary(self) -> str:

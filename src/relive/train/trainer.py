@@ -77,12 +77,12 @@ class Trainer:
             atexit.register(self.close)
             self._resources.callback(atexit.unregister, self.close)
             self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
-            while not (self._is_finished or self._controls.wants_quit):
+            while not (self.is_finished or self._controls.wants_quit):
                 with self._interrupts:
                     report = self._run_to_next_report()
                 if report is not None:
                     yield report
-                if self._interrupts.requested and not self._is_finished:
+                if self._interrupts.requested and not self.is_finished:
                     raise KeyboardInterrupt
             if self._episodes.recent:
                 for key in sorted(set(self.config.train.log_info) - set(mean_info(self._episodes.recent))):
@@ -124,7 +124,15 @@ class Trainer:
     def status(self) -> dict[str, Any]:
         """Return the pipeline, the controls and the latest report's metrics."""
         latest = self._latest_metrics | {"env_steps": self.env_steps}
-        return {"pipeline": self.pipeline(), "controls": self._controls.settings(), "metrics": latest}
+        return {
+            "pipeline": self.pipeline(),
+            "controls": self._controls.settings(),
+            "metrics": latest,
+        } | self.source.status()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._is_solved or self.env_steps >= self.config.total_steps
 
     def pipeline(self) -> str:
         return " → ".join([self.config.source_name, *self.agent.describe()])
@@ -180,10 +188,6 @@ class Trainer:
         self.source.load_state_dict(progress.get("source", {}))
         self.source.restart(derive_seed(self.config.train.seed, 1_000 + self.env_steps))
 
-    @property
-    def _is_finished(self) -> bool:
-        return self._is_solved or self.env_steps >= self.config.total_steps
-
     def _run_to_next_report(self) -> Report | None:
         settings, interrupts = self.config.train, self._interrupts
         eval_due = _next_multiple(self._evaluated_at, settings.eval_interval if self._evaluator.is_on else 0)
@@ -201,7 +205,7 @@ class Trainer:
                     break
         if self.env_steps == self._reported_at:
             return None
-        is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self._is_finished)
+        is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self.is_finished)
         report = self._report(self._evaluate() if is_due else {})
         if self.env_steps >= save_due or perf_counter() >= self._save_due:
             self._save()
@@ -221,17 +225,19 @@ class Trainer:
         self._acting = 0.0
         steps = self.source.collect(self._choose_actions)
         collected, self._can_save = perf_counter(), False
-        count = 1 if steps is None else len(steps.env_ids)
+        count = stored = 1 if steps is None else len(steps.env_ids)
         if steps is not None:
             if len(self.source.cut_env_ids):
                 agent.end_episode(self.source.cut_env_ids)
                 self._episodes.abandon(self.source.cut_env_ids.tolist())
             if count:
-                agent.store_steps(steps)
                 self._episodes.add(steps)
+                steps = self.source.fit_to_learn(steps)
+                if stored := len(steps.env_ids):
+                    agent.store_steps(steps)
         agent.env_steps = self.env_steps = self.env_steps + count
         frequency = 1 if steps is None else self.config.train.update_frequency
-        due, rest = divmod(self._unspent_steps + count, frequency)
+        due, rest = divmod(self._unspent_steps + stored, frequency)
         if due and not self._controls.learning:
             agent.skip_update()
             due = 0

@@ -1,0 +1,46 @@
+"""The live view of a run on a terminal."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from relive.cli.hotkeys import HELP, hotkeys
+from relive.cli.progress import Pace, describe_evaluation, describe_state
+from relive.train import Report, Trainer
+
+
+@contextmanager
+def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
+    pace, has_keys = Pace(trainer), False
+    headline = "waiting for games" if trainer.source.is_live else "starting; the first run also compiles its kernels"
+
+    def render() -> Group:
+        status = trainer.status()
+        controls = "  ".join(f"{name} {_shown(value)}" for name, value in status["controls"].items())
+        lines = [headline, describe_state(trainer), status["pipeline"], controls]
+        bar = ProgressBar(trainer.config.total_steps, trainer.env_steps, width=60)
+        return Group(bar, Text(), *map(Text, filter(None, lines)), *[Text(HELP, "dim")] * has_keys)
+
+    def say(line: str) -> None:
+        live.console.print(line, markup=False, highlight=False)
+
+    def on_key(name: str, value: str | None) -> None:
+        trainer.mailbox.post(name, value, lambda answer: say(answer.get("error") or answer["result"]))
+
+    def show(report: Report) -> None:
+        nonlocal headline
+        headline = pace.describe(report)
+        if line := describe_evaluation(report):
+            say(line)
+
+    with hotkeys(on_key) as has_keys, Live(get_renderable=render, refresh_per_second=2) as live:
+        yield show
+
+
+def _shown(value: Any) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else f"{value:g}"

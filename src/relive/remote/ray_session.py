@@ -1,0 +1,43 @@
+"""Starts Ray, or joins it."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from relive.core.errors import InputError
+from relive.core.imports import requiring_extra
+from relive.envs.cost import usable_cores
+from relive.train.source_configs import RayConfig
+
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Despite its name, this keeps Ray on 127.0.0.1 on every system. Ray reads it when it is imported."""
+
+
+@contextmanager
+def ray_session(settings: RayConfig) -> Iterator[Any]:
+    """Yield the `ray` module. A Ray that the user has started stays as it is."""
+    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", **({} if settings.address else LOOPBACK_ONLY)}.items():
+        os.environ.setdefault(name, value)
+    try:
+        with requiring_extra("ray"):
+            import ray
+    except ModuleNotFoundError as error:
+        raise InputError(f"ray: {error}") from None
+    if ray.is_initialized():
+        yield ray
+        return
+    options: dict[str, Any] = {"runtime_env": settings.runtime_env or None, "logging_level": logging.WARNING}
+    if settings.address is None:
+        cpus = max(usable_cores(), math.ceil(settings.actors * settings.cpus_per_actor))
+        options |= {"num_cpus": cpus, "num_gpus": 0, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    try:
+        ray.init(settings.address or "local", **options)
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"ray: cannot use {settings.address or 'a local cluster'}: {error}") from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
