@@ -47,6 +47,8 @@ class OffPolicyAgent(BaseAgent):
     reads: ClassVar[type[StoredBuffer]] = ReplayBuffer
     """The family of built-in buffers whose batches `learn` takes."""
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 1}
+    last_ids: Any = None
+    """Of the latest batch."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
@@ -125,7 +127,7 @@ class OffPolicyAgent(BaseAgent):
             sampled = perf_counter()
             errors, latest = self.learn(batch)
             learned = perf_counter()
-            self.updates += 1
+            self.updates, self.last_ids = self.updates + 1, getattr(batch, "ids", None)
             metrics |= latest
             if errors is not None:
                 self.buffer.update_priorities(batch.ids, errors)

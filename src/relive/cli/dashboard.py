@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
@@ -16,7 +16,7 @@ from relive.train import Report, Trainer
 
 @contextmanager
 def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
-    pace, has_keys = Pace(trainer), False
+    pace, console = Pace(trainer), Console()
     headline = "waiting for games" if trainer.source.is_live else "starting; the first run also compiles its kernels"
 
     def render() -> Group:
@@ -27,7 +27,7 @@ def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
         return Group(bar, Text(), *map(Text, filter(None, lines)), *[Text(HELP, "dim")] * has_keys)
 
     def say(line: str) -> None:
-        live.console.print(line, markup=False, highlight=False)
+        console.print(line, markup=False, highlight=False)
 
     def on_key(name: str, value: str | None) -> None:
         trainer.mailbox.post(name, value, lambda answer: say(answer.get("error") or answer["result"]))
@@ -38,7 +38,7 @@ def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
         if line := describe_evaluation(report):
             say(line)
 
-    with hotkeys(on_key) as has_keys, Live(get_renderable=render, refresh_per_second=2) as live:
+    with hotkeys(on_key) as has_keys, Live(console=console, get_renderable=render, refresh_per_second=2):
         yield show
 
 

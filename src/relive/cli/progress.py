@@ -50,9 +50,7 @@ def describe_evaluation(report: Report) -> str | None:
         return None
     mean, spread = _rounded(found.pop("mean_return")), _rounded(found.pop("std_return"))
     others = (key for key in found if key not in ("episodes", "mean_length") and not key.endswith(_BY_SIDE))
-    return ", ".join(
-        [f"eval at {report.env_steps:,}: return {mean} ± {spread}", *(f"{k} {found[k]:.3g}" for k in others)]
-    )
+    return f"eval at {report.env_steps:,}: return {mean} ± {spread}" + "".join(f", {k} {found[k]:.3g}" for k in others)
 
 
 def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Report], None]]:

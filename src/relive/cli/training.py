@@ -30,7 +30,8 @@ def run_training(
     run_dir: Path | None,
     resume: bool,
     init_from: Path | None,
-) -> None:
+) -> bool:
+    """Return whether the run is finished."""
     if resume and preset is None and file is None:
         run = RunFolder.latest(None) if run_dir is None else RunFolder(run_dir)
         if run.config_file.exists():
@@ -65,6 +66,7 @@ def run_training(
         print(f"Let it play with: relive serve --policy {folder}")
     else:
         print(f"Evaluate it with: relive eval {folder}")
+    return trainer.is_finished
 
 
 def _hardware(trainer: Trainer) -> str:

@@ -45,8 +45,11 @@ def requiring_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        advice = f"In a checkout of relive, run: pip install '.[{extra}]'"
-        raise ModuleNotFoundError(f"{error}. {advice}", name=error.name) from None
+        raise ModuleNotFoundError(f"{error}. {how_to_install(extra)}", name=error.name) from None
+
+
+def how_to_install(extra: str) -> str:
+    return f"In a checkout of relive, run: pip install '.[{extra}]'"
 
 
 def _import_file(name: str) -> ModuleType:

@@ -10,17 +10,22 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from relive.core.errors import InputError, suggest
-from relive.core.imports import import_module, import_object
+from relive.core.imports import how_to_install, import_module, import_object
 
-_ATARI_ID = re.compile(r"^ALE/|NoFrameskip-v\d$", re.IGNORECASE)
-_PACKAGES = {
-    "ale_py": "ale-py",
-    "Box2D": 'swig "gymnasium[box2d]"',
-    "cv2": "opencv-python-headless",
-    "jax": '"gymnasium[jax]"',
-    "mujoco": '"gymnasium[mujoco]"',
-    "pygame": '"gymnasium[classic-control]"',
+_SUITES = {
+    "ale_py": re.compile(r"^ALE/|NoFrameskip-v\d$", re.IGNORECASE),
+    "minatar": re.compile(r"^MinAtar/", re.IGNORECASE),
+    "gymnasium_robotics": re.compile(r"^(Fetch|Hand|Adroit|Franka|PointMaze_|AntMaze_)", re.IGNORECASE),
 }
+"""Packages whose envs are registered only once they are imported, and what their ids look like."""
+_EXTRAS = {
+    "ale_py": "atari",
+    "Box2D": "box2d",
+    "gymnasium_robotics": "robotics",
+    "minatar": "minatar",
+    "mujoco": "mujoco",
+}
+_PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
 
 
 def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
@@ -30,11 +35,9 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
     if name not in gym.registry and callable(getattr(module, name, None)):
         return getattr(module, name)
     spec = _registered(name)
-    if spec is None and importlib.util.find_spec("ale_py"):
-        import_module("ale_py")  # Registers the Atari games.
+    if spec is None:
+        _register_suite(name)
         spec = _registered(name)
-    elif spec is None and _ATARI_ID.search(name):
-        raise InputError(f"{name} needs ale-py. Install it with: pip install ale-py")
     if spec is None:
         classes = (key for key, value in vars(module).items() if _is_env_class(value)) if module else ()
         raise InputError(f"Unknown environment {name!r}. {suggest(name, [*gym.registry, *classes])}")
@@ -63,10 +66,21 @@ def explain_missing_packages(name: str) -> Iterator[None]:
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         cause = error if isinstance(error, ImportError) else error.__cause__
         missing = (getattr(cause, "name", None) or "").partition(".")[0]
+        if missing in _EXTRAS:
+            raise InputError(f"{name} needs {missing}. {how_to_install(_EXTRAS[missing])}") from error
         if missing in _PACKAGES:
-            advice = f"Install it with: pip install {_PACKAGES[missing]}"
-            raise InputError(f"{name} needs {missing}. {advice}") from error
+            raise InputError(f"{name} needs {missing}. Install it with: pip install {_PACKAGES[missing]}") from error
         raise InputError(f"{name} needs something that is not installed: {error}") from error
+
+
+def _register_suite(name: str) -> None:
+    # Atari's old ids, such as Pong-v4, look like any other.
+    fallback = "ale_py" if importlib.util.find_spec("ale_py") else None
+    if package := next((package for package, ids in _SUITES.items() if ids.search(name)), fallback):
+        with explain_missing_packages(name):
+            importlib.import_module(package)
+            if package == "minatar" and not any(known.startswith("MinAtar/") for known in gym.registry):
+                importlib.import_module("minatar.gym").register_envs()
 
 
 def _registered(name: str) -> EnvSpec | None:

@@ -26,7 +26,6 @@ from relive.train.replaying import config_to_play
 from relive.train.run_folder import RunFolder
 
 MAX_ENTRANTS, _LOADED = 1_000, 32
-_LEAST_OPENING_MOVES = 2
 
 
 def run_tournament(
@@ -37,7 +36,7 @@ def run_tournament(
     anchors: int = 5,
     every: int = 1,
     episodes: int = 200,
-    opening_moves: int | None = None,
+    opening_moves: int = 2,
     greedy: bool = False,
     seed: int = 0,
     cache: PathLike | None = None,
@@ -55,8 +54,6 @@ def run_tournament(
     config = config_to_play(read_policy(files[0]), {}, trust=trust)
     if config.league is None:
         raise InputError(f"{files[0]} was not trained in a league, so there is no game to play.")
-    if opening_moves is None:
-        opening_moves = max(config.league.opening_moves, _LEAST_OPENING_MOVES)
     if greedy and not opening_moves:
         warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
     game, entrants, digests = Game(config), [], []

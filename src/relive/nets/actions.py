@@ -38,6 +38,8 @@ class ActionCodec:
         self.is_bounded = bool(bounded.all())
         ends_low, ends_high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
+        self.scaling = self._centre, self._radius, self._low, self._high
+        """Each [C]: a control becomes centre + radius * control, clipped to the bounds."""
         self._is_plain_choice = isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
 
     def decode(self, choices: Array | None, controls: Array | None) -> Nested:

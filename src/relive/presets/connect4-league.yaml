@@ -1,22 +1,21 @@
 # Connect Four by self-play against a pool of its own snapshots
 env: {id: connect_four_v3}
-system: {num_envs: 64}
-league: {alternation_steps: 100_000, opening_moves: 8, current_share: 0.25, eval_opponent: connect4-tactical}
+system: {num_envs: 64, threads: 1}
+league: {alternation_steps: 25_000, opening_moves: 8, current_share: 0.25, eval_opponent: connect4-tactical}
 agent:
-  name: ppo
+  name: dqn
   convolutions: false
   hidden: [256, 256]
-  activation: relu
   gamma: 0.9
-  gae_lambda: 0.8
-  batch_size: 512
-  epochs: 3
-  learning_rate: {start: 2e-3, end: 1e-4, steps: 2_000_000}
-  entropy_weight: {start: 0.05, end: 0.02, steps: 2_000_000}
+  batch_size: 256
+  learning_rate: {start: 1e-3, end: 1e-4, steps: 400_000}
+  epsilon: 0.1
+  target_update_interval: 2_000
+replay: {buffer_name: ReplayBuffer, capacity: 100_000, n_step: 1}
 train:
-  total_timesteps: 2_000_000
-  update_frequency: 4_096
-  log_interval: 20_000
-  eval_interval: 200_000
+  total_timesteps: 400_000
+  update_frequency: 32
+  log_interval: 10_000
+  eval_interval: 100_000
   eval_episodes: 400
-  checkpoint_interval: 500_000
+  save_buffer: false

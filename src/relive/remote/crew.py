@@ -50,10 +50,8 @@ class Crew:
         return self._all_ready()[0]
 
     def prepare(self, recipes: Mapping[str, Recipe], env_seed: int | None) -> None:
-        self._recipes, self._seed = (
-            cloudpickle.dumps(recipes),
-            self._config.train.seed if env_seed is None else env_seed,
-        )
+        self._recipes = cloudpickle.dumps(recipes)
+        self._seed = self._config.train.seed if env_seed is None else env_seed
         for member in self.members:
             self._prepare(member, env_seed)
         self._all_ready()

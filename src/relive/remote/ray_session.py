@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from relive.core.errors import InputError
 from relive.core.imports import requiring_extra
@@ -34,10 +35,21 @@ def ray_session(settings: RayConfig) -> Iterator[Any]:
         cpus = max(usable_cores(), math.ceil(settings.actors * settings.cpus_per_actor))
         options |= {"num_cpus": cpus, "num_gpus": 0, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     try:
-        ray.init(settings.address or "local", **options)
+        with without_api_server():
+            ray.init(settings.address or "local", **options)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"ray: cannot use {settings.address or 'a local cluster'}: {error}") from None
     try:
         yield ray
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def without_api_server() -> Iterator[None]:
+    """Even with no dashboard and no usage statistics, that process asks the clouds' metadata addresses where it is.
+
+    Ray has no switch for this, and a cluster that serves one run has no other use for the process.
+    """
+    with patch("ray._private.node.Node.start_api_server"):
+        yield

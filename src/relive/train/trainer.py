@@ -26,6 +26,7 @@ from relive.train.interrupts import Interrupts
 from relive.train.mailbox import Mailbox
 from relive.train.metrics import MetricsLog, Report
 from relive.train.policies import start_from
+from relive.train.replay_health import replay_health
 from relive.train.run_folder import RunFolder
 from relive.train.sources import Envs, open_source
 
@@ -297,8 +298,7 @@ class Trainer:
             metrics["mean_length"] = sum(episode.length for episode in recent) / len(recent)
         metrics |= {f"info/{key}": value for key, value in mean_info(recent).items()}
         metrics |= {key: float(value) for key, value in self._learned.items() if key not in metrics} | evaluation
-        if self.agent.buffer is not None:
-            metrics["replay/size"] = len(self.agent.buffer)
+        metrics |= replay_health(self.agent)
         replay_seconds = sum(agent.replay_seconds for agent in self.agents.values())
         metrics |= self.source.measure() | self._clock.report(self.env_steps - self._reported_at, replay_seconds)
         self._learned, self._reported_at, self._latest_metrics = {}, self.env_steps, metrics

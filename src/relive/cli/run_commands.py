@@ -1,0 +1,108 @@
+"""The commands that start from a run folder, and their flags."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from relive.cli import options
+from relive.cli.options import overrides_from
+
+
+def evaluate(
+    run: options.Run,
+    checkpoint: options.Checkpoint = "best",
+    settings: options.Settings = None,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many to play.")] = 10,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the episodes.")] = 0,
+    sample: options.Sample = False,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to a .gif or .mp4.")] = None,
+    as_json: options.AsJson = False,
+    trust: options.Trust = False,
+) -> None:
+    """Play fresh episodes with a stored policy."""
+    from relive.cli.inspecting import print_evaluation
+
+    given = {"checkpoint": checkpoint, "episodes": episodes, "seed": seed, "trust": trust, "video": video}
+    print_evaluation(run, as_json, overrides=overrides_from(settings, {}), deterministic=not sample, **given)
+
+
+def control(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run that is training.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="[CONTROL]",
+            help="status, n-step, diversity, greedy, pause, resume, epsilon, expert-ratio, save or quit.",
+        ),
+    ] = "status",
+    value: Annotated[str | None, typer.Argument(metavar="[VALUE]", help="on, off, auto or a number.")] = None,
+) -> None:
+    """Change a run while it trains, or show how it stands."""
+    from relive.train.mailbox import send_command
+
+    result = send_command(run, name.lower(), value)
+    print(result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False))
+
+
+def tournament(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="League runs, or policy files.")],
+    tournament_mode: Annotated[str, typer.Option(metavar="sequential|full|sparse", help="Who meets.")] = "sequential",
+    window_size: Annotated[int, typer.Option(min=1, metavar="N", help="Sequential: neighbours to meet.")] = 3,
+    anchors: Annotated[int, typer.Option(min=1, metavar="N", help="Sparse: snapshots that meet all.")] = 5,
+    every: Annotated[int, typer.Option(min=1, metavar="N", help="Take every N-th snapshot, and the last.")] = 1,
+    episodes: Annotated[int, typer.Option(min=2, metavar="N", help="Games of each pair, half on each side.")] = 200,
+    opening_moves: Annotated[int, typer.Option(min=0, metavar="N", help="Random moves that start each game.")] = 2,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Take the best actions instead of drawing them.")] = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the games.")] = 0,
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="By default tournament/ in the first run.")] = None,
+    output_heatmap: Annotated[bool, typer.Option(help="Draw the win rates.")] = True,
+    as_json: options.AsJson = False,
+    trust: options.Trust = False,
+) -> None:
+    """Rate the snapshots of one league run or several."""
+    from relive.cli.rating import print_tournament
+
+    who = {"mode": tournament_mode, "window_size": window_size, "anchors": anchors, "every": every, "trust": trust}
+    how = {"episodes": episodes, "opening_moves": opening_moves, "greedy": greedy, "seed": seed}
+    print_tournament(runs, output, output_heatmap, as_json, **who, **how)
+
+
+def play(
+    run: options.Run,
+    checkpoint: options.Checkpoint = "best",
+    side: Annotated[str | None, typer.Option(metavar="NAME", help="Your side. By default the first.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Fixes the game's chances.")] = None,
+    sample: options.Sample = False,
+    trust: options.Trust = False,
+) -> None:
+    """Play a turn-based game against a league's policy."""
+    from relive.league.human import play_in_terminal
+
+    play_in_terminal(run, checkpoint=checkpoint, side=side, seed=seed, sample=sample, trust=trust)
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders of them.")],
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="By default report.html in the first.")] = None,
+) -> None:
+    """Write one self-contained HTML page about some runs."""
+    from relive.train.report import write_report
+
+    print(f"Wrote {write_report(runs, output)}")
+
+
+def export(
+    run: options.Run,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The .onnx file to write.")],
+    checkpoint: options.Checkpoint = "best",
+    side: options.Side = None,
+    trust: options.Trust = False,
+) -> None:
+    """Write a policy as ONNX, with its observation transform inside."""
+    from relive.integrations.onnx import export_onnx
+    from relive.train import load_policy
+
+    signature = export_onnx(load_policy(run, checkpoint=checkpoint, side=side, trust=trust), file)
+    print(f"Wrote {file}, and onnxruntime agrees with the policy.", *signature, sep="\n  ")

@@ -1,0 +1,55 @@
+"""`relive train --seeds`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.cli.training import config_from, run_training
+from relive.core.errors import InputError
+from relive.core.files import write_csv
+from relive.train.replaying import evaluate_run
+from relive.train.report import write_report
+from relive.train.report.statistics import interquartile_mean, interval
+from relive.train.run_folder import RunFolder
+
+
+def train_seeds(
+    seeds: list[int],
+    preset: str | None,
+    file: Path | None,
+    overrides: dict[str, Any],
+    parent: Path | None,
+    resume: bool,
+    init_from: Path | None,
+) -> None:
+    """One after the other, each in a folder `seed-N` of the parent."""
+    if "train.seed" in overrides or len(set(seeds)) < len(seeds):
+        raise InputError("--seeds takes distinct seeds, and does not go with --seed.")
+    if resume and parent is None:
+        raise InputError("--resume with --seeds needs the --run-dir that holds them.")
+    if parent is not None and resume and preset is None and file is None:
+        file = min(parent.glob("seed-*/config.yaml"), default=None)
+    config, *_ = [config_from(preset, file, overrides | {"train.seed": seed}) for seed in seeds]
+    if config.env.id is None:
+        raise InputError("--seeds compares runs in an env, and env.id is not set.")
+    parent = parent or RunFolder.unused(config.name).path
+    runs = {seed: RunFolder(parent / f"seed-{seed}") for seed in seeds}
+    for run in runs.values():
+        run.check_free(resume=resume)
+    rows, episodes = [], config.train.eval_episodes or 10
+    for seed, run in runs.items():
+        print(f"Seed {seed}")
+        goes_on = resume and run.config_file.exists()
+        if not run_training(preset, file, overrides | {"train.seed": seed}, run.path, goes_on, init_from):
+            return
+        result = evaluate_run(run.path, episodes=episodes, seed=seed, trust=True)
+        rows.append({"seed": seed, "run": str(run.path), **result.summary()})
+        print()
+    scores = np.array([row["mean_return"] for row in rows])
+    print(f"Mean return over {episodes} fresh episodes:")
+    print(*(f"  seed {row['seed']}: {row['mean_return']:.2f}" for row in rows), sep="\n")
+    low, high = interval(scores)
+    print(f"Interquartile mean {interquartile_mean(scores):.2f}, 95% interval {low:.2f} to {high:.2f}")
+    write_csv(parent / "seeds.csv", rows)
+    print(f"Wrote {parent / 'seeds.csv'} and {write_report([parent])}")
