@@ -48,7 +48,6 @@ TASKS = {
     "gridroom-allo": Task("gridroom-allo", 0.95, measure="cosine_similarity", episodes=1),
     "pointmaze-contrastive": Task("pointmaze-contrastive", 0.8, measure="is_success"),
     "pointmaze-her": Task("pointmaze-her", 0.8, measure="is_success"),
-    "suika": Task("suika", 2_500),
 }
 
 

@@ -10,7 +10,8 @@ from relive.agents.exploration import DiversityConfig
 from relive.agents.off_policy import OffPolicyConfig
 from relive.core.schedules import Schedule
 from relive.envs import EnvConfig
-from relive.train.config import Config, OfflineConfig, SystemConfig, TrainConfig
+from relive.train.config import Config, SystemConfig, TrainConfig
+from relive.train.source_configs import LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 
 PAGE = Path(__file__).with_name("config.md")
 
@@ -24,6 +25,9 @@ def render() -> str:
         _section("`system`", SystemConfig),
         _section("`train`", TrainConfig),
         _section("`offline`", OfflineConfig),
+        _section("`league`", LeagueConfig),
+        _section("`server`", ServerConfig),
+        _section("`ray`", RayConfig),
         _section("Schedules", Schedule),
         _section("`agent`", AgentConfig),
         _section("`agent`, if off-policy", OffPolicyConfig, AgentConfig),

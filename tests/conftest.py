@@ -1,6 +1,28 @@
+import sys
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from relive.cli import main
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def relive(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("warnings.formatwarning", None)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["relive", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return err if status == 2 else out
+
+    return run

@@ -13,11 +13,12 @@ from relive.agents import POLICY_CFG_REGISTRY, POLICY_REGISTRY
 from relive.cli.app import app
 from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer
 from relive.replay.registry import buffer_arguments
-from relive.train import config
+from relive.train import config, source_configs
 from relive.train.config_layers import preset_names
 
 RECORD = Path(__file__).parent / "fixtures" / "public_api.json"
-MODULES = ("", ".core", ".replay", ".envs", ".agents", ".train", ".integrations.sb3", ".integrations.minari")
+MODULES = ("", ".core", ".replay", ".envs", ".agents", ".envs.suika", ".train", ".train.report", ".league", ".remote")
+MODULES += (".integrations.sb3", ".integrations.minari", ".integrations.onnx")
 AGENT_METHODS = ("select_action", "store_transition", "update", "end_episode", "state_dict", "load_state_dict", "act")
 
 
@@ -39,7 +40,8 @@ def surface():
     found = {"presets": preset_names(), "agents": sorted(POLICY_REGISTRY), "buffers": sorted(BUFFER_REGISTRY)}
     for module in (import_module(relive.__name__ + suffix) for suffix in MODULES):
         found |= {f"{module.__name__}.{name}": members(getattr(module, name)) for name in module.__all__}
-    sections = {cls.__name__: cls for cls in (config.SystemConfig, config.TrainConfig, config.OfflineConfig)}
+    sections = {name: getattr(config, name) for name in ("SystemConfig", "TrainConfig")}
+    sections |= {name: cls for name, cls in vars(source_configs).items() if name.endswith("Config")}
     found |= {f"config {name}": members(cls) for name, cls in (sections | dict(POLICY_CFG_REGISTRY)).items()}
     for name, command in typer.main.get_command(app).commands.items():
         found[f"relive {name}"] = [flag for parameter in command.params for flag in parameter.opts]

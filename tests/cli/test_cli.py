@@ -9,23 +9,6 @@ from relive.cli import main
 from relive.replay import BUFFER_REGISTRY, PrioritizedReplayBuffer, ReplayBuffer
 
 
-@pytest.fixture
-def relive(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("warnings.formatwarning", None)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["relive", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        return err if status == 2 else out
-
-    return run
-
-
 def test_help_loads_nothing_heavy():
     code = "import sys, relive.cli; assert not {'torch', 'numpy', 'gymnasium', 'pydantic'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -2,6 +2,8 @@ import json
 
 from relive import Trainer, load_config
 
+SUITE_PRESETS = ("pong-dqn", "minatar-breakout-dqn", "inverted-pendulum-ppo", "fetch-reach-her")
+
 
 def trainer(run_dir, preset="debug", *, resume=False, env=None, init_from=None, **overrides):
     """Overrides are written with two underscores for the dot."""

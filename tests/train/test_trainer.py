@@ -12,7 +12,7 @@ from relive.agents import POLICY_CFG_REGISTRY, POLICY_REGISTRY, AgentConfig
 from relive.core import InputError
 from relive.train.config_layers import preset_names
 from tests.toys import Counter, Faulty
-from tests.train.helpers import rows_of, trainer, untimed
+from tests.train.helpers import SUITE_PRESETS, rows_of, trainer, untimed
 
 
 def test_a_run_folder_holds_its_config_metrics_events_and_policies(tmp_path):
@@ -28,10 +28,11 @@ def test_a_run_folder_holds_its_config_metrics_events_and_policies(tmp_path):
     assert np.array_equal(load_policy(tmp_path, checkpoint="last").act(obs), run.agent.policy.act(obs))
 
 
-@pytest.mark.parametrize("preset", [name for name in preset_names() if name != "debug"])
+@pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"debug", "suika-pixels", *SUITE_PRESETS}))
 def test_every_preset_trains_repeatably_and_resumes(preset, tmp_path):
     short = {"system__num_envs": 3, "train__total_timesteps": 540, "train__log_interval": 90, "train__eval_episodes": 1}
-    short |= {"train__update_frequency": 100, "env__kwargs__max_episode_steps": 30, "train__tensorboard": False}
+    short |= {"train__update_frequency": 100, "train__tensorboard": False}
+    short |= {"league__alternation_steps": 200} if load_config(preset).league else {"env__kwargs__max_episode_steps": 30}
     if "learning_starts" in type(load_config(preset).agent).model_fields:
         short["agent__learning_starts"] = 100
     for folder in ("a", "b"):

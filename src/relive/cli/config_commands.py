@@ -1,7 +1,7 @@
 """The commands that start from a config, and their flags."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -70,7 +70,7 @@ def serve(
     from relive.core.errors import InputError
 
     flags = {"env.id": env, "agent.name": agent, "train.seed": seed, "server.max_clients": num_envs}
-    overrides = {"server": {}} | overrides_from(settings, flags | {"server.port": port})
+    overrides: dict[str, Any] = {"server": {}} | overrides_from(settings, flags | {"server.port": port})
     if policy is None:
         run_training(preset, config, overrides, run_dir, resume, init_from)
     elif run_dir or resume or init_from:

@@ -27,7 +27,7 @@ class ActingGraph(nn.Module):
 
     def __init__(self, policy: Any) -> None:
         super().__init__()
-        deciders = {
+        deciders: dict[Any, Any] = {
             QPolicy.choose: self._by_values,
             ActorCritic.choose: self._by_actor,
             SquashedPolicy.choose: self._by_mean,

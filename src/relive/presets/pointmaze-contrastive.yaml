@@ -4,8 +4,9 @@ extends: pointmaze-her
 env: {kwargs: {max_episode_steps: 200}}
 agent:
   name: contrastive
-  gamma: 0.995
+  gamma: 0.99
   learning_rate: {start: 2e-3, end: 2e-4, steps: 80_000}
   temperature: 0.4
-  learn_temperature: false
+  learn_temperature: true
+  target_entropy: 0.9
 train: {total_timesteps: 80_000, update_frequency: 16, eval_kwargs: {max_episode_steps: 50}}
