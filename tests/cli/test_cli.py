@@ -5,7 +5,6 @@ import sys
 import pytest
 from PIL import Image
 
-from relive.cli import main
 from relive.replay import BUFFER_REGISTRY, PrioritizedReplayBuffer, ReplayBuffer
 
 

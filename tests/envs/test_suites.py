@@ -24,7 +24,11 @@ def test_each_trains_resumes_and_is_evaluated(preset, tmp_path):
 
 @pytest.mark.parametrize(
     ("env_id", "module", "extra"),
-    [("ALE/Nope-v5", "ale_py", "atari"), ("MinAtar/Nope-v1", "minatar", "minatar"), ("FetchNope-v4", "gymnasium_robotics", "robotics")],
+    [
+        ("ALE/Nope-v5", "ale_py", "atari"),
+        ("MinAtar/Nope-v1", "minatar", "minatar"),
+        ("FetchNope-v4", "gymnasium_robotics", "robotics"),
+    ],
 )
 def test_a_missing_extra_names_the_install_command(env_id, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

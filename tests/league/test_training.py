@@ -65,7 +65,7 @@ def test_training_leaves_a_snapshot_unchanged(tmp_path):
     for name, now in run.agent.policy.state_dict().items():
         assert torch.equal(before[name], cached[name])
         assert torch.equal(before[name], stored[name])
-        assert not torch.equal(before[name], now)
+        assert not now.numel() or not torch.equal(before[name], now)
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
@@ -79,7 +79,10 @@ def test_the_stacked_pass_gives_each_opponent_its_own_move(agent, tmp_path):
             parameter.data.copy_(torch.from_numpy(rng.normal(size=parameter.shape) * 1e4))
     opponents, names = Opponents(run.agent.policy, rng), rng.choice(list("abc"), 60).tolist()
     opponents.hold({name: policy.state_dict() for name, policy in policies.items()}, ())
-    obs = {"observation": rng.integers(2, size=(60, 3, 3, 2)), "action_mask": rng.integers(2, size=(60, 9)) | np.eye(9, dtype=int)[0]}
+    obs = {
+        "observation": rng.integers(2, size=(60, 3, 3, 2)),
+        "action_mask": rng.integers(2, size=(60, 9)) | np.eye(9, dtype=int)[0],
+    }
     obs = {key: part.astype(np.int8) for key, part in obs.items()}
     assert opponents._stack is not None
     alone = {name: policy.act(obs) for name, policy in policies.items()}

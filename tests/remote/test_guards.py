@@ -121,7 +121,9 @@ def test_tls(tmp_path):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
     options = {"server__certificate": certificate, "server__private_key": key}
-    with serving(tmp_path / "run", server__observation_space__shape=[100_000], replay__capacity=10, **options) as served:
+    with serving(
+        tmp_path / "run", server__observation_space__shape=[100_000], replay__capacity=10, **options
+    ) as served:
         with pytest.raises(ssl.SSLCertVerificationError):
             served.client(tls=True)
         with pytest.raises(ConnectionError):

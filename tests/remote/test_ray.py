@@ -8,7 +8,7 @@ import pytest
 
 from relive.core.errors import NotFiniteError
 from relive.envs.worker import WorkerError
-from relive.remote.ray_session import LOOPBACK_ONLY, without_api_server
+from relive.remote.ray_session import LOCAL_ENVIRONMENT, without_api_server
 from tests.league.helpers import league
 from tests.toys import Cue, Faulty
 from tests.train.helpers import trainer
@@ -37,7 +37,7 @@ class Stamped(gym.Env):
 def ray():
     """A cluster of two nodes with one CPU each, so that two actors cannot share a node."""
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {**LOOPBACK_ONLY, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.getcwd()}.items():
+        for name, value in {**LOCAL_ENVIRONMENT, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.getcwd()}.items():
             patch.setenv(name, value)
         import ray
         from ray.cluster_utils import Cluster
@@ -104,7 +104,9 @@ def test_a_league_plays_in_actors(ray, tmp_path):
     assert "league/elo" in report.metrics
 
 
-@pytest.mark.parametrize(("fault", "error", "cause"), [("nan", NotFiniteError, "not finite"), ("raise", WorkerError, "fell over")])
+@pytest.mark.parametrize(
+    ("fault", "error", "cause"), [("nan", NotFiniteError, "not finite"), ("raise", WorkerError, "fell over")]
+)
 def test_a_fault_in_an_actor_is_named(ray, tmp_path, fault, error, cause):
     run = trainer(tmp_path, env=Faulty, env__kwargs={"fault": fault}, env__max_restarts=0, **SETTINGS)
     with pytest.raises(error, match=cause):

@@ -32,7 +32,9 @@ def test_a_run_folder_holds_its_config_metrics_events_and_policies(tmp_path):
 def test_every_preset_trains_repeatably_and_resumes(preset, tmp_path):
     short = {"system__num_envs": 3, "train__total_timesteps": 540, "train__log_interval": 90, "train__eval_episodes": 1}
     short |= {"train__update_frequency": 100, "train__tensorboard": False}
-    short |= {"league__alternation_steps": 200} if load_config(preset).league else {"env__kwargs__max_episode_steps": 30}
+    short |= (
+        {"league__alternation_steps": 200} if load_config(preset).league else {"env__kwargs__max_episode_steps": 30}
+    )
     if "learning_starts" in type(load_config(preset).agent).model_fields:
         short["agent__learning_starts"] = 100
     for folder in ("a", "b"):

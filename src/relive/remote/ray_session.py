@@ -13,14 +13,18 @@ from relive.core.imports import requiring_extra
 from relive.envs.cost import usable_cores
 from relive.train.source_configs import RayConfig
 
-LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""Despite its name, this keeps Ray on 127.0.0.1 on every system. Ray reads it when it is imported."""
+LOCAL_ENVIRONMENT = {
+    # Despite its name, this keeps Ray on 127.0.0.1 on every system. Ray reads it when it is imported.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # At Ray's default of 15, actors hardly run while anything else does.
+    "RAY_worker_niceness": "0",
+}
 
 
 @contextmanager
 def ray_session(settings: RayConfig) -> Iterator[Any]:
     """Yield the `ray` module. A Ray that the user has started stays as it is."""
-    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", **({} if settings.address else LOOPBACK_ONLY)}.items():
+    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", **({} if settings.address else LOCAL_ENVIRONMENT)}.items():
         os.environ.setdefault(name, value)
     try:
         with requiring_extra("ray"):

@@ -14,6 +14,7 @@ PRESETS = Path(__file__).parents[1] / "presets"
 MAX_EXTENDS = 16
 SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray")
 _LISTS = (("imports",), ("code_paths",), ("train", "log_info"), ("env", "info_keys"), ("env", "wrappers"))
+_SPACES = ("observation_space", "action_space")
 _FILES = (
     ("offline", "path"),
     ("agent", "normalize_observations"),
@@ -85,7 +86,9 @@ def override_layers(overrides: Mapping[str, Any]) -> list[Layer]:
 def merged(base: Any, change: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(change, dict)):
         return change
-    return base | {key: merged(base.get(key), value) for key, value in change.items()}
+    # A space that names its type is complete, and the keys of another type would spoil it.
+    spaces = [key for key in _SPACES if isinstance(change.get(key), dict) and "type" in change[key]]
+    return base | {key: value if key in spaces else merged(base.get(key), value) for key, value in change.items()}
 
 
 def _find(source: Any, folder: Path | None) -> Path:
