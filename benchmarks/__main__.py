@@ -21,11 +21,19 @@ WORKLOADS = {
     "kills": "benchmarks.kills",
     "envs": "benchmarks.env_speed",
     "cartpole": "benchmarks.learning_cartpole",
+    "league": "benchmarks.league_speed",
+    "ratings": "benchmarks.rating_coverage",
+    "server": "benchmarks.server_speed",
+    "server-learning": "benchmarks.server_learning",
+    "ray": "benchmarks.ray_scaling",
+    "suika": "benchmarks.suika",
+    "suika-pixels": "benchmarks.suika_pixels",
     "same-settings": "benchmarks.same_settings",
     "time-to-solve": "benchmarks.time_to_solve",
     "resume-kills": "benchmarks.resume_kills",
+    "server-soak": "benchmarks.server_soak",
 }
-LONG = ("same-settings", "time-to-solve", "resume-kills")
+LONG = ("same-settings", "time-to-solve", "resume-kills", "server-soak")
 """These take up to an hour, and run only when named."""
 
 
@@ -49,7 +57,7 @@ def main() -> None:
 def _parse_arguments() -> argparse.Namespace:
     choices = ", ".join(WORKLOADS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last three)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last four)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     arguments = parser.parse_args()
     for name in arguments.names:

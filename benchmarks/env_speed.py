@@ -12,11 +12,12 @@ from relive.envs import VectorSource, create_env
 
 
 class Waiting(gym.Wrapper):
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = 0.1) -> None:
         super().__init__(gym.make("CartPole-v1"))
+        self._seconds = seconds
 
     def step(self, action):
-        time.sleep(0.1)
+        time.sleep(self._seconds)
         return super().step(action)
 
 

@@ -45,11 +45,11 @@ class Result:
     measure: str
     value: float
     direction: Direction
-    bar: float
+    bar: float | None
 
     @property
     def met(self) -> bool:
-        return bool(_COMPARISONS[self.direction](self.value, self.bar))
+        return self.bar is None or bool(_COMPARISONS[self.direction](self.value, self.bar))
 
 
 def speedup(workload: str, ours: float, peers: Mapping[str, float], *, unit: str, bar: float) -> Result:
@@ -71,6 +71,17 @@ def at_most(workload: str, ours: float, *, unit: str, bar: float, strict: bool =
     """Apply the bar to our own figure."""
     direction: Direction = "<" if strict else "<="
     return Result(workload=workload, ours=ours, unit=unit, measure=unit, value=ours, direction=direction, bar=bar)
+
+
+def at_least(workload: str, ours: float, *, unit: str, bar: float | None = None) -> Result:
+    """With no bar, the figure is only reported."""
+    return Result(workload=workload, ours=ours, unit=unit, measure=unit, value=ours, direction=">=", bar=bar)
+
+
+def ratio(workload: str, ours: float, other: tuple[str, float], *, unit: str, bar: float) -> Result:
+    """Compare two rates."""
+    figures = {"ours": ours, "peers": dict([other]), "value": ours / other[1]}
+    return Result(workload=workload, unit=unit, measure=f"times {other[0]}", direction=">=", bar=bar, **figures)
 
 
 def print_results(results: Sequence[Result]) -> None:
@@ -96,8 +107,8 @@ def _cells(result: Result) -> tuple[str, ...]:
         f"{_number(result.ours)} {result.unit}",
         "; ".join(f"{name} {_number(figure)}" for name, figure in result.peers.items()),
         f"{_number(result.value)} {result.measure}",
-        f"{result.direction} {_number(result.bar)}",
-        "yes" if result.met else "NO",
+        "" if result.bar is None else f"{result.direction} {_number(result.bar)}",
+        "" if result.bar is None else "yes" if result.met else "NO",
     )
 
 

@@ -13,7 +13,7 @@ HYBRID = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(2, 5, (2,), np.f
 CASES = {
     "dqn-masked": ({"name": "dqn"}, lambda: Cue(WIDE, spaces.Discrete(3), masked=True)),
     "ppo-pictures": ({"name": "ppo"}, lambda: Cue(PICTURE, HYBRID)),
-    "ppo-recurrent": ({"name": "ppo", "recurrent": True}, lambda: Cue(WIDE, UNIT, delay=3)),
+    "ppo-recurrent": ({"name": "ppo", "gru_size": 8}, lambda: Cue(WIDE, UNIT, delay=3)),
     "sac": ({"name": "sac"}, lambda: Cue(WIDE, HYBRID[1])),
     "hybrid": ({"name": "hybrid_dqn"}, lambda: Cue(WIDE, HYBRID)),
     "belief": ({"name": "sac_belief_seq"}, lambda: Cue(WIDE, UNIT, delay=3)),

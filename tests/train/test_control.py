@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -90,9 +91,9 @@ def test_hotkeys_on_a_terminal(tmp_path):
         start_new_session=True,
         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
     ) as process:
-        for awaited, keys in ((b"q quit", b"nd"), (b"no such setting", b"q"), (b"Evaluate it", b"")):
+        for awaited, keys in ((b"q:quit", b"nd"), (b"diversity: this run", b"q"), (b"Evaluate it", b"")):
             while awaited not in shown:
-                assert b"Traceback" not in shown
+                assert select.select([ours], [], [], 60)[0], shown.decode(errors="replace")[-2_000:]
                 shown += os.read(ours, 4_096)
             os.write(ours, keys)
         assert termios.tcgetattr(theirs) == before

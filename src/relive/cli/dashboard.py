@@ -21,6 +21,8 @@ def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
 
     def render() -> Group:
         status = trainer.status()
+        if not (trainer.source.is_live or getattr(trainer.config.agent, "expert", None)):
+            status["controls"].pop("expert-ratio", None)
         controls = "  ".join(f"{name} {_shown(value)}" for name, value in status["controls"].items())
         lines = [headline, describe_state(trainer), status["pipeline"], controls]
         bar = ProgressBar(trainer.config.total_steps, trainer.env_steps, width=60)

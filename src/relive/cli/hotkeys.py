@@ -18,7 +18,7 @@ KEYS: dict[str, tuple[str, str | None]] = {
     "s": ("save", None),
     "q": ("quit", None),
 }
-HELP = "n n-step  d diversity  g greedy  p pause  e/E epsilon  x/X expert  s save  q quit"
+HELP = "n:n-step d:diversity g:greedy p:pause e/E:epsilon x/X:expert s:save q:quit"
 
 
 @contextmanager

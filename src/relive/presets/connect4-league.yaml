@@ -1,19 +1,19 @@
 # Connect Four by self-play against a pool of its own snapshots
 env: {id: connect_four_v3}
 system: {num_envs: 64, threads: 1}
-league: {alternation_steps: 25_000, opening_moves: 8, current_share: 0.25, eval_opponent: connect4-tactical}
+league: {alternation_steps: 50_000, opening_moves: 8, current_share: 0.25, eval_opponent: connect4-tactical}
 agent:
   name: dqn
   convolutions: false
   hidden: [256, 256]
   gamma: 0.9
   batch_size: 256
-  learning_rate: {start: 1e-3, end: 1e-4, steps: 400_000}
+  learning_rate: {start: 1e-3, end: 3e-5, steps: 1_500_000}
   epsilon: 0.1
   target_update_interval: 2_000
-replay: {buffer_name: ReplayBuffer, capacity: 100_000, n_step: 1}
+replay: {buffer_name: ReplayBuffer, capacity: 300_000, n_step: 1}
 train:
-  total_timesteps: 400_000
+  total_timesteps: 1_500_000
   update_frequency: 32
   log_interval: 10_000
   eval_interval: 100_000
