@@ -21,7 +21,9 @@ def main() -> None:
         found = [row for row in rows if row["workload"].startswith(workload) and row["unit"] in ("µs", "s")]
         times = {"relive": found[0]["ours"]} | {name: time for row in found for name, time in row["peers"].items()}
         names = sorted(times, key=times.__getitem__)
-        bars = axes.barh(names, [times[name] for name in names], color=["C0" if x == "relive" else "0.7" for x in names])
+        bars = axes.barh(
+            names, [times[name] for name in names], color=["C0" if x == "relive" else "0.7" for x in names]
+        )
         axes.bar_label(bars, fmt=lambda time: f"{time:.{int(time < 100)}f}", padding=3)
         axes.set(title=f"{title} ({found[0]['unit']})", xticks=[], xlim=(0, 1.25 * max(times.values())))
         axes.invert_yaxis()

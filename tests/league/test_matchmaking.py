@@ -16,7 +16,7 @@ def pools(win_rates, draws=2_000, **settings):
 
 def test_a_pool_of_24_on_16_envs_all_plays_equally_in_three_alternations():
     shares, owed = dict.fromkeys(map(str, range(24)), 1 / 24), {}
-    deals = [deal(shares, 16, owed) for _ in range(3)]
+    deals = [deal(shares, 16, owed, np.random.default_rng(0)) for _ in range(3)]
     assert all(len(set(places)) == 16 for places in deals)
     assert Counter(name for places in deals for name in places) == dict.fromkeys(shares, 2)
 
@@ -24,8 +24,19 @@ def test_a_pool_of_24_on_16_envs_all_plays_equally_in_three_alternations():
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=8), st.integers(1, 20))
 def test_deals_keep_to_the_shares(weights, count):
     shares, owed = {str(name): weight / sum(weights) for name, weight in enumerate(weights)}, {}
-    places = Counter(name for _ in range(50) for name in deal(shares, count, owed))
+    places = Counter(name for _ in range(50) for name in deal(shares, count, owed, np.random.default_rng(0)))
     assert all(abs(places[name] - 50 * count * share) < 2 for name, share in shares.items())
+
+
+@pytest.mark.parametrize("selection", ["recent", "stratified", "prioritized"])
+@pytest.mark.parametrize("envs", [1, 4, 16])
+def test_the_newest_of_a_moving_pool_gets_its_share(selection, envs):
+    rng, owed, dealt, fair = np.random.default_rng(0), {}, 0, 0
+    for count in range(20, 1_020):
+        pool = choose_pool(LeagueConfig(selection=selection), np.full(count, 0.5), rng)
+        dealt += deal(pool, envs, owed, rng).count(count - 1)
+        fair += envs * pool.get(count - 1, 0)
+    assert dealt == pytest.approx(fair, rel=0.3)
 
 
 def test_recent_gives_places_to_history_by_the_exploration():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from relive.league import Standings, fit_ratings
-from relive.league.pairing import pairs_for
+from relive.league.pairing import pairs_across, pairs_for
 from relive.league.ratings import holm
 from relive.league.standings import Entrant
 
@@ -52,3 +52,6 @@ def test_pairings():
     sequential = pairs_for("sequential", 30, 2, 5)
     assert {(4, 5), (4, 6), (0, 29)} <= set(sequential)
     assert (4, 7) not in sequential
+    two_runs = set(pairs_across("a" * 9 + "b" * 9, "sequential", 1, 5))
+    assert {(0, 8), (9, 17), (0, 9), (8, 17)} <= two_runs
+    assert (8, 9) not in two_runs

@@ -43,7 +43,7 @@ def test_names_stay_text_in_tables(trained, relive):
 def test_different_roles_are_rated_apart(tmp_path):
     league(tmp_path, "tests.league.games:Ambush", train__total_timesteps=200).train()
     rows = run_tournament(tmp_path, episodes=4, opening_moves=0, trust=True).ratings
-    assert [(row["side"], row["wins"], row["losses"]) for row in rows] == 2 * [("hunter", 0, 2)] + 2 * [("prey", 2, 0)]
+    assert [(row["side"], row["wins"], row["losses"]) for row in rows] == 2 * [("hunter", 0, 4)] + 2 * [("prey", 4, 0)]
 
 
 def test_a_person_plays_and_a_league_is_evaluated(trained, relive, monkeypatch):

@@ -132,3 +132,20 @@ def test_tls(tmp_path):
             client.reset(np.zeros(100_000))
             client.step(np.ones(100_000), 1.0)
     assert served.rows().next_obs.sum() == 100_000
+
+
+def test_a_token_that_yaml_reads_as_a_number_is_refused_unseen(tmp_path):
+    with pytest.raises(InputError, match="quotes") as refusal, serving(tmp_path, server__token=73519):
+        pass
+    assert "73519" not in str(refusal.value)
+
+
+def test_advice_must_be_legal(tmp_path):
+    space = {
+        "type": "dict",
+        "spaces": {"x": {"type": "discrete", "n": 2}, "action_mask": {"type": "multi_binary", "n": 3}},
+    }
+    with serving(tmp_path, server__observation_space=space, agent__expert_ratio=1) as served, served.client() as client:
+        assert client.reset({"x": 0, "action_mask": [0, 1, 1]}, expert=2) == 2
+        with pytest.raises(ServerError, match="action_mask forbids"):
+            client.reset({"x": 0, "action_mask": [1, 1, 0]}, expert=2)

@@ -8,7 +8,8 @@ import pytest
 
 from relive.core.errors import NotFiniteError
 from relive.envs.worker import WorkerError
-from relive.remote.ray_session import LOCAL_ENVIRONMENT, without_api_server
+from relive.remote.ray_session import LOCAL_ENVIRONMENT, ray_session, without_api_server
+from relive.train.source_configs import RayConfig
 from tests.league.helpers import league
 from tests.toys import Cue, Faulty
 from tests.train.helpers import trainer
@@ -37,11 +38,12 @@ class Stamped(gym.Env):
 def ray():
     """A cluster of two nodes with one CPU each, so that two actors cannot share a node."""
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {**LOCAL_ENVIRONMENT, "RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.getcwd()}.items():
+        for name, value in {**LOCAL_ENVIRONMENT, "PYTHONPATH": os.getcwd()}.items():
             patch.setenv(name, value)
         import ray
         from ray.cluster_utils import Cluster
 
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
         node = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1", "include_dashboard": False}
         with without_api_server():
             cluster = Cluster(initialize_head=True, head_node_args=node)
@@ -61,6 +63,17 @@ def test_a_local_cluster_stays_on_loopback_and_goes_away(tmp_path):
         assert not any("dashboard.py" in part for each in started for part in each.cmdline())
         assert run.train().env_steps >= 200
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(started, 20)[1])
+
+
+def test_an_earlier_import_of_ray_does_not_open_the_cluster(monkeypatch):
+    monkeypatch.setattr("os.environ", os.environ.copy())
+    import ray
+
+    constants, seen = ray._private.ray_constants, []
+    monkeypatch.setattr(constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(ray, "init", lambda *_, **__: seen.append(constants.ENABLE_RAY_CLUSTER))
+    with ray_session(RayConfig()):
+        assert seen == [False]
 
 
 def test_a_killed_actor_is_replaced_and_nothing_is_stored_twice(ray, tmp_path):
@@ -105,7 +118,7 @@ def test_a_league_plays_in_actors(ray, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "error", "cause"), [("nan", NotFiniteError, "not finite"), ("raise", WorkerError, "fell over")]
+    ("fault", "error", "cause"), [("nan", NotFiniteError, "env 1 is not finite"), ("raise", WorkerError, "fell over")]
 )
 def test_a_fault_in_an_actor_is_named(ray, tmp_path, fault, error, cause):
     run = trainer(tmp_path, env=Faulty, env__kwargs={"fault": fault}, env__max_restarts=0, **SETTINGS)

@@ -100,3 +100,15 @@ def test_hotkeys_on_a_terminal(tmp_path):
     os.close(ours), os.close(theirs)
     assert process.returncode == 0
     assert changes_in(tmp_path) == [("n-step", "1"), ("quit", "done")]
+
+
+def test_a_change_outlives_a_resume_with_no_new_step_but_not_a_new_config(tmp_path):
+    with trainer(tmp_path, agent__epsilon=0.5, **ENDLESS) as run:
+        next(reports := run.steps())
+        run.control("save")
+        run.control("epsilon", "0.7")
+        assert run.control("pause", "off") == "learning: on"
+        reports.close()
+    for configured, expected in ((0.5, 0.7), (0.1, 0.1), (0.5, 0.5)):
+        with trainer(tmp_path, resume=True, agent__epsilon=configured, **ENDLESS) as run:
+            assert run.status()["controls"]["epsilon"] == expected

@@ -1,5 +1,7 @@
 import csv
+import shutil
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -37,6 +39,7 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(tmp_path, relive):
     for seed in (0, 1):
         trainer(tmp_path / f"runs/a&b/{seed}", train__seed=seed, **short).train()
     trainer(tmp_path / "runs/other", agent__gamma=0.123, **short).train()
+    shutil.copytree(tmp_path / "runs/a&b/1", tmp_path / "runs/repeat")
     config = tmp_path / "runs/other/config.yaml"
     config.write_text(config.read_text("utf-8").replace("name: debug", f"name: '{AWKWARD}'"), "utf-8")
     with (tmp_path / "runs/other/metrics.jsonl").open("a") as metrics:
@@ -44,7 +47,7 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(tmp_path, relive):
     relive("report", "runs")
     page = Page(tmp_path / "runs/report.html")
     assert "script" not in page.tags
-    assert page.texts[page.texts.index("debug") + 1] == "2"
+    assert [seeds for name, seeds in pairwise(page.texts) if name.startswith("debug (")][:2] == ["2", "1"]
     assert page.texts[page.texts.index(AWKWARD) + 1] == "1"
     assert "Replay health" in page.texts
     differences = page.texts[page.texts.index("Config differences") : page.texts.index("All settings")]

@@ -137,3 +137,15 @@ def test_run_folders_of_every_format_version_resume(version, agent, tmp_path):
     assert (run.env_steps, run.agent.updates) == (40, before[-1]["updates"])
     assert run.train().metrics.get("replay/size", 80) == 80
     assert rows_of(run_dir)[: len(before)] == before
+
+
+def test_sigterm_in_the_body_of_the_users_loop_saves(tmp_path):
+    def sweep():
+        for _ in trainer(tmp_path, train__log_interval=100).steps():
+            assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep()
+    assert (tmp_path / "checkpoints" / "0000000100").is_dir()
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

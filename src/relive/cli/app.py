@@ -11,7 +11,7 @@ import relive
 from relive.cli import config_commands, run_commands
 from relive.cli.options import with_one_seed_per_flag
 
-_CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS)
+_CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR)
 
 app = typer.Typer(
     help="Train, evaluate and check reinforcement-learning agents.",

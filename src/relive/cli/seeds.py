@@ -30,6 +30,8 @@ def train_seeds(
         raise InputError("--resume with --seeds needs the --run-dir that holds them.")
     if parent is not None and resume and preset is None and file is None:
         file = min(parent.glob("seed-*/config.yaml"), default=None)
+        if file is None and "env.id" not in overrides:
+            raise InputError(f"There is no run to resume in {parent}.")
     config, *_ = [config_from(preset, file, overrides | {"train.seed": seed}) for seed in seeds]
     if config.env.id is None:
         raise InputError("--seeds compares runs in an env, and env.id is not set.")

@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old version or the new one, never a mixture."""
 
 import csv
+import errno
 import io
 import os
 import re
@@ -21,6 +22,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {os.fspath(path)}: it is a directory.")
+    if any(folder.is_file() for folder in target.parents):
+        raise NotADirectoryError(errno.ENOTDIR, f"Cannot write {os.fspath(path)}: it would lie in a file")
     target.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(target.parent, rf"\.{re.escape(target.name)}\.(\d+)\.[0-9a-f]{{8}}\.tmp")
     draft = target.with_name(f".{target.name}.{os.getpid()}.{secrets.token_hex(4)}.tmp")

@@ -95,6 +95,9 @@ class Game:
                 known = {str(name) for info in table.infos.values() for name in info}
                 raise InputError(f"league.outcome: no player's last info has {key!r}. {suggest(key, known)}")
             values = {player: float(info[key]) for player, info in table.infos.items() if key in info}
+            for team in self.players:  # The info of one who left early is out of date.
+                last = max((table.seen_at[player] for player in team if player in values), default=0)
+                values = {name: x for name, x in values.items() if name not in team or table.seen_at[name] == last}
         elif ":" in self._outcome:
             winner = import_object(self._outcome)(table.returns, table.infos)
             if winner not in (*self.sides, None):

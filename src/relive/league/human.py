@@ -15,6 +15,7 @@ from relive.league.game import Game
 from relive.league.matches import Referee
 from relive.league.table import Table
 from relive.nets.actions import ActionCodec
+from relive.nets.spaces import leaf_spaces
 from relive.train.policies import read_policy
 from relive.train.replaying import config_to_play
 
@@ -22,20 +23,25 @@ from relive.train.replaying import config_to_play
 class Person:
     def __init__(self, action_space: Space[Any]) -> None:
         self._codec = ActionCodec(action_space)
+        leaves = [leaf for _, leaf in leaf_spaces(action_space)]
+        self._starts = np.concatenate([np.broadcast_to(getattr(x, "start", 0), x.shape or ()).ravel() for x in leaves])
         if self._codec.control_count:
             raise InputError(f"A person can type only discrete moves, but this side acts in {action_space}.")
 
     def act(self, obs: Nested, **_: Any) -> Nested:
         codec, mask = self._codec, self._codec.mask_of(obs)
         allowed = np.ones(codec.logit_count, bool) if mask is None else mask[0]
-        legal = [np.flatnonzero(allowed[columns]).tolist() for columns in codec.columns]
+        legal = [
+            (np.flatnonzero(allowed[part]) + start).tolist()
+            for part, start in zip(codec.columns, self._starts, strict=True)
+        ]
         offer = ", then ".join(" ".join(map(str, part)) for part in legal)
         while True:
             words = input(f"Your move ({offer}; q quits): ").lower().replace(",", " ").split()
             if words == ["q"]:
                 raise EOFError
             if len(words) == len(legal) and all(a in map(str, b) for a, b in zip(words, legal, strict=True)):
-                return codec.decode(np.array([list(map(int, words))]), None)
+                return codec.decode(np.array([list(map(int, words))]) - self._starts, None)
             print("That is no legal move.")
 
     def reset(self, env_ids: Any = None) -> None:

@@ -29,13 +29,17 @@ def choose_pool(settings: LeagueConfig, win_rates: Array, rng: np.random.Generat
     return {int(index): float(weights[index] / weights[pool].sum()) for index in sorted(pool)}
 
 
-def deal(shares: Mapping[str, float], count: int, owed: dict[str, float]) -> list[str]:
+def deal(shares: Mapping[str, float], count: int, owed: dict[str, float], rng: np.random.Generator) -> list[str]:
     """Give out `count` places by shares that add up to 1. `owed` carries the fractions over to the next deal."""
     for name in owed.keys() - shares.keys():
         del owed[name]
     room = {name: math.ceil(share * count - 1e-9) for name, share in shares.items()}
+    # A newcomer joins the queue at a random place. At its end, one that stays briefly would never play.
+    middle = sum(owed.values()) / max(len(owed), 1)
     for name, share in shares.items():
-        owed[name] = owed.get(name, 0.0) + share * count
+        if name not in owed:
+            owed[name] = middle + rng.uniform(-0.5, 0.5)
+        owed[name] += share * count
     places = []
     for _ in range(count):
         places.append(name := max((name for name in shares if room[name]), key=owed.__getitem__))

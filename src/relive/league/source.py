@@ -142,7 +142,8 @@ class LeagueSource(RunSource):
         return max(agent.env_steps for agent in self._agents.values())
 
     def _end_sides_turn(self) -> None:
-        self._began_at["side"] += max(self._settings.alternation_steps // len(self._agents), 1)
+        period = max(self._settings.alternation_steps // len(self._agents), 1)
+        self._began_at["side"] += period * max((self._env_steps - self._began_at["side"]) // period, 1)
         if self.side == self._game.policy_names[1] or self._env_steps >= self._config.total_steps:
             self._freeze()
         if not self._game.is_shared:
@@ -174,8 +175,8 @@ class LeagueSource(RunSource):
             dealt = [str(self._rng.choice(list(chances), p=list(chances.values())))] * tables
         elif settings.assignment != "per_episode":
             count = tables if settings.assignment == "per_env" else 1
-            kinds = deal(fixed | {_POOL: rest}, count, self._owed.setdefault(label(rival, "kinds"), {}))
-            members = deal(pool, kinds.count(_POOL), self._owed.setdefault(label(rival, "pool"), {}))
+            kinds = deal(fixed | {_POOL: rest}, count, self._owed.setdefault(label(rival, "kinds"), {}), self._rng)
+            members = deal(pool, kinds.count(_POOL), self._owed.setdefault(label(rival, "pool"), {}), self._rng)
             dealt = self._rng.permutation([*filter(None, kinds), *members]).tolist() * (tables // count)
         weights = dict.fromkeys(fixed) | dict(zip(pool, self.snapshots.weights(list(self.pool), rival), strict=True))
         if CURRENT in fixed:

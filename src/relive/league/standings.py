@@ -37,7 +37,7 @@ class Standings:
     @property
     def win_rates(self) -> Array:
         """[entrants, entrants], with a draw as half a win, and NaN where two have not met."""
-        games = self.totals.sum(2)
+        games = self.totals.sum(2) * (1 - np.eye(len(self.entrants)))
         return self.totals @ (1, 0.5, 0) / np.where(games, games, np.nan)
 
     @cached_property

@@ -35,6 +35,9 @@ class Table:
         self.returns: dict[Any, float] = {}
         self.last_rewards: dict[Any, float] = {}
         self.infos: dict[Any, dict[str, Any]] = {}
+        self.seen_at: dict[Any, int] = {}
+        """The turn of each player's latest info."""
+        self._turn = 0
 
     def reset(self, seed: int) -> None:
         self.waiting, self.returns, self.last_rewards, self.infos = {}, {}, {}, {}
@@ -48,7 +51,7 @@ class Table:
 
     def play(self, actions: Mapping[Any, Nested]) -> list[Arrival]:
         """Take a move from each waiting player."""
-        self.waiting = {}
+        self.waiting, self._turn = {}, self._turn + 1
         if self.is_turn_based:
             self.env.step(*actions.values())
             return self._pass_to_next_player()
@@ -90,7 +93,7 @@ class Table:
                 raise InputError(f"The info of {player} has no {ACTION_MASK!r}, though other turns do.")
             obs = with_masks(obs, joined_mask(info.get(ACTION_MASK, np.ones(self._mask_shapes[player]))))
         self.returns[player] = self.returns.get(player, 0.0) + reward
-        self.last_rewards[player], self.infos[player] = reward, info
+        self.last_rewards[player], self.infos[player], self.seen_at[player] = reward, info, self._turn
         if not is_out:
             self.waiting[player] = obs
         return Arrival(player, obs, reward, bool(terminated), bool(truncated))

@@ -17,7 +17,7 @@ from relive.core.files import PathLike
 from relive.league.evaluation import policies_of
 from relive.league.game import Game
 from relive.league.matches import Referee
-from relive.league.pairing import pairs_for
+from relive.league.pairing import pairs_across
 from relive.league.snapshots import snapshot_files
 from relive.league.standings import Entrant, Standings
 from relive.train.assembly import limited_threads
@@ -50,13 +50,15 @@ def run_tournament(
     if min(window_size, anchors, every) < 1 or episodes < 2 or episodes % 2:
         raise InputError("window size, anchors and every must be at least 1, and episodes even, for the two sides.")
     entries = _entries([runs] if isinstance(runs, str | os.PathLike) else runs, every)
-    pairs, files = pairs_for(mode, len(entries), window_size, anchors), list(entries.values())
+    pairs, files = pairs_across([run for _, run in entries], mode, window_size, anchors), list(entries.values())
     config = config_to_play(read_policy(files[0]), {}, trust=trust)
     if config.league is None:
         raise InputError(f"{files[0]} was not trained in a league, so there is no game to play.")
     if greedy and not opening_moves:
         warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
     game, entrants, digests = Game(config), [], []
+    if not game.is_shared:  # Only a snapshot's own two sides tie every rating to the others.
+        pairs += [(entrant, entrant) for entrant in range(len(files))]
     for (name, run), file in entries.items():
         entrants.append(Entrant(name, run, read_policy(file)["env_steps"]))
         digests.append(hashlib.sha256(file.read_bytes()).hexdigest())

@@ -5,17 +5,19 @@ import os
 import random
 import socket
 import ssl
+import struct
 import time
-from collections.abc import Sequence
 from typing import Any, Self
-
-import numpy as np
 
 from relive.core.nested import Nested
 from relive.remote import protocol
+from relive.remote.client_arrays import Arrays
 from relive.remote.protocol import Parser, ProtocolError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_ENDINGS = protocol.TERMINATED | protocol.TRUNCATED
+_HEADERS = struct.Struct("<IBBf")
+"""A message's length and type, and a frame's flags and reward."""
 
 
 class ServerError(RuntimeError):
@@ -83,29 +85,29 @@ class GameClient:
 
     def _send(self, flags: int, reward: float, obs: Nested, expert: Nested) -> Nested:
         if not abs(reward) <= protocol.MAX_VALUE:
-            raise ValueError(f"reward: expected a finite number up to {protocol.MAX_VALUE:g} in size, got {reward}.")
-        arrays, advice = _encode(self._observations, obs, "obs"), 0
+            raise ValueError(f"reward: expected a finite number up to 2**32 in size, got {reward}.")
+        arrays = self._observations.encode(obs, "obs")
         if expert is not None:
-            arrays, advice = arrays + _encode(self._actions, expert, "expert"), protocol.EXPERT
-
-        def exchange(is_new: bool) -> Nested:
-            self.reconnects += is_new
-            if is_new and flags & (protocol.TERMINATED | protocol.TRUNCATED):
-                return None  # This connection never saw the episode.
-            header = protocol.FRAME_HEADER.pack((protocol.FIRST if is_new else flags) | advice, reward)
-            kind, body = self._ask(protocol.pack(protocol.FRAME, header + arrays))
-            return None if kind == protocol.ENDED else _decode(self._actions, body)
-
-        self._action, self._held, self._reward = self._retrying(exchange), 0, 0.0
+            arrays, flags = arrays + self._actions.encode(expert, "expert"), flags | protocol.EXPERT
+        self._action, self._held, self._reward = self._retrying(self._exchange, flags, reward, arrays), 0, 0.0
         return self._action
 
-    def _retrying(self, exchange: Any) -> Any:
+    def _exchange(self, is_new: bool, flags: int, reward: float, arrays: bytes) -> Nested:
+        if is_new:
+            self.reconnects += 1
+            if flags & _ENDINGS:
+                return None  # This connection never saw the episode.
+            flags |= protocol.FIRST
+        kind, body = self._ask(_HEADERS.pack(len(arrays) + 6, protocol.FRAME, flags, reward) + arrays)
+        return None if kind == protocol.ENDED else self._actions.decode(body)
+
+    def _retrying(self, exchange: Any, *arguments: Any) -> Any:
         deadline, pause = math.inf, _FIRST_PAUSE
         while True:
             try:
                 if is_new := self._socket is None:
                     self._connect()
-                return exchange(is_new)
+                return exchange(is_new, *arguments)
             except BaseException as error:
                 self.close()  # After a Ctrl-C too, or the next call would read this one's reply.
                 if not isinstance(error, OSError) or isinstance(error, ssl.SSLCertVerificationError):
@@ -128,10 +130,7 @@ class GameClient:
         if kind != protocol.WELCOME:
             raise ProtocolError(f"Expected a welcome, got a message of type {kind}.")
         welcome = protocol.unpack_json(body)
-        self._observations, self._actions = (
-            [(part["path"], np.dtype(part["dtype"]).newbyteorder("<"), tuple(part["shape"])) for part in welcome[key]]
-            for key in ("observation", "action")
-        )
+        self._observations, self._actions = Arrays(welcome["observation"]), Arrays(welcome["action"])
 
     def _ask(self, message: bytes) -> tuple[int, bytes]:
         assert self._socket is not None
@@ -144,40 +143,3 @@ class GameClient:
             refusal = protocol.unpack_json(reply[1])
             raise (ConnectionRefusedError if refusal.get("retry") else ServerError)(refusal.get("error"))
         return reply
-
-
-def _encode(parts: Sequence[Any], tree: Nested, name: str) -> bytes:
-    encoded = b""
-    for path, dtype, shape in parts:
-        value = tree
-        try:
-            for key in path:
-                value = value[key]
-            given = np.asarray(value)
-            array = given.astype(dtype, copy=False)
-            if given.shape != shape or (dtype.kind != "f" and array is not given and (array != given).any()):
-                raise ValueError(f"got {given.dtype} {list(given.shape)}")
-        except (LookupError, TypeError, ValueError) as error:
-            place, cause = "".join(f"[{key!r}]" for key in path), error if type(error) is ValueError else repr(error)
-            raise ValueError(f"{name}{place}: the server expects {dtype.name} {list(shape)}; {cause}.") from None
-        encoded += array.tobytes()
-    return encoded
-
-
-def _decode(parts: Sequence[Any], body: bytes) -> Nested:
-    leaves, offset = [], 0
-    for path, dtype, shape in parts:
-        array = np.frombuffer(body, dtype, math.prod(shape), offset)
-        leaves.append((path, array.reshape(shape).copy() if shape else array.item()))
-        offset += array.nbytes
-    return _assembled(leaves)
-
-
-def _assembled(leaves: list[tuple[list[Any], Any]]) -> Nested:
-    if not leaves[0][0]:
-        return leaves[0][1]
-    groups: dict[Any, list[Any]] = {}
-    for (key, *rest), value in leaves:
-        groups.setdefault(key, []).append((rest, value))
-    tree = {key: _assembled(group) for key, group in groups.items()}
-    return tuple(tree.values()) if isinstance(leaves[0][0][0], int) else tree

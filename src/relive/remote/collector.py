@@ -1,6 +1,7 @@
 """What runs in each Ray actor: some envs or games, and copies of the agents that only act."""
 
 import pickle
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from relive.agents.actor import Actor, Orders
 from relive.core import nested
+from relive.core.errors import NotFiniteError
 from relive.core.nested import Array
 from relive.core.steps import Steps
 from relive.envs.shipping import register_specs
@@ -71,7 +73,7 @@ class Collector:
         actor.follow(replace(orders, exploration=orders.exploration | self._exploration))
         with limited_threads(1, fused=True):
             for turn in range(turns):
-                steps = source.collect(actor.act)
+                steps = self._step(actor)
                 if len(source.cut_env_ids):
                     actor.forget(source.cut_env_ids)
                     cuts[turn] = source.cut_env_ids + self._first_stream
@@ -80,6 +82,13 @@ class Collector:
                 parts.append(replace(steps, env_ids=steps.env_ids + self._first_stream))
         results = source.take_results() if hasattr(source, "take_results") else []
         return Block(Steps.joined(parts), [len(steps.env_ids) for steps in parts], cuts, results)
+
+    def _step(self, actor: Actor) -> Steps:
+        try:
+            return self._source.collect(actor.act)
+        except NotFiniteError as error:  # The source counts its envs from 0.
+            cause = re.sub(r"(?<=of env )\d+", lambda env: str(int(env[0]) + self._first_stream), str(error))
+            raise NotFiniteError(cause) from None
 
     def close(self) -> None:
         self._source.close()

@@ -80,7 +80,7 @@ class FrameFormat:
         faults: dict[int, str] = {}
         frames = Frames(records["flags"], records["reward"].copy(), self.observations.unpack(records, faults))
         for row in np.flatnonzero(~(np.abs(frames.reward) <= _LIMIT)).tolist():
-            faults[row] = f"The reward is {frames.reward[row]}; expected a finite number up to {_LIMIT:g} in size."
+            faults[row] = f"The reward is {frames.reward[row]}; expected a finite number up to 2**32 in size."
         return frames, faults
 
     def read_advice(self, body: bytes) -> Nested:
@@ -110,5 +110,5 @@ def _check(leaf: Any, values: Array) -> tuple[Array, str] | None:
         last = leaf.start + ((leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1)
         return (values >= leaf.start) & (values <= last), f"{np.min(leaf.start)} to {np.max(last)}"
     if leaf.dtype.kind == "f" or leaf.dtype.itemsize == 8:
-        return (values >= -_LIMIT) & (values <= _LIMIT), "a finite number up to 1e+12 in size"
+        return (values >= -_LIMIT) & (values <= _LIMIT), "a finite number up to 2**32 in size"
     return None

@@ -9,10 +9,10 @@ VERSION = 1
 HELLO, WELCOME, FRAME, ACTION, ENDED, ERROR = range(1, 7)
 FIRST, TERMINATED, TRUNCATED, EXPERT = 1, 2, 4, 8
 """A frame's flags."""
-HEADER, FRAME_HEADER = struct.Struct("<IB"), struct.Struct("<Bf")
-"""A message's length and type; a frame's flags and reward. The length counts what follows it."""
+HEADER = struct.Struct("<IB")
+"""A message's length and type. The length counts what follows it."""
 MAX_HELLO_BYTES, MAX_MESSAGE_BYTES = 2**16, 2**24
-MAX_VALUE = 1e12
+MAX_VALUE = 2**32
 """Larger rewards or observations would overflow the float32 of a loss."""
 
 

@@ -16,6 +16,7 @@ from relive.train.source_configs import RayConfig
 LOCAL_ENVIRONMENT = {
     # Despite its name, this keeps Ray on 127.0.0.1 on every system. Ray reads it when it is imported.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
     # At Ray's default of 15, actors hardly run while anything else does.
     "RAY_worker_niceness": "0",
 }
@@ -24,8 +25,7 @@ LOCAL_ENVIRONMENT = {
 @contextmanager
 def ray_session(settings: RayConfig) -> Iterator[Any]:
     """Yield the `ray` module. A Ray that the user has started stays as it is."""
-    for name, value in {"RAY_USAGE_STATS_ENABLED": "0", **({} if settings.address else LOCAL_ENVIRONMENT)}.items():
-        os.environ.setdefault(name, value)
+    os.environ.update({} if settings.address else LOCAL_ENVIRONMENT)
     try:
         with requiring_extra("ray"):
             import ray
@@ -39,7 +39,9 @@ def ray_session(settings: RayConfig) -> Iterator[Any]:
         cpus = max(usable_cores(), math.ceil(settings.actors * settings.cpus_per_actor))
         options |= {"num_cpus": cpus, "num_gpus": 0, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     try:
-        with without_api_server():
+        # The user's code may have imported Ray before the variable was set.
+        reachable = patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", bool(settings.address), create=True)
+        with without_api_server(), reachable:
             ray.init(settings.address or "local", **options)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"ray: cannot use {settings.address or 'a local cluster'}: {error}") from None

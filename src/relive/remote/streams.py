@@ -10,6 +10,7 @@ from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 from relive.envs.layout import layout_of
+from relive.envs.step_info import ACTION_MASK
 from relive.nets.actions import ActionCodec
 from relive.remote import protocol
 from relive.remote.frames import FrameFormat, Frames
@@ -30,6 +31,7 @@ class Streams:
         self.format, self._codec = FrameFormat(*spaces), ActionCodec(spaces[1])
         self._actor, self._deliver = actor, deliver
         self._obs, self._actions = (layout_of(space, "server").zeros(count) for space in spaces)
+        self._has_mask = type(self._obs) is dict and ACTION_MASK in self._obs
         self._running: set[int] = set()
         self._cuts: list[int] = []
         self._advice: dict[int, Nested] = {}
@@ -48,6 +50,8 @@ class Streams:
                 self._advice[stream] = self._codec.checked(self.format.read_advice(body), 1, "expert action")
             except ValueError as error:
                 raise ProtocolError(str(error)) from None
+            if self._has_mask:
+                self._require_legal(self._advice[stream], self.format.read([body])[0].obs)
 
     def answer(self, streams: Sequence[int], bodies: Sequence[bytes]) -> list[bytes | ProtocolError]:
         """Take at most one frame of each stream. Return each one's reply, or why it is refused."""
@@ -76,6 +80,12 @@ class Streams:
         """Deliver the cuts that no step has followed."""
         if self._cuts:
             self._hand_over(Steps.none())
+
+    def _require_legal(self, advice: Nested, obs: Nested) -> None:
+        if (mask := self._codec.mask_of(obs)) is not None:
+            chosen = self._codec.choices(advice)[0] + [columns.start for columns in self._codec.columns]
+            if not mask[0, chosen].all():
+                raise ProtocolError(f"The expert action is one that {ACTION_MASK} forbids.")
 
     def _complete_steps(self, ids: Array, frames: Frames) -> None:
         flags, reward, next_obs = frames

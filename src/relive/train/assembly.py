@@ -1,5 +1,6 @@
 """Builds the agent that a config and a source call for, and gives it the right hardware."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -64,7 +65,9 @@ def choose_threads(config: Config, agent: BaseAgent) -> int:
     if config.server or config.ray:
         return 1  # The other cores are for the games.
     weights = sum(each.numel() for each in agent.policy.parameters()) if hasattr(agent.policy, "parameters") else 0
-    return max(1, min(usable_cores(), weights * getattr(config.agent, "batch_size", 1) // _WORK_FOR_A_THREAD))
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(usable_cores(), int(limit)) if limit.isdecimal() else usable_cores()
+    return max(1, min(cores, weights * getattr(config.agent, "batch_size", 1) // _WORK_FOR_A_THREAD))
 
 
 @contextmanager

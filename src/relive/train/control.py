@@ -4,11 +4,13 @@ import json
 import math
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from relive.agents import BaseAgent
 from relive.agents.off_policy import OffPolicyAgent
 from relive.core.errors import InputError, suggest
+from relive.train.config import Config
 from relive.train.run_folder import RunFolder
 
 SWITCHES, CHANCES, ORDERS = ("n-step", "diversity", "greedy", "learning"), ("epsilon", "expert-ratio"), ("save", "quit")
@@ -16,31 +18,34 @@ _NUDGE, _MAX_N_STEP = 0.05, 1_000
 
 
 class Controls:
-    """Each change is written to the run's `control.jsonl`. Those that shape learning survive a resume."""
+    """Each change is written to the run's `control.jsonl`, from which a resumed run takes those that shape learning."""
 
-    def __init__(self, run: RunFolder, agents: Mapping[str, BaseAgent]) -> None:
+    def __init__(self, run: RunFolder, agents: Mapping[str, BaseAgent], config: Config) -> None:
         self._log, self._agents = run.path / "control.jsonl", list(agents.values())
         first = self._agents[0]
         self.greedy, self.learning, self.wants_save, self.wants_quit = False, True, False, False
         self._configured = {name: getattr(first.config, name.replace("-", "_"), None) for name in CHANCES}
         self._configured |= {"n-step": getattr(first.buffer, "n_step", None)}
         self._configured |= {"diversity": first.buffer.bonus_weight if getattr(first, "visits", None) else None}
-        self._changes: dict[str, str] = {}
+        self._hints = {"diversity": " Set agent.diversity in the config."} if hasattr(first, "visits") else {}
+        if config.ray and config.ray.epsilon_ladder:
+            self._configured["epsilon"], self._hints["epsilon"] = None, " ray.epsilon_ladder fixes each actor's."
 
     def apply(self, name: str, value: str | None, env_steps: int) -> str:
         """Make a change, or refuse it with the reason. Return what holds now."""
         name, value = name.lower().replace("_", "-"), "toggle" if value is None else str(value).lower()
-        name, value = {"pause": ("learning", "off"), "resume": ("learning", "on")}.get(name, (name, value))
+        if name in ("pause", "resume"):
+            is_on = _switched(name, value, False) == (name == "resume")
+            name, value = "learning", "on" if is_on else "off"
         if name in ORDERS:
             self.wants_save, self.wants_quit, value = True, self.wants_quit or name == "quit", "done"
         elif name in SWITCHES or name in CHANCES:
             value = self._set(name, value)
-            if name not in ("greedy", "learning"):
-                self._changes[name] = value
         else:
             raise InputError(f"Unknown control {name!r}. {suggest(name, (*SWITCHES, *CHANCES, *ORDERS))}")
+        change = {"time": time.time(), "env_steps": env_steps, "name": name, "value": value}
         with self._log.open("a") as log:
-            print(json.dumps({"time": time.time(), "env_steps": env_steps, "name": name, "value": value}), file=log)
+            print(json.dumps(change | ({"config": str(self._configured[name])} if name in CHANCES else {})), file=log)
         return f"{name}: {value}"
 
     def settings(self) -> dict[str, Any]:
@@ -54,18 +59,27 @@ class Controls:
         chances = [name for name in CHANCES if self._configured[name] is not None]
         return values | {name: round(agent.now(getattr(agent.config, name.replace("-", "_"))), 4) for name in chances}
 
-    def state_dict(self) -> dict[str, str]:
-        return dict(self._changes)
-
-    def load_state_dict(self, changes: Mapping[str, str]) -> None:
-        self._changes = {name: self._set(name, value) for name, value in changes.items()}
+    def restore(self, env_steps: int) -> None:
+        """Make the logged changes again, unless the config has since set that chance anew."""
+        latest = {}
+        for line in self._log.read_bytes().splitlines() if self._log.exists() else ():
+            with suppress(ValueError, LookupError, TypeError):  # A kill may have cut a line short.
+                change = json.loads(line)
+                latest[change["name"]] = change["value"], change.get("config")
+        for name, (value, config) in latest.items():
+            if self._configured.get(name) is None:
+                continue
+            if name in CHANCES and config != str(self._configured[name]):
+                self.apply(name, "auto", env_steps)
+            else:
+                self._set(name, value)
 
     def _set(self, name: str, value: str) -> str:
         agent, configured = self._agents[0], self._configured.get(name)
         if name == "greedy" and not isinstance(agent, OffPolicyAgent):
             raise InputError(f"greedy: {type(agent).__name__} learns only from actions that it drew itself.")
         if name in self._configured and configured is None:
-            hint = " Set agent.diversity in the config." if name == "diversity" and hasattr(agent, "visits") else ""
+            hint = self._hints.get(name, "")
             raise InputError(f"{name}: this run's {type(agent).__name__} has no such setting.{hint}")
         now = self.settings()[name]
         if name in CHANCES:

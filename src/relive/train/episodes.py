@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from relive.agents.actor import VERSION
 from relive.core.steps import Steps
 
 WINDOW = 100
@@ -32,6 +33,8 @@ class EpisodeStats:
             episode[0] += reward
             episode[1] += 1
         for key, values in steps.info.items():
+            if key == VERSION:
+                continue
             for stream, value in zip(streams, values.tolist(), strict=True):
                 if not math.isnan(value):
                     running[stream][2][key] = value

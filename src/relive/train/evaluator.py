@@ -6,6 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from relive.agents import BaseAgent
+from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.envs.seeding import derive_seed
 from relive.train.config import Config
@@ -26,6 +27,8 @@ class Evaluator:
         self._source: VectorSource | None = None
         self.is_on = config.train.eval_episodes > 0 and envs.exist
         self.best_score = -math.inf
+        if config.train.stop_return is not None and not self.is_on:
+            raise InputError("train.stop_return goes by evaluations, which need an env and train.eval_episodes.")
 
     def keep_best_in(self, run: RunFolder) -> None:
         self._run = run

@@ -50,6 +50,9 @@ def send_command(run_dir: PathLike, name: str, value: str | None = None, timeout
         raise InputError(f"Nothing is training in {run.path}.")
     write_text(request, json.dumps([name, value]))
     while not reply.exists():
+        if not run.is_in_use() and not reply.exists():
+            request.unlink(missing_ok=True)
+            raise InputError(f"The run in {run.path} has ended.")
         if time.monotonic() > deadline:
             request.unlink(missing_ok=True)
             raise InputError(f"The run in {run.path} did not answer within {timeout:g} s.")

@@ -13,6 +13,12 @@ SpaceSpecs = dict[Literal["observation", "action"], Any]
 _Players = Annotated[list[Any], BeforeValidator(lambda players: players if isinstance(players, list) else [players])]
 
 
+def _quoted(token: Any) -> Any:
+    if not isinstance(token, str | SecretStr | None):
+        raise ValueError("put it in quotes, or it is read as a number or the like")
+    return token
+
+
 class OfflineConfig(Section):
     """Learn from stored episodes. Steps then count updates, and an `env` is used only to evaluate."""
 
@@ -80,7 +86,7 @@ class ServerConfig(Section):
     """Any address but loopback needs a token."""
     port: Annotated[Count, Field(le=65_535)] = 9_999
     """With 0 the system chooses one."""
-    token: Annotated[SecretStr | None, BeforeValidator(lambda x: str(x) if type(x) in (int, float) else x)] = None
+    token: Annotated[SecretStr | None, BeforeValidator(_quoted)] = None
     """What clients must present. By default `RELIVE_TOKEN` from the environment. It is never stored."""
     certificate: str | None = None
     """A PEM file. With it, connections use TLS."""

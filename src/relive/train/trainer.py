@@ -22,7 +22,7 @@ from relive.train.config_loading import load_config
 from relive.train.control import Controls
 from relive.train.episodes import EpisodeStats, mean_info
 from relive.train.evaluator import Evaluator
-from relive.train.interrupts import Interrupts
+from relive.train.interrupts import Interrupts, sigterm_as_ctrl_c
 from relive.train.mailbox import Mailbox
 from relive.train.metrics import MetricsLog, Report
 from relive.train.policies import start_from
@@ -82,7 +82,8 @@ class Trainer:
                 with self._interrupts:
                     report = self._run_to_next_report()
                 if report is not None:
-                    yield report
+                    with sigterm_as_ctrl_c():
+                        yield report
                 if self._interrupts.requested and not self.is_finished:
                     raise KeyboardInterrupt
             if self._episodes.recent:
@@ -164,10 +165,11 @@ class Trainer:
         self.run_dir = self._run.path
         self._resources.callback(self._run.release)
         self._run.acquire(resume=resume)
-        self._controls, self.mailbox = Controls(self._run, self.agents), Mailbox(self._run)
+        self._controls, self.mailbox = Controls(self._run, self.agents, config), Mailbox(self._run)
         progress = restore_checkpoint(self._run, config, self.agents) if resume else None
         if progress is not None:
             self._continue_from(progress)
+        self._controls.restore(self.env_steps)
         self._evaluator.keep_best_in(self._run)
         self._run.describe(config)
         self._log = enter(closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)))
@@ -182,7 +184,6 @@ class Trainer:
         self._unspent_steps = progress["unspent_steps"] % self.config.train.update_frequency
         self._is_solved = progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
         self._episodes.load_state_dict(progress["episodes"])
-        self._controls.load_state_dict(progress.get("controls", {}))
         for agent in self.agents.values():
             agent.end_episode(np.arange(progress["streams"]))
             agent.env_steps = self.env_steps
@@ -321,7 +322,6 @@ class Trainer:
                 "solved_at": self.config.train.stop_return if self._is_solved else None,
                 "streams": self.source.num_envs,
                 "source": self.source.state_dict(),
-                "controls": self._controls.state_dict(),
                 "episodes": self._episodes.state_dict(),
                 "seconds": self._clock.seconds,
             }

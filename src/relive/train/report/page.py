@@ -87,6 +87,8 @@ def _summary(named: tuple[str, list[Run]]) -> list[Any]:
         cell = f"{interquartile_mean(values):,.{digits}f}" if len(values) else ""
         if key in _RETURNS and len(values) > 1:
             cell += " ({:,.2f} to {:,.2f})".format(*interval(values))
+        if key == "env_steps" and len(set(values)) > 1:
+            cell = f"{values.min():,.0f} to {values.max():,.0f}"
         cells.append(cell)
     return cells
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -49,10 +50,16 @@ def read_runs(paths: Sequence[PathLike]) -> list[Run]:
 
 
 def group_by_config(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """Put runs that differ only in their seeds together, under distinct names."""
-    groups: dict[str, list[Run]] = {}
+    """Put runs that differ only in their seeds together, under distinct names.
+
+    A repeated seed is no new evidence, and so starts another group.
+    """
+    groups: dict[tuple[str, int], list[Run]] = {}
+    repeats = Counter[tuple[str, str]]()
     for run in runs:
-        groups.setdefault(json.dumps(compared_settings(run), sort_keys=True, default=str), []).append(run)
+        settings, seed = json.dumps(compared_settings(run), sort_keys=True, default=str), run.settings.get("train.seed")
+        repeats[settings, str(seed)] += 1
+        groups.setdefault((settings, repeats[settings, str(seed)]), []).append(run)
     names = [str(group[0].settings.get("name", "run")) for group in groups.values()]
     return {
         name if names.count(name) == 1 else f"{name} ({group[0].name})": group
