@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from relive import InputError, load_policy
+from relive import InputError, load_config, load_policy
 from relive.agents.actor import frozen_weights
 from relive.core.steps import Steps
 from relive.league.evaluation import against_script
@@ -143,3 +143,13 @@ def test_refusals(game, overrides, message, tmp_path):
     with pytest.raises(InputError, match=message):
         league(tmp_path / "run", game, **overrides)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_info_of_a_player_who_left_early_does_not_decide():
+    config = {"env": {"id": "tests.league.games:Doubles"}, "league": {"sides": TEAMS, "outcome": "info.goals"}}
+    game = Game(load_config(config))
+    table = game.new_table(0)
+    table.reset(0)
+    while table.waiting:
+        table.play({player: np.array([(table.env.time + 1) % 3, int(player == "red_1")]) for player in table.waiting})
+    assert game.score(table) == 0.5

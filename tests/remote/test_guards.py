@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from relive.core.errors import InputError
-from relive.remote import ServerError
+from relive.remote import GameClient, ServerError
 from tests.remote.helpers import (
     ACTION,
     ERROR,
@@ -149,3 +149,8 @@ def test_advice_must_be_legal(tmp_path):
         assert client.reset({"x": 0, "action_mask": [0, 1, 1]}, expert=2) == 2
         with pytest.raises(ServerError, match="action_mask forbids"):
             client.reset({"x": 0, "action_mask": [1, 1, 0]}, expert=2)
+
+
+def test_a_client_gives_up_on_a_silent_server():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ConnectionError, match="timed out"):
+        GameClient(port=silent.getsockname()[1], timeout=0.1, reconnect_seconds=0)

@@ -6,6 +6,7 @@ import random
 import socket
 import ssl
 import struct
+import sys
 import time
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ from relive.remote.client_arrays import Arrays
 from relive.remote.protocol import Parser, ProtocolError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_SMALL_READ = 256
+"""Python allocates so few bytes from its own pools."""
 _ENDINGS = protocol.TERMINATED | protocol.TRUNCATED
 _HEADERS = struct.Struct("<IBBf")
 """A message's length and type, and a frame's flags and reward."""
@@ -124,22 +127,37 @@ class GameClient:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._tls:
             self._socket = self._tls.wrap_socket(self._socket, server_hostname=self._address[0])
-        self._parser = Parser(protocol.MAX_MESSAGE_BYTES)
+        elif self._timeout and sys.platform == "linux":
+            _let_the_kernel_time_out(self._socket, self._timeout)
+        self._parser, self._read_size = Parser(protocol.MAX_MESSAGE_BYTES), _SMALL_READ
         hello = protocol.pack_json(protocol.HELLO, {"protocol": protocol.VERSION, "token": self._token})
         kind, body = self._ask(hello)
         if kind != protocol.WELCOME:
             raise ProtocolError(f"Expected a welcome, got a message of type {kind}.")
         welcome = protocol.unpack_json(body)
         self._observations, self._actions = Arrays(welcome["observation"]), Arrays(welcome["action"])
+        self._read_size = max(_SMALL_READ, protocol.HEADER.size + self._actions.size)
 
     def _ask(self, message: bytes) -> tuple[int, bytes]:
         assert self._socket is not None
         self._socket.sendall(message)
-        while (reply := self._parser.take()) is None:
-            if not (received := self._socket.recv(2**16)):
+        while not self._parser.unread or (reply := self._parser.take()) is None:
+            try:
+                received = self._socket.recv(self._read_size)
+            except BlockingIOError:
+                raise TimeoutError("timed out") from None
+            if not received:
                 raise ConnectionResetError("it closed the connection")
             self._parser.unread += received
         if reply[0] == protocol.ERROR:
             refusal = protocol.unpack_json(reply[1])
             raise (ConnectionRefusedError if refusal.get("retry") else ServerError)(refusal.get("error"))
         return reply
+
+
+def _let_the_kernel_time_out(connection: socket.socket, seconds: float) -> None:
+    """Python's own timeout polls before each call, which doubles the system calls of a frame."""
+    whole, micros = divmod(math.ceil(seconds * 1e6), 10**6)
+    connection.settimeout(None)
+    for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", whole, micros))

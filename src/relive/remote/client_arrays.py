@@ -14,6 +14,7 @@ class Arrays:
 
     def __init__(self, description: Sequence[Mapping[str, Any]]) -> None:
         self._parts = [(x["path"], np.dtype(x["dtype"]).newbyteorder("<"), tuple(x["shape"])) for x in description]
+        self.size = sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in self._parts)
         path, self._dtype, shape = self._parts[0]
         self._flat_shape = None if path else shape
         self._is_one_choice = self._flat_shape == () and self._dtype.kind == "i"

@@ -42,7 +42,8 @@ class Packed:
         leaves = []
         for field, path, leaf in self._leaves:
             values = records[field]
-            if (check := _check(leaf, values)) is not None and not check[0].all():
+            is_plain = leaf.dtype.kind == "f" and np.abs(values).max(initial=0) <= _LIMIT
+            if not is_plain and (check := _check(leaf, values)) is not None and not check[0].all():
                 place = "".join(f"[{key!r}]" for key in path)
                 for row, *position in np.argwhere(~check[0]).tolist()[::-1]:
                     value = values[(row, *position)]
@@ -79,8 +80,9 @@ class FrameFormat:
         records = np.frombuffer(b"".join([body[: self.size] for body in bodies]), self.observations.dtype)
         faults: dict[int, str] = {}
         frames = Frames(records["flags"], records["reward"].copy(), self.observations.unpack(records, faults))
-        for row in np.flatnonzero(~(np.abs(frames.reward) <= _LIMIT)).tolist():
-            faults[row] = f"The reward is {frames.reward[row]}; expected a finite number up to 2**32 in size."
+        for row, reward in enumerate(frames.reward.tolist()):
+            if not abs(reward) <= protocol.MAX_VALUE:
+                faults[row] = f"The reward is {reward}; expected a finite number up to 2**32 in size."
         return frames, faults
 
     def read_advice(self, body: bytes) -> Nested:

@@ -28,6 +28,7 @@ from relive.train.sources import Envs
 
 MAX_QUEUED_BYTES, _BYTES_AROUND_A_STEP = 2**28, 2_000
 _SECONDS_BETWEEN_ORDERS, _SWITCH_SECONDS = 0.1, 0.0005
+_NAP_SECONDS = 0.02
 _SEED_PURPOSE = 103
 
 
@@ -45,7 +46,7 @@ class ServerSource(RunSource):
         self._version = self._stale_steps = self._skipped_updates = 0
         self._thread: threading.Thread | None = None
         self._fault: BaseException | None = None
-        self._goes_on = True
+        self._goes_on, self._games_wait = True, threading.Event()
         self._listener = Listener(config.server)
         self.host, self.port = self._listener.host, self._listener.port
 
@@ -72,8 +73,12 @@ class ServerSource(RunSource):
         if self._fault is not None:
             fault, self._fault = self._fault, None
             raise fault
+        if self._queue.empty() and not self._owed:
+            # Waking for each delivery would take the interpreter from the server in the middle of its replies.
+            self._games_wait.wait(_NAP_SECONDS)
+            self._games_wait.clear()
         try:
-            self.cut_env_ids, steps = self._queue.get(block=not self._owed, timeout=0.05)
+            self.cut_env_ids, steps = self._queue.get_nowait()
         except Empty:
             self.cut_env_ids, steps = RunSource.cut_env_ids, Steps.none()
         self._taken += len(steps.env_ids)
@@ -148,7 +153,10 @@ class ServerSource(RunSource):
         self._actor.follow(self._orders)
         queued, frequency = self._delivered - self._taken, self._config.train.update_frequency
         is_behind = self._owed + queued // frequency > self._max_owed
-        return queued <= self._max_queued and not (self._settings.throttle_games and is_behind)
+        if queued <= self._max_queued and not (self._settings.throttle_games and is_behind):
+            return True
+        self._games_wait.set()
+        return False
 
     def _deliver(self, cuts: Array, steps: Steps) -> None:
         self._queue.put((cuts, steps))

@@ -1,6 +1,8 @@
 """Turns the frames of many clients into actions for them, and into steps for the learner."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -60,10 +62,11 @@ class Streams:
             good = [row for row in range(len(bodies)) if row not in faults]
             replies = iter(self.answer([streams[row] for row in good], [bodies[row] for row in good]) if good else ())
             return [ProtocolError(faults[row]) if row in faults else next(replies) for row in range(len(bodies))]
-        ids, goes_on = np.array(streams), frames.flags & (TERMINATED | TRUNCATED) == 0
-        self._complete_steps(ids, frames)
-        if goes_on.all():
+        ids, all_flags = np.array(streams), reduce(or_, [body[0] for body in bodies])
+        self._complete_steps(ids, frames, has_firsts=bool(all_flags & FIRST))
+        if not all_flags & (TERMINATED | TRUNCATED):
             return [*self._act(ids, frames.obs)]
+        goes_on = frames.flags & (TERMINATED | TRUNCATED) == 0
         self._running.difference_update(ids[~goes_on].tolist())
         actions = iter(self._act(ids[goes_on], nested.take(frames.obs, goes_on)) if goes_on.any() else ())
         self._advice.clear()
@@ -87,10 +90,10 @@ class Streams:
             if not mask[0, chosen].all():
                 raise ProtocolError(f"The expert action is one that {ACTION_MASK} forbids.")
 
-    def _complete_steps(self, ids: Array, frames: Frames) -> None:
+    def _complete_steps(self, ids: Array, frames: Frames, *, has_firsts: bool) -> None:
         flags, reward, next_obs = frames
-        if (is_first := flags & FIRST != 0).any():
-            ids, flags, reward, next_obs = nested.take((ids, flags, reward, next_obs), ~is_first)
+        if has_firsts:
+            ids, flags, reward, next_obs = nested.take((ids, flags, reward, next_obs), flags & FIRST == 0)
         if len(ids):
             obs, action = nested.take(self._obs, ids), nested.take(self._actions, ids)
             steps = Steps(obs, action, reward, next_obs, flags & TERMINATED != 0, flags & TRUNCATED != 0, ids)
