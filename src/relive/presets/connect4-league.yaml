@@ -8,14 +8,14 @@ agent:
   hidden: [256, 256]
   gamma: 0.9
   batch_size: 256
-  learning_rate: {start: 1e-3, end: 3e-5, steps: 1_500_000}
+  learning_rate: {start: 1e-3, end: 3e-5, steps: 1_200_000}
   epsilon: 0.1
   target_update_interval: 2_000
 replay: {buffer_name: ReplayBuffer, capacity: 300_000, n_step: 1}
 train:
-  total_timesteps: 1_500_000
+  total_timesteps: 1_200_000
   update_frequency: 32
   log_interval: 10_000
-  eval_interval: 100_000
+  eval_interval: 200_000
   eval_episodes: 400
   save_buffer: false
