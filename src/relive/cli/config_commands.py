@@ -30,7 +30,6 @@ def train(
     ] = None,
 ) -> None:
     """Train an agent, and keep its metrics and checkpoints in a run folder."""
-    from relive.cli.seeds import train_seeds
     from relive.cli.training import run_training
 
     flags = {
@@ -43,6 +42,8 @@ def train(
         "league.exploration": opponent_pool_exploration,
     }
     if seeds:
+        from relive.cli.seeds import train_seeds  # Its report imports Matplotlib, which is slow.
+
         train_seeds(seeds, preset, config, overrides_from(settings, flags), run_dir, resume, init_from)
     else:
         run_training(preset, config, overrides_from(settings, flags), run_dir, resume, init_from)

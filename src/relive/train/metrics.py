@@ -3,10 +3,9 @@
 import json
 import math
 import os
-import time
 from dataclasses import dataclass
-from typing import Any
 
+from relive.train.events import EventFile
 from relive.train.run_folder import RunFolder
 
 
@@ -30,7 +29,7 @@ class MetricsLog:
                 break
             kept += len(line)
         self._file.truncate(kept)
-        self._events = _EventFile(run, env_steps) if tensorboard else None
+        self._events = EventFile(run, env_steps) if tensorboard else None
 
     def write(self, metrics: dict[str, float]) -> None:
         row = {key: value for key, value in metrics.items() if math.isfinite(value)}
@@ -46,34 +45,6 @@ class MetricsLog:
         self._file.close()
         if self._events is not None:
             self._events.close()
-
-
-class _EventFile:
-    def __init__(self, run: RunFolder, env_steps: int) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        (run.path / "tensorboard").mkdir(exist_ok=True)
-        self._event = Event
-        self._writer = RecordWriter((run.path / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb"))
-        self._send(Event(file_version="brain.Event:2"))
-        # Makes TensorBoard drop what earlier files say about later steps.
-        self._send(Event(step=env_steps + 1, session_log=SessionLog(status=SessionLog.START)))
-
-    def write(self, row: dict[str, float]) -> None:
-        event = self._event(step=int(row["env_steps"]))
-        for key, value in row.items():
-            if key != "env_steps":
-                event.summary.value.add(tag=key, simple_value=value)
-        self._send(event)
-
-    def close(self) -> None:
-        self._writer.close()
-
-    def _send(self, event: Any) -> None:
-        event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())
-        self._writer.flush()
 
 
 def _is_row_up_to(line: bytes, env_steps: int) -> bool:
