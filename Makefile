@@ -7,7 +7,7 @@ demo: .venv/.installed
 	.venv/bin/relive train cartpole-dqn
 
 test: .venv/.dev
-	.venv/bin/pytest -q
+	.venv/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

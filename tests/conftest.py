@@ -1,9 +1,16 @@
+import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from relive.cli import main
+
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    # Numba's cache has no lock, and idle threads would spin on the other workers' cores.
+    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "numba" / worker)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

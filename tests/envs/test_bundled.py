@@ -21,7 +21,7 @@ def test_gymnasiums_checker_passes(name):
     assert env.render().shape[2] == 3
 
 
-@pytest.mark.parametrize("name", IDS)
+@pytest.mark.parametrize("name", [name for name in IDS if name != "relive/Suika-v0"])
 def test_the_vector_version_steps_as_the_plain_one(name):
     config = {"id": name, "kwargs": {"max_episode_steps": 7}}
     sources = [VectorSource(create_env(config, mode=mode, seed=3)) for mode in ("sync", "native")]

@@ -55,8 +55,9 @@ def ray():
 
 
 def test_a_local_cluster_stays_on_loopback_and_goes_away(tmp_path):
+    before = psutil.Process().children(recursive=True)
     with trainer(tmp_path, **SETTINGS, ray__epsilon_ladder=True, train__total_timesteps=200) as run:
-        started = psutil.Process().children(recursive=True)
+        started = [each for each in psutil.Process().children(recursive=True) if each not in before]
         addresses = [end.ip for each in started for c in each.net_connections() for end in (c.laddr, c.raddr) if end]
         assert addresses
         assert {ip for ip in addresses if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback} == set()

@@ -145,6 +145,7 @@ def test_sigterm_in_the_body_of_the_users_loop_saves(tmp_path):
             assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
             signal.raise_signal(signal.SIGTERM)
 
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray leaves a handler behind.
     with pytest.raises(KeyboardInterrupt):
         sweep()
     assert (tmp_path / "checkpoints" / "0000000100").is_dir()
