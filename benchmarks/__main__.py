@@ -51,7 +51,7 @@ def main() -> None:
         if results:
             print_results(results)
             if arguments.json:
-                arguments.json.write_text(json.dumps(as_json(results), indent=2) + "\n")
+                arguments.json.write_text(json.dumps(as_json(results), indent=2, default=float) + "\n")
 
 
 def _parse_arguments() -> argparse.Namespace:
