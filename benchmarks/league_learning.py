@@ -4,7 +4,6 @@ Records go to benchmarks/results/league/.
 """
 
 import argparse
-import json
 import tempfile
 import time
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from benchmarks.learning import SEEDS
+from benchmarks.learning import run_tasks
 from relive import Trainer, load_config
 from relive.league.evaluation import policies_of
 from relive.league.game import Game
@@ -71,26 +70,13 @@ def describe(name: str, record: Mapping[str, Any]) -> str:
     for script in TASKS[name][2]:
         worse_seat = max(rate for key, rate in record[script].items() if key.endswith("/loss_rate"))
         parts.append(f"{script}: wins {record[script]['win_rate']:.1%}, loses {worse_seat:.1%} in its worse seat")
-    return "; ".join(parts)
+    curve = " ".join(f"{score:.2f}" for _, score in record["curve"])
+    return f"{'; '.join(parts)} ({curve})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.league_learning", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(TASKS)} (default: all)")
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--set", type=json.loads, default={}, metavar="JSON", help="overrides; nothing is recorded")
-    parser.add_argument("--records", type=Path, default=RECORDS, metavar="DIR")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(TASKS):
-        parser.error(f"unknown task {min(unknown)!r}; choose from {', '.join(TASKS)}")
-    for name in arguments.names or TASKS:
-        for seed in arguments.seeds:
-            record = learn(name, seed, arguments.set)
-            curve = " ".join(f"{score:.2f}" for _, score in record["curve"])
-            print(f"{name}, seed {seed}: {describe(name, record)} ({curve})", flush=True)
-            if not arguments.set:
-                arguments.records.mkdir(parents=True, exist_ok=True)
-                (arguments.records / f"{name}.{seed}.json").write_text(json.dumps(record) + "\n")
+    run_tasks(parser, TASKS, RECORDS, learn, describe)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import argparse
 import json
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,12 @@ TASKS = {
 }
 
 
-def learn(task: Task, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def learn(name: str, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return the score, the seconds of training and the curve of the run's own evaluations."""
     from relive import Trainer, load_config
     from relive.train.replaying import evaluate_run
 
+    task = TASKS[name]
     config = load_config(task.preset, {**task.overrides, "train.seed": seed, "system.threads": 1, **overrides})
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -89,24 +90,35 @@ def _turret_range() -> tuple[float, float]:
     return float(sum(envs.step(envs.action_space.sample())[1].mean() for _ in range(steps))), steps
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(TASKS)} (default: all)")
+def run_tasks(
+    parser: argparse.ArgumentParser, names: Collection[str], records: Path, train: Callable, describe: Callable
+) -> None:
+    """Take names and seeds from the command line, and record each `train(name, seed, overrides)`."""
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--set", type=json.loads, default={}, metavar="JSON", help="overrides; nothing is recorded")
-    parser.add_argument("--records", type=Path, default=RECORDS, metavar="DIR")
+    parser.add_argument("--records", type=Path, default=records, metavar="DIR")
     arguments = parser.parse_args()
     for name in arguments.names:
-        if name not in TASKS:
-            parser.error(f"unknown task {name!r}; choose from {', '.join(TASKS)}")
-    for name in arguments.names or TASKS:
+        if name not in names:
+            parser.error(f"unknown task {name!r}; choose from {', '.join(names)}")
+    for name in arguments.names or names:
         for seed in arguments.seeds:
-            record = learn(TASKS[name], seed, arguments.set)
-            curve = " ".join(f"{score:.3g}" for _, score in record["curve"])
-            print(f"{name}, seed {seed}: {record['score']} in {record['seconds']} s ({curve})", flush=True)
+            record = train(name, seed, arguments.set)
+            print(f"{name}, seed {seed}: {describe(name, record)}", flush=True)
             if not arguments.set:
                 arguments.records.mkdir(parents=True, exist_ok=True)
                 (arguments.records / f"{name}.{seed}.json").write_text(json.dumps(record) + "\n")
+
+
+def _describe(name: str, record: Mapping[str, Any]) -> str:
+    curve = " ".join(f"{score:.3g}" for _, score in record["curve"])
+    return f"{record['score']} in {record['seconds']} s ({curve})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
+    run_tasks(parser, TASKS, RECORDS, learn, _describe)
 
 
 if __name__ == "__main__":
