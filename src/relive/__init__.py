@@ -4,6 +4,7 @@ Names are imported on first use, so that a program that needs only a buffer neve
 """
 
 import gc
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for package, names in _HOMES.items():
         if name == package or name in names:
-            module = _import_quickly(f"relive.{package}")
+            path = f"relive.{package}"
+            module = import_module(path) if path in sys.modules else _import_quickly(path)
             return module if name == package else getattr(module, name)
     raise AttributeError(f"module 'relive' has no attribute {name!r}")
 
@@ -58,6 +60,9 @@ def _import_quickly(name: str) -> Any:
         return import_module(name)
     finally:
         if was_enabled:
+            if not gc.get_freeze_count():  # Straight to the oldest generation, which spares two more walks.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

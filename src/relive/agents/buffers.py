@@ -1,18 +1,20 @@
-"""Builds an agent's buffer from the `replay` section."""
+"""Builds an agent's buffer from the `replay` section, and draws its batches."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from relive.agents.config import AgentConfig
+from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_object
-from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer, get_buffer_class
+from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer, ReplayBuffer, TransitionBatch, get_buffer_class
 from relive.replay.registry import buffer_arguments
 from relive.replay.snapshots import FUNCTIONS
 from relive.replay.stored import StoredBuffer
 
 SET_ELSEWHERE = {"gamma": "agent.gamma", "device": "system.device"}
+_BYTES_DRAWN_AT_ONCE = 2**18
 
 
 def with_defaults(section: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,6 +59,20 @@ def build_buffer(section: Mapping[str, Any], config: AgentConfig, seed: int) -> 
         return buffer
     except (TypeError, ValueError, OSError) as error:
         raise InputError(f"replay: {error}") from error
+
+
+def uniform_batches(buffer: ReplayBuffer, batch_size: int, count: int) -> Iterator[TransitionBatch]:
+    """Yield just what `count` calls of `sample` would, from fewer and larger calls."""
+    first = buffer.sample(batch_size)
+    yield first
+    fields = tuple(getattr(first, name) for name in TransitionBatch.__slots__)
+    size = sum(leaf.nbytes for _, leaf in nested.named_leaves(fields, "") if leaf is not None)
+    at_once = max(1, _BYTES_DRAWN_AT_ONCE // size)
+    for done in range(1, count, at_once):
+        parts = min(at_once, count - done)
+        block = buffer.sample(parts * batch_size)
+        columns = [nested.split(getattr(block, name), parts) for name in TransitionBatch.__slots__]
+        yield from map(TransitionBatch, *columns)
 
 
 def _takes_any_key(cls: type) -> bool:

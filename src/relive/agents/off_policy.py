@@ -1,7 +1,8 @@
 """What the agents that learn from a buffer share: storing, exploring, and the loop over batches."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import repeat
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -11,7 +12,7 @@ import torch
 from gymnasium import Space
 
 from relive.agents.base import TAG, BaseAgent
-from relive.agents.buffers import build_buffer, with_defaults
+from relive.agents.buffers import build_buffer, uniform_batches, with_defaults
 from relive.agents.config import AgentConfig
 from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
 from relive.agents.policy import streams_of
@@ -26,6 +27,7 @@ from relive.replay.stored import StoredBuffer
 
 Metrics = dict[str, Any]
 """Floats, or tensors of one element. Those are read once an `update`, since that waits for a GPU."""
+_FEWEST_DRAWN_TOGETHER = 8
 
 
 class OffPolicyConfig(AgentConfig):
@@ -121,9 +123,8 @@ class OffPolicyAgent(BaseAgent):
             return {}
         self.begin_update()
         metrics: Metrics = {}
-        for _ in range(self.gradient_steps):
-            start = perf_counter()
-            batch = self.sample(self.buffer)
+        start = perf_counter()
+        for batch in self._batches():
             sampled = perf_counter()
             errors, latest = self.learn(batch)
             learned = perf_counter()
@@ -133,7 +134,7 @@ class OffPolicyAgent(BaseAgent):
                 self.buffer.update_priorities(batch.ids, errors)
                 if self.error_watcher is not None and np.ndim(batch.extras.get(TAG)) == 1:
                     self.error_watcher(batch.extras[TAG], errors)
-            self.replay_seconds += sampled - start + perf_counter() - learned
+            self.replay_seconds += sampled - start - learned + (start := perf_counter())
         return {name: float(value) for name, value in metrics.items()}
 
     def begin_update(self) -> None:
@@ -149,6 +150,17 @@ class OffPolicyAgent(BaseAgent):
 
     def noise(self, *shape: int) -> Array:
         return self.rng.standard_normal(shape, np.float32)
+
+    def _batches(self) -> Iterable[Any]:
+        """Return the batches of one `update`. Each is drawn after the last was learned from, if that can matter."""
+        buffer, count = self.buffer, self.gradient_steps
+        if (
+            count >= _FEWEST_DRAWN_TOGETHER
+            and type(buffer) is ReplayBuffer
+            and getattr(self.sample, "__func__", None) is OffPolicyAgent.sample
+        ):
+            return uniform_batches(buffer, self.config.batch_size, count)
+        return map(self.sample, repeat(buffer, count))
 
     def _completed(self, batch: Any) -> Any:
         """A third-party buffer may return a dict, and leave out what follows from the rest."""

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import extending
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +24,24 @@ _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrap
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Before it loads machine code, Numba sets up its whole compiler, SciPy included. Kernels need none of it."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return super().load_overload(signature, _WithoutCompiler(context))
+
+
+class _WithoutCompiler:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        """Compiling, should the cache miss, refreshes the real context."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 def kernel(function: F, **options: Any) -> F:
     """Compile a function that Python calls, and cache it on disk. It may call only its own folder."""
     # Numba notices a change only in the function's own file, and not that bounds checks were switched.
@@ -30,6 +49,8 @@ def kernel(function: F, **options: Any) -> F:
     compiled = numba.njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # Nowhere to write: compile in each process.
         compiled.enable_caching()
+        if type(getattr(compiled, "_cache", None)) is FunctionCache:
+            compiled._cache.__class__ = _QuickCache
     return cast(F, compiled)
 
 

@@ -55,6 +55,17 @@ def concatenate(trees: Sequence[Nested]) -> Nested:
     return map_leaves(lambda *leaves: np.concatenate(leaves), *trees)
 
 
+def split(tree: Nested, parts: int) -> list[Nested]:
+    """Cut the leading axis of every leaf into equal parts, which are views. None stays None."""
+    if isinstance(tree, Mapping):
+        children = {key: split(child, parts) for key, child in tree.items()}
+        return [{key: child[part] for key, child in children.items()} for part in range(parts)]
+    if isinstance(tree, tuple):
+        members = [split(child, parts) for child in tree]
+        return [tuple(member[part] for member in members) for part in range(parts)]
+    return [None] * parts if tree is None else list(tree.reshape(parts, len(tree) // parts, *tree.shape[1:]))
+
+
 def rows_differ(left: Nested, right: Nested) -> Array:
     """Say which rows of two trees [N, ...] differ in any leaf: bool [N]."""
     by_leaf = map_leaves(lambda a, b: (a != b).any(tuple(range(1, a.ndim))), left, right)

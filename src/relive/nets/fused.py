@@ -7,7 +7,7 @@ loss with respect to the outputs.
 from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ from relive.nets.kernels.layers import IDENTITY, RELU, TANH, add_bias_and_activa
 from relive.nets.mlp import MLP
 from relive.nets.normalizer import Moments, Normalizer
 from relive.nets.optimizer import Adam
+from relive.nets.products import Dense, choose_products
+from relive.replay.allocation import aligned_zeros
 
 _KNOWN: dict[type, Any] = {}
 _TRAINING, _SETTINGS = attrgetter("requires_grad", "_backward_hooks"), attrgetter("activation", "dropout")
@@ -79,51 +81,62 @@ class Guard:
         ]
 
 
+class _Layer(NamedTuple):
+    """A layer with its memory for one batch size."""
+
+    products: Dense
+    bias: Array
+    activation: int
+    output: Array
+    input_gradient: Array
+
+
 class FusedMLP:
     """The arrays that it returns are its own, and the next pass over as many rows overwrites them."""
 
     def __init__(self, mlp: MLP, optimizer: Adam | None = None) -> None:
         layers: list[Any] = list(mlp.layers)
-        self._weights = [layer.weight.detach().numpy() for layer in layers]
-        biases = [layer.bias.detach().numpy() for layer in layers]
-        self._activations = [{"relu": RELU, "tanh": TANH}[mlp.activation]] * (len(layers) - 1) + [IDENTITY]
-        self._forward = list(zip([weight.T for weight in self._weights], biases, self._activations, strict=True))
+        self._parameters = [(layer.weight.detach().numpy(), layer.bias.detach().numpy()) for layer in layers]
+        self._activation = {"relu": RELU, "tanh": TANH}[mlp.activation]
         if optimizer is not None:
             self._gradients = [[optimizer.gradient_of(part) for part in (each.weight, each.bias)] for each in layers]
-        self._outputs: dict[int, list[Array]] = {}
-        self._input_gradients: dict[int, list[Array]] = {}
-        self._trace: list[Array] = []
+        self._by_rows: dict[int, list[_Layer]] = {}
+        self._layers: list[_Layer] = []
 
     def forward(self, x: Array) -> Array:
         """Map float32 [B, inputs] to [B, outputs]."""
-        outputs = self._outputs.get(len(x)) or self._allocate(self._outputs, len(x), axis=0)
-        self._trace = [x, *outputs]
-        for (weight, bias, activation), output in zip(self._forward, outputs):  # noqa: B905
-            x = np.dot(x, weight, output)
+        self._input, self._layers = x, self._by_rows.get(len(x)) or self._prepare(len(x))
+        for products, bias, activation, output, _ in self._layers:
+            x = products.forward(x, output)
             add_bias_and_activate(x, bias, activation)
         return x
 
     def backward(self, gradient: Array) -> None:
         """Set the parameters' gradients from `gradient` [B, outputs], for the first B rows of the last pass."""
-        rows, trace = len(gradient), self._trace
-        below = self._input_gradients.get(rows) or self._allocate(self._input_gradients, rows, axis=1)
-        for depth in range(len(below) - 1, -1, -1):
+        rows, layers = len(gradient), self._layers
+        for depth in range(len(layers) - 1, -1, -1):
+            products, _, activation, output, below = layers[depth]
             weight_gradient, bias_gradient = self._gradients[depth]
-            back_through_activation(gradient, trace[depth + 1], self._activations[depth], bias_gradient)
-            np.dot(gradient.T, trace[depth][:rows], weight_gradient)
+            back_through_activation(gradient, output, activation, bias_gradient)
+            products.to_weight(gradient, (layers[depth - 1].output if depth else self._input)[:rows], weight_gradient)
             if depth:
-                gradient = np.dot(gradient, self._weights[depth], below[depth])
+                gradient = products.to_input(gradient, below[:rows])
 
     def input_gradient(self, gradient: Array, rows: Array) -> Array:
-        """Return [R, inputs] from `gradient` [R, outputs], for these `rows` [R] of the last pass."""
-        for depth in range(len(self._weights) - 1, -1, -1):
-            unused = np.empty(gradient.shape[1], np.float32)
-            back_through_activation(gradient, self._trace[depth + 1][rows], self._activations[depth], unused)
-            gradient = np.dot(gradient, self._weights[depth])
+        """Return [R, inputs] from `gradient` [R, outputs], for these distinct `rows` [R] of the last pass."""
+        for products, bias, activation, output, below in reversed(self._layers):
+            back_through_activation(gradient, output.take(rows, axis=0), activation, np.empty_like(bias))
+            gradient = products.to_input(gradient, below[: len(rows)])
         return gradient
 
-    def _allocate(self, kept: dict[int, list[Array]], rows: int, axis: int) -> list[Array]:
-        if len(kept) >= _KEPT_BATCH_SIZES:
-            del kept[next(iter(kept))]
-        kept[rows] = [np.empty((rows, weight.shape[axis]), np.float32) for weight in self._weights]
-        return kept[rows]
+    def _prepare(self, rows: int) -> list[_Layer]:
+        if len(self._by_rows) >= _KEPT_BATCH_SIZES:
+            del self._by_rows[next(iter(self._by_rows))]
+        layers = []
+        for depth, (weight, bias) in enumerate(self._parameters):
+            activation = self._activation if depth < len(self._parameters) - 1 else IDENTITY
+            products = choose_products(weight, rows, is_between_relus=depth > 0 and activation == RELU)
+            output, below = (aligned_zeros((rows, width), np.float32) for width in weight.shape)
+            layers.append(_Layer(products, bias, activation, output, below))
+        self._by_rows[rows] = layers
+        return layers

@@ -12,6 +12,7 @@ from relive.agents import BaseAgent, get_policy_class
 from relive.agents.registry import agents_for
 from relive.core.errors import InputError
 from relive.envs.cost import usable_cores
+from relive.nets.products import WORK_FOR_A_THREAD
 from relive.nets.spaces import is_image, leaf_spaces
 from relive.replay import HindsightReplayBuffer, get_buffer_class
 from relive.replay.snapshots import FUNCTIONS
@@ -20,8 +21,6 @@ from relive.train.run_source import RunSource
 from relive.train.sources import Envs
 
 _WIDE_LAYER = 512
-_WORK_FOR_A_THREAD = 2_000_000
-"""Weights times batch rows. With less for each thread, waking it costs more than it saves."""
 
 
 def build_agents(config: Config, source: RunSource, envs: Envs) -> dict[str, BaseAgent]:
@@ -67,7 +66,7 @@ def choose_threads(config: Config, agent: BaseAgent) -> int:
     weights = sum(each.numel() for each in agent.policy.parameters()) if hasattr(agent.policy, "parameters") else 0
     limit = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(usable_cores(), int(limit)) if limit.isdecimal() else usable_cores()
-    return max(1, min(cores, weights * getattr(config.agent, "batch_size", 1) // _WORK_FOR_A_THREAD))
+    return max(1, min(cores, weights * getattr(config.agent, "batch_size", 1) // WORK_FOR_A_THREAD))
 
 
 @contextmanager
