@@ -10,11 +10,19 @@ import numpy as np
 
 from relive.core.jit import BOUNDS_CHECKED, inline, kernel
 from relive.core.nested import Array
-from relive.replay.kernels.memory import CACHE_LINE, at, copy_bytes, packed_address, prefetch, row_address, zero_bytes
+from relive.replay.kernels.memory import (
+    at,
+    copy_bytes,
+    packed_address,
+    prefetch_bytes,
+    prefetch_row,
+    row_address,
+    zero_bytes,
+)
 from relive.replay.kernels.observations import visit_observation
 from relive.replay.kernels.tables import SLOT_EPISODE, SLOT_TIME, Tables
 
-_ROWS_AHEAD = 8
+_ROWS_AHEAD = 32
 
 
 @kernel
@@ -26,9 +34,11 @@ def locate(tables: Tables, positions: Array, slots: Array, numbers: Array, times
     for row in range(len(positions)):
         slot = positions[row] - base
         slots[row] = slot - capacity * (slot >= capacity)
+        prefetch_row(tables.slots, slots[row])
     for row in range(len(positions)):
         slot = np.uint64(slots[row])
         numbers[row], times[row] = tables.slots[slot, SLOT_EPISODE], tables.slots[slot, SLOT_TIME]
+        prefetch_row(tables.episodes, numbers[row])
     for row in range(len(positions)):
         first = at(tables.episodes, numbers[row]).first
         times[row] = first + ((times[row] - first) & 0xFFFFFFFF)
@@ -52,9 +62,7 @@ def _copy_sized(target: int, sources: Array, offset: int, size: int) -> None:
     rows = len(sources)
     for row in range(rows):
         if size > 16:
-            ahead = at(sources, min(row + _ROWS_AHEAD, rows - 1)) + offset
-            prefetch(ahead)
-            prefetch(ahead + min(size - 1, CACHE_LINE))
+            prefetch_bytes(at(sources, min(row + _ROWS_AHEAD, rows - 1)) + offset, size)
         copy_bytes(target + row * size, sources[row] + offset, size)
 
 

@@ -54,13 +54,16 @@ def same_bytes(_: Any, left: Any, right: Any, size: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
-    """Start loading a cache line. Any address is safe."""
+    """Start loading a cache line. Any address is safe.
+
+    It goes to the second-level cache, which keeps several times as many loads under way as the first.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         prototype = ir.FunctionType(ir.VoidType(), [_POINTER, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        for_reading, keep_close, as_data = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(function, [builder.inttoptr(args[0], _POINTER), for_reading, keep_close, as_data])
+        for_reading, second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
+        builder.call(function, [builder.inttoptr(args[0], _POINTER), for_reading, second_level, as_data])
 
     return types.void(types.int64), generate
 
@@ -98,6 +101,13 @@ def row_address(array: Array, row: int) -> int:
 @inline
 def prefetch_row(array: Array, row: int) -> None:
     prefetch(base_address(array) + row * array.strides[0])
+
+
+@inline
+def prefetch_bytes(address: int, size: int) -> None:
+    """Past two lines, the processor sees a run and fetches the rest itself."""
+    prefetch(address)
+    prefetch(address + min(size - 1, CACHE_LINE))
 
 
 @inline

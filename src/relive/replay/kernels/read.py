@@ -10,13 +10,14 @@ from typing import Any
 from relive.core.jit import HotKernel, inline
 from relive.core.nested import Array
 from relive.replay.kernels.gather import copy_rows, gather_payloads, locate, observation_address
-from relive.replay.kernels.memory import at, prefetch_row
+from relive.replay.kernels.memory import at, prefetch_bytes, prefetch_row
 from relive.replay.kernels.observations import visit_observation
 from relive.replay.kernels.random import below, uniform
 from relive.replay.kernels.tables import TERMINATED, Tables
 
 SLOT, NUMBER, TIME, END, _OBS_ADDRESS, _NEXT_OBS_ADDRESS, _PAYLOAD_ADDRESS = range(7)
 PLACES = 7
+_ROWS_THAT_STAY_CACHED = 1_024
 
 RewardRule = tuple[float, float, float, float]
 """The scale, the lower and upper clip, and the weight of the bonus."""
@@ -25,7 +26,10 @@ RewardRule = tuple[float, float, float, float]
 @inline
 def step_reward(entry: Any, rule: RewardRule) -> float:
     scale, low, high, bonus_weight = rule
-    return min(max(scale * entry.reward, low), high) + bonus_weight * entry.bonus
+    # Unlike `min` and `max`, these are one instruction each. No reward is NaN.
+    reward = scale * entry.reward
+    reward = reward if reward > low else low
+    return (reward if reward < high else high) + bonus_weight * entry.bonus
 
 
 @inline
@@ -36,9 +40,18 @@ def _note_end(tables: Tables, places: Array, row: int, episode: Any, end: int) -
 
 
 @inline
-def _note_addresses(tables: Tables, places: Array, row: int, episode: Any) -> None:
-    places[_OBS_ADDRESS, row] = observation_address(tables, episode, places[TIME, row])
-    places[_NEXT_OBS_ADDRESS, row] = observation_address(tables, episode, places[END, row])
+def _note_addresses(tables: Tables, places: Array) -> None:
+    for row in range(places.shape[1]):
+        episode = at(tables.episodes, places[NUMBER, row])
+        places[_OBS_ADDRESS, row] = observation_address(tables, episode, places[TIME, row])
+        places[_NEXT_OBS_ADDRESS, row] = observation_address(tables, episode, places[END, row])
+
+
+@inline
+def _prefetch_pair(tables: Tables, places: Array, row: int) -> None:
+    if row < _ROWS_THAT_STAY_CACHED:
+        prefetch_bytes(places[_OBS_ADDRESS, row], tables.frames.shape[1])
+        prefetch_bytes(places[_NEXT_OBS_ADDRESS, row], tables.frames.shape[1])
 
 
 @inline
@@ -81,7 +94,9 @@ def read_transitions(
     for row in range(len(positions)):
         episode, time = at(tables.episodes, places[NUMBER, row]), places[TIME, row]
         _note_end(tables, places, row, episode, time + min(n_step, episode.length - time))
+    _note_addresses(tables, places)
     for row in range(len(positions)):
+        _prefetch_pair(tables, places, row)  # The observations arrive while the rewards are summed.
         episode, time, end = at(tables.episodes, places[NUMBER, row]), places[TIME, row], places[END, row]
         total, factor = 0.0, 1.0
         while time < end:
@@ -90,7 +105,6 @@ def read_transitions(
             time += 1
         is_terminal = (end == episode.length) & (episode.state == TERMINATED)
         reward[row], terminated[row], discount[row] = total, is_terminal, 0.0 if is_terminal else factor
-        _note_addresses(tables, places, row, episode)
     _copy_pairs(tables, obs_leaves, payload_leaves, places, obs, next_obs, payload)
 
 
@@ -127,6 +141,7 @@ def read_future_pairs(
         choices = episode.length - time - min_offset + 1
         offset[row] = min_offset + _truncated_geometric(rng, log_discount, choices)
         _note_end(tables, places, row, episode, time + offset[row])
+    _note_addresses(tables, places)
     for row in range(len(positions)):
-        _note_addresses(tables, places, row, at(tables.episodes, places[NUMBER, row]))
+        _prefetch_pair(tables, places, row)
     _copy_pairs(tables, obs_leaves, payload_leaves, places, obs, next_obs, payload)

@@ -14,7 +14,7 @@ from relive.replay.kernels.gather import (
     payload_address,
     zero_rows,
 )
-from relive.replay.kernels.memory import CACHE_LINE, at, prefetch, prefetch_row, row_address
+from relive.replay.kernels.memory import CACHE_LINE, at, prefetch_bytes, prefetch_row, row_address
 from relive.replay.kernels.observations import visit_observation
 from relive.replay.kernels.read import END, NUMBER, SLOT, TIME, RewardRule, step_reward
 from relive.replay.kernels.tables import ENTRY, TERMINATED, Tables
@@ -26,6 +26,24 @@ _ENTRIES_PER_LINE = CACHE_LINE // ENTRY.itemsize
 def _unmasked(episode: Any, origin: int, steps: int) -> tuple[int, int]:
     """Return the begin and end of the unmasked times in a window whose column 0 is at time `origin`."""
     return max(origin, episode.first), min(origin + steps, episode.length)
+
+
+@inline
+def _prefetch_entries(tables: Tables, places: Array, row: int, burn_in: int, steps: int) -> None:
+    episode = tables.episodes[places[NUMBER, row]]
+    begin, end = _unmasked(episode, places[TIME, row] - burn_in, steps)
+    for time in range(begin - 1, end + _ENTRIES_PER_LINE, _ENTRIES_PER_LINE):
+        prefetch_row(tables.index, episode.start + time)
+
+
+@inline
+def _prefetch_steps(tables: Tables, places: Array, row: int, burn_in: int, steps: int) -> None:
+    episode = tables.episodes[places[NUMBER, row]]
+    begin, end = _unmasked(episode, places[TIME, row] - burn_in, steps)
+    for time in range(begin, end):
+        slot = at(tables.index, episode.start + time).slot
+        prefetch_row(tables.slots, slot)
+        prefetch_bytes(row_address(tables.frames, slot), tables.frames.shape[1])
 
 
 @HotKernel
@@ -54,12 +72,11 @@ def read_windows(
     rows, steps = mask.shape
     obs_rows = rows * (steps + 1)
     for row in range(rows):
-        ahead = min(row + 1, rows - 1)
-        episode = tables.episodes[places[NUMBER, ahead]]
-        begin, end = _unmasked(episode, places[TIME, ahead] - burn_in, steps)
-        for time in range(begin - 1, end + _ENTRIES_PER_LINE, _ENTRIES_PER_LINE):
-            prefetch_row(tables.index, episode.start + time)
-
+        # While one window is copied, the next one's steps are on their way, and the index of the one after.
+        if row + 2 < rows:
+            _prefetch_entries(tables, places, row + 2, burn_in, steps)
+        if row + 1 < rows:
+            _prefetch_steps(tables, places, row + 1, burn_in, steps)
         episode, origin = tables.episodes[places[NUMBER, row]], places[TIME, row] - burn_in
         begin, end = _unmasked(episode, origin, steps)
         first, count, start = begin - origin, end - begin, episode.start + begin
@@ -70,7 +87,6 @@ def read_windows(
             entry = at(tables.index, start + step)
             sources[0, step + 1] = row_address(tables.frames, entry.slot)
             sources[1, step] = payload_address(tables, entry.slot)
-            prefetch(sources[1, step])
             reward[row, np.uint64(first + step)] = step_reward(entry, rule)
         if tables.counters[0].is_stacked:
             for step in range(count + 1):
