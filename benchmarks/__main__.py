@@ -1,10 +1,12 @@
 """Measure relive beside other libraries and print a Markdown table. Needs benchmarks/requirements.txt."""
 
 import argparse
+import compileall
 import json
 import sys
 from pathlib import Path
 
+import relive
 from benchmarks.processes import in_fresh_process, run_workload
 from benchmarks.report import Result, as_json, print_results
 
@@ -29,17 +31,20 @@ WORKLOADS = {
     "suika": "benchmarks.suika",
     "suika-pixels": "benchmarks.suika_pixels",
     "same-settings": "benchmarks.same_settings",
+    "sac-returns": "benchmarks.sac_returns",
     "time-to-solve": "benchmarks.time_to_solve",
     "resume-kills": "benchmarks.resume_kills",
     "server-soak": "benchmarks.server_soak",
 }
-LONG = ("same-settings", "time-to-solve", "resume-kills", "server-soak")
+LONG = ("same-settings", "sac-returns", "time-to-solve", "resume-kills", "server-soak")
 """These take up to an hour, and run only when named."""
 
 
 def main() -> None:
     arguments = _parse_arguments()
     results: list[Result] = []
+    # pip compiled the peers' bytecode as it installed them. An editable install has none.
+    compileall.compile_dir(Path(relive.__file__).parent, quiet=1)
     try:
         for name in arguments.names or [name for name in WORKLOADS if name not in LONG]:
             print(f"Running {name}", file=sys.stderr)
@@ -57,7 +62,7 @@ def main() -> None:
 def _parse_arguments() -> argparse.Namespace:
     choices = ", ".join(WORKLOADS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last four)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last five)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     arguments = parser.parse_args()
     for name in arguments.names:

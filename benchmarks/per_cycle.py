@@ -22,7 +22,7 @@ def run() -> list[Result]:
             "Flashbax": flashbax.per_cycle(),
         }
     )
-    return [speedup(f"per-cycle, n={N_STEP} against n=1", times.pop("relive"), times, unit="µs", bar=4)]
+    return [speedup(f"per-cycle, n={N_STEP} against n=1", times.pop("relive"), times, unit="µs", bar=5)]
 
 
 def _ours() -> Call:

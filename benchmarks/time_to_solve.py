@@ -108,7 +108,7 @@ def _solve_ours(task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
     overrides = {"train.seed": seed, "train.eval_episodes": 0, "train.log_interval": task.interval}
     trainer = Trainer(load_config(task.preset, overrides), folder)
     for report in trainer.steps():
-        write_policy(folder / "policy.safetensors", trainer.agent, trainer.config, report.env_steps)
+        write_policy(folder / "policy.safetensors", trainer.agents, trainer.config, report.env_steps)
         watch.judge(trainer.agent.policy.act, report.env_steps)
         if watch.is_over:
             break

@@ -11,6 +11,7 @@ from torch import nn
 
 from relive.agents import DQN
 from relive.nets.optimizer import Adam
+from relive.replay import ReplayBuffer
 from tests.agents.helpers import build, feed
 from tests.toys import UNIT, Cue
 
@@ -25,6 +26,9 @@ CASES = {
     "dqn-plain": ("dqn", "CartPole-v1", OFF | {"double": False, "dueling": False, "tau": 0.1, "activation": "tanh"}),
     "dqn-masked": ("dqn", MASKED, OFF | {"normalize_observations": True, "reward_scale": 5}),
     "dqn-nested": ("dqn", partial(Cue, NESTED, spaces.Discrete(2, start=-1)), OFF),
+    "dqn-sparse": ("dqn", "CartPole-v1", OFF | {"hidden": [64, 128, 64], "batch_size": 70, "learning_rate": 1e-4}),
+    "sac-sparse": ("sac", "Pendulum-v1", OFF | {"hidden": [128, 64], "batch_size": 37, "learning_rate": 1e-4}),
+    "ppo-sparse": ("ppo", "CartPole-v1", {"activation": "relu", "batch_size": 20, "epochs": 2, "learning_rate": 1e-4}),
     "sac": ("sac", partial(Cue, UNIT, BOX, delay=2), OFF | {"replay": PER}),
     "sac-delayed": ("sac", "Pendulum-v1", OFF | {"actor_interval": 2, "learn_temperature": False}),
     "belief": ("sac_belief_seq", "relive/HiddenParameter-v0", OFF | {"learning_starts": 80}),
@@ -109,3 +113,20 @@ def test_a_copy_of_a_policy_is_untouched_by_training():
     feed(agent, source, 64, update_every=4)
     assert np.array_equal(frozen.network.predict(obs), before)
     assert not np.array_equal(agent.policy.network.predict(obs), before)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", MASKED, partial(Cue, NESTED, spaces.Discrete(2))])
+def test_batches_drawn_together_are_those_drawn_one_by_one(env, monkeypatch):
+    monkeypatch.setattr("relive.agents.buffers._BYTES_DRAWN_AT_ONCE", 20_000)
+    together, source = build("dqn", env, **OFF, replay={"buffer_name": "ReplayBuffer"})
+    feed(together, source, 200)
+    alone, sizes, sample = deepcopy(together), [], ReplayBuffer.sample
+    monkeypatch.setattr(ReplayBuffer, "sample", lambda buffer, size: sizes.append(size) or sample(buffer, size))
+    together.gradient_steps = 41
+    together.update()
+    assert 2 < len(sizes) < 20
+    assert sum(sizes) == 41 * 32
+    for _ in range(41):
+        alone.update()
+    assert torch.equal(together.optimizer.values, alone.optimizer.values)
+    assert np.array_equal(together.last_ids, alone.last_ids)

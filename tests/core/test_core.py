@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -44,3 +45,19 @@ def test_missing_code_is_refused_with_a_way_forward():
         import_object("json:laods")
     with pytest.raises(ModuleNotFoundError, match=r"pip install '\.\[sb3\]'"), requiring_extra("sb3"):
         __import__("no_such_library")
+
+
+def test_cached_kernels_run_without_numbas_compiler():
+    program = """
+import sys
+import numpy as np
+from relive.replay import PrioritizedReplayBuffer
+
+buffer = PrioritizedReplayBuffer(8, n_step=2, gamma=0.5, seed=0)
+buffer.add_episode(np.eye(3), [0, 1], [1.0, 2.0])
+buffer.update_priorities([0, 1], [1e6, 0])
+print(buffer.sample(4).reward.tolist(), "numba.np.arraymath" in sys.modules)
+"""
+    for _ in range(2):
+        printed = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
+    assert printed == "[2.0, 2.0, 2.0, 2.0] False\n"

@@ -132,10 +132,12 @@ class FusedMLP:
     def _prepare(self, rows: int) -> list[_Layer]:
         if len(self._by_rows) >= _KEPT_BATCH_SIZES:
             del self._by_rows[next(iter(self._by_rows))]
-        layers = []
+        layers: list[_Layer] = []
         for depth, (weight, bias) in enumerate(self._parameters):
             activation = self._activation if depth < len(self._parameters) - 1 else IDENTITY
-            products = choose_products(weight, rows, is_between_relus=depth > 0 and activation == RELU)
+            # Only BLAS checks shapes, so it gets a layer that does not fit the one below.
+            follows_a_layer = depth > 0 and len(layers[-1].bias) == weight.shape[1]
+            products = choose_products(weight, rows, is_between_relus=follows_a_layer and activation == RELU)
             output, below = (aligned_zeros((rows, width), np.float32) for width in weight.shape)
             layers.append(_Layer(products, bias, activation, output, below))
         self._by_rows[rows] = layers
