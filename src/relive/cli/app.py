@@ -1,8 +1,6 @@
 """The entry point, and how a failure is shown."""
 
-import atexit
 import errno
-import gc
 import sys
 import warnings
 from typing import Annotated
@@ -37,7 +35,6 @@ def _options(
 ) -> None:
     if not {"-h", "--help"} & set(sys.argv):
         relive.train  # noqa: B018  Every command needs it, and the package's own import is the quick one.
-        atexit.register(gc.freeze)  # Or the collector walks all of torch before the process may end.
 
 
 app.command()(config_commands.train)

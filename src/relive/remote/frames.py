@@ -42,8 +42,7 @@ class Packed:
         leaves = []
         for field, path, leaf in self._leaves:
             values = records[field]
-            is_plain = leaf.dtype.kind == "f" and np.abs(values).max(initial=0) <= _LIMIT
-            if not is_plain and (check := _check(leaf, values)) is not None and not check[0].all():
+            if (check := _check(leaf, values)) is not None and not check[0].all():
                 place = "".join(f"[{key!r}]" for key in path)
                 for row, *position in np.argwhere(~check[0]).tolist()[::-1]:
                     value = values[(row, *position)]
@@ -107,10 +106,12 @@ def _wire_type(leaf: Any) -> np.dtype[Any]:
 
 
 def _check(leaf: Any, values: Array) -> tuple[Array, str] | None:
-    """Return which values a network can take, and how to say so. The bounds of a `Box` are only a hint."""
+    """Return which values a network can take, and how to say so; None if all. The bounds of a `Box` are only a hint."""
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         last = leaf.start + ((leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1)
         return (values >= leaf.start) & (values <= last), f"{np.min(leaf.start)} to {np.max(last)}"
+    if leaf.dtype.kind == "f" and np.abs(values).max(initial=0) <= _LIMIT:
+        return None  # The usual frame, in one pass.
     if leaf.dtype.kind == "f" or leaf.dtype.itemsize == 8:
         return (values >= -_LIMIT) & (values <= _LIMIT), "a finite number up to 2**32 in size"
     return None
