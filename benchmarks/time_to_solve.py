@@ -4,13 +4,12 @@ Every side saves its policy on one schedule, and the clock stands still while th
 """
 
 import math
-import statistics
 import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import psutil
 
@@ -28,14 +27,26 @@ class Task:
     bar: float
     interval: int
     """Env steps between two saved policies."""
+    peers: tuple[str, str] = ("SBX", "Stable-Baselines3")
+    """The one that is likely to be faster goes first, which only shortens the benchmark."""
 
 
 TASKS = (
     Task("cartpole-dqn", CARTPOLE_DQN, 475, 1_024),
-    Task("cartpole-ppo", CARTPOLE_PPO, 475, 1_024),
+    Task("cartpole-ppo", CARTPOLE_PPO, 475, 1_024, ("Stable-Baselines3", "SBX")),
     Task("acrobot-dqn", ACROBOT_DQN, -100, 2_048),
     Task("pendulum-sac", replace(PENDULUM_SAC, steps=20_000), -200, 512),
 )
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    ending: Literal["solved", "failed", "stopped"]
+    """A run fails when its steps run out. It is stopped once it can no longer change the result."""
+
+    @property
+    def time_to_solve(self) -> float:
+        return math.inf if self.ending == "failed" else self.seconds
 
 
 def run() -> list[Result]:
@@ -43,62 +54,83 @@ def run() -> list[Result]:
 
 
 def _compare(task: Task) -> Result:
-    def median(side: str, limit: float = math.inf) -> float:
-        """A failure counts as infinite. With most seeds past the limit, the others cannot change the median."""
-        times: list[float] = []
-        for seed in SEEDS:
-            if times.count(math.inf) > len(SEEDS) / 2:
-                return math.inf
-            # Nor can a run that outlasts the slowest of a majority that has finished.
-            majority = sorted(times)[len(SEEDS) // 2 :][:1]
-            times.append(in_fresh_process(solve, side, task, seed, min([limit, *majority])))
-            print(f"time-to-solve, {task.preset}, {side}, seed {seed}: {times[-1]:.1f} s", file=sys.stderr)
-        return statistics.median(times)
-
     in_fresh_process(solve, "relive", task, 100, math.inf)  # Fills the kernel cache on disk.
-    ours, sbx = median("relive"), median("SBX")
-    # Only the faster peer counts, so the other's runs stop once they are slower.
-    peers = {"SBX": sbx, "Stable-Baselines3": median("Stable-Baselines3", limit=sbx)}
-    return speedup(f"time-to-solve, {task.preset}", ours, peers, unit="s", bar=3)
+    (ours, our_failures), peers, limit = _median_run("relive", task, math.inf), {}, math.inf
+    for side in task.peers:
+        median, failures = _median_run(side, task, limit)
+        # A peer that has not solved the task is credited with the time that it was given.
+        peers[f"{side} ({'' if median.ending == 'solved' else 'at least; '}{failures} failed)"] = median.seconds
+        limit = min(limit, median.time_to_solve)  # Only the faster peer counts.
+    workload = f"time-to-solve, {task.preset} ({our_failures} failed)"
+    return speedup(workload, ours.time_to_solve, peers, unit="s", bar=3)
+
+
+def _median_run(side: str, task: Task, limit: float) -> tuple[Outcome, int]:
+    """Return the median run, and how many failed."""
+    runs, middle = list[Outcome](), len(SEEDS) // 2
+    for seed in SEEDS:
+        # A run that outlasts a majority cannot change the median. Ours go on, so that every failure counts.
+        majority = runs[middle].time_to_solve if len(runs) > middle and side != "relive" else math.inf
+        outcome = in_fresh_process(solve, side, task, seed, min(limit, majority))
+        print(f"{task.preset}, {side}, seed {seed}: {outcome.ending} at {outcome.seconds:.2f} s", file=sys.stderr)
+        runs = sorted([*runs, outcome], key=lambda each: (each.time_to_solve, each.seconds))
+        if sum(each.time_to_solve > limit for each in runs) > middle:  # Slower than the other peer, whatever follows.
+            return Outcome(limit, "stopped"), sum(each.ending == "failed" for each in runs)
+    return runs[middle], sum(each.ending == "failed" for each in runs)
 
 
 class _Stopwatch:
     def __init__(self, task: Task, seed: int, limit: float) -> None:
         self._task, self._seed, self._limit = task, seed, limit
         self._start = time.perf_counter() - _process_age()
-        self.seconds, self.is_over = math.inf, False
+        self.outcome, self.is_over = Outcome(0.0, "failed"), False
 
     def judge(self, act: Any, env_steps: int) -> None:
         now = time.perf_counter()
         from benchmarks.scoring import mean_return
 
         task, elapsed = self._task, now - self._start
-        if (
-            elapsed <= self._limit
-            and mean_return(act, task.setting.env, self._seed * 10**6 + env_steps, task.bar) >= task.bar
-        ):
-            self.seconds = elapsed
-        self.is_over = elapsed > self._limit or self.seconds < math.inf
+        if elapsed > self._limit:
+            self.outcome = Outcome(elapsed, "stopped")
+        else:
+            score = mean_return(act, task.setting.env, self._seed * 10**6 + env_steps, task.bar)
+            self.outcome = Outcome(elapsed, "solved" if score >= task.bar else "failed")
+        self.is_over = self.outcome.ending != "failed"
         self._start += time.perf_counter() - now
 
 
-def solve(side: str, task: Task, seed: int, limit: float) -> float:
-    """Return the seconds, or infinity if the steps or `limit` seconds ran out first."""
+def solve(side: str, task: Task, seed: int, limit: float) -> Outcome:
     watch = _Stopwatch(task, seed, limit)
     with tempfile.TemporaryDirectory() as folder:
         if side == "relive":
             _solve_ours(task, seed, watch, Path(folder))
         else:
-            model = peer_model(side, task.setting, seed)
+            _solve_with_peer(side, task, seed, watch, Path(folder))
+    return watch.outcome
 
-            def on_step(*_: Any) -> bool:
-                if model.num_timesteps % task.interval == 0:
-                    model.save(Path(folder, "policy"))
-                    watch.judge(peer_actor(model), model.num_timesteps)
-                return not watch.is_over
 
-            model.learn(task.setting.steps, on_step)
-    return watch.seconds
+def _solve_with_peer(side: str, task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
+    from stable_baselines3.common.callbacks import BaseCallback
+
+    model = peer_model(side, task.setting, seed)
+
+    def save_and_judge() -> None:
+        if not watch.is_over:
+            # SBX keeps its weights where a policy's own `save` does not look.
+            (model if side == "SBX" else model.policy).save(str(folder / "policy"))
+            watch.judge(peer_actor(model), model.num_timesteps)
+
+    class Judge(BaseCallback):
+        def _on_rollout_start(self) -> None:
+            """By now the model has learned from all of its steps, as ours has at a report."""
+            if model.num_timesteps and model.num_timesteps % task.interval == 0:
+                save_and_judge()
+
+        def _on_step(self) -> bool:
+            return not watch.is_over
+
+    model.learn(task.setting.steps, Judge())
+    save_and_judge()
 
 
 def _solve_ours(task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from torch import nn
 
 from relive.agents import DQN
+from relive.agents.off_policy import OffPolicyAgent
 from relive.nets.optimizer import Adam
 from relive.replay import ReplayBuffer
 from tests.agents.helpers import build, feed
@@ -120,8 +121,8 @@ def test_batches_drawn_together_are_those_drawn_one_by_one(env, monkeypatch):
     monkeypatch.setattr("relive.agents.buffers._BYTES_DRAWN_AT_ONCE", 20_000)
     together, source = build("dqn", env, **OFF, replay={"buffer_name": "ReplayBuffer"})
     feed(together, source, 200)
-    alone, sizes, sample = deepcopy(together), [], ReplayBuffer.sample
-    monkeypatch.setattr(ReplayBuffer, "sample", lambda buffer, size: sizes.append(size) or sample(buffer, size))
+    alone, sizes, sample = deepcopy(together), [], ReplayBuffer._sample
+    monkeypatch.setattr(ReplayBuffer, "_sample", lambda *arguments: sizes.append(arguments[1]) or sample(*arguments))
     together.gradient_steps = 41
     together.update()
     assert 2 < len(sizes) < 20
@@ -130,3 +131,15 @@ def test_batches_drawn_together_are_those_drawn_one_by_one(env, monkeypatch):
         alone.update()
     assert torch.equal(together.optimizer.values, alone.optimizer.values)
     assert np.array_equal(together.last_ids, alone.last_ids)
+
+
+@pytest.mark.parametrize("patched", ["buffer", "buffer class", "agent", "agent class"])
+def test_a_patched_sample_is_called_for_each_batch(patched, monkeypatch):
+    agent, source = build("dqn", "CartPole-v1", **OFF, replay={"buffer_name": "ReplayBuffer"})
+    feed(agent, source, 200)
+    owners = {"buffer": agent.buffer, "buffer class": ReplayBuffer, "agent": agent, "agent class": OffPolicyAgent}
+    batches, sample = [], owners[patched].sample
+    monkeypatch.setattr(owners[patched], "sample", lambda *given: batches.append(sample(*given)) or batches[-1])
+    agent.gradient_steps = 12
+    agent.update()
+    assert [len(batch.ids) for batch in batches] == [32] * 12

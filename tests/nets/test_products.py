@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from relive.nets import products
-from relive.nets.fused import FusedMLP
+from relive.nets.fused import FusedMLP, Guard
 from relive.nets.mlp import MLP
 from relive.nets.products import Dense, Sparse, choose_products
 
@@ -74,3 +74,9 @@ def test_layers_that_do_not_fit_each_other_are_an_error():
     mlp.layers[1] = nn.Linear(64, 64)
     with pytest.raises(ValueError, match="not aligned"):
         FusedMLP(mlp).forward(torch.ones(16, 4).numpy())
+
+
+def test_a_bias_of_another_size_is_left_to_torch():
+    mlp = MLP(4, [64], 2)
+    mlp.layers[0].bias = nn.Parameter(torch.ones(1))
+    assert not Guard(mlp).holds()

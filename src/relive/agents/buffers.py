@@ -15,6 +15,7 @@ from relive.replay.stored import StoredBuffer
 
 SET_ELSEWHERE = {"gamma": "agent.gamma", "device": "system.device"}
 _BYTES_DRAWN_AT_ONCE = 2**18
+_UNIFORM_METHODS = {name: getattr(ReplayBuffer, name) for name in ("sample", "update_priorities")}
 
 
 def with_defaults(section: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,6 +60,13 @@ def build_buffer(section: Mapping[str, Any], config: AgentConfig, seed: int) -> 
         return buffer
     except (TypeError, ValueError, OSError) as error:
         raise InputError(f"replay: {error}") from error
+
+
+def is_plain_uniform(buffer: Any) -> bool:
+    """Say whether this is a `ReplayBuffer` that is neither subclassed nor patched."""
+    return type(buffer) is ReplayBuffer and all(
+        getattr(getattr(buffer, name), "__func__", None) is method for name, method in _UNIFORM_METHODS.items()
+    )
 
 
 def uniform_batches(buffer: ReplayBuffer, batch_size: int, count: int) -> Iterator[TransitionBatch]:

@@ -12,7 +12,7 @@ import torch
 from gymnasium import Space
 
 from relive.agents.base import TAG, BaseAgent
-from relive.agents.buffers import build_buffer, uniform_batches, with_defaults
+from relive.agents.buffers import build_buffer, is_plain_uniform, uniform_batches, with_defaults
 from relive.agents.config import AgentConfig
 from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
 from relive.agents.policy import streams_of
@@ -154,11 +154,8 @@ class OffPolicyAgent(BaseAgent):
     def _batches(self) -> Iterable[Any]:
         """Return the batches of one `update`. Each is drawn after the last was learned from, if that can matter."""
         buffer, count = self.buffer, self.gradient_steps
-        if (
-            count >= _FEWEST_DRAWN_TOGETHER
-            and type(buffer) is ReplayBuffer
-            and getattr(self.sample, "__func__", None) is OffPolicyAgent.sample
-        ):
+        # Only an agent that nobody has changed is fused, so its `learn` leaves the buffer alone.
+        if count >= _FEWEST_DRAWN_TOGETHER and is_plain_uniform(buffer) and self.is_fused:
             return uniform_batches(buffer, self.config.batch_size, count)
         return map(self.sample, repeat(buffer, count))
 

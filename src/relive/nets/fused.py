@@ -60,7 +60,7 @@ class Guard:
             all(_KNOWN.get(type(module)) is type(module).forward for module in self._modules)
             and all(mlp.norms is None and not mlp.dropout for mlp in self._mlps)
             and all(each.device.type == "cpu" and each.dtype == torch.float32 for each in self._parameters)
-            and all(layer.bias is not None for layer in self._modules if isinstance(layer, nn.Linear))
+            and all(_has_full_bias(layer) for layer in self._modules if isinstance(layer, nn.Linear))
             and not any("forward" in attributes for attributes in self._attributes)
         )
 
@@ -79,6 +79,10 @@ class Guard:
             *map(_SETTINGS, self._mlps),
             *map(len, self._attributes),
         ]
+
+
+def _has_full_bias(layer: nn.Linear) -> bool:
+    return layer.bias is not None and layer.bias.shape == layer.weight.shape[:1]
 
 
 class _Layer(NamedTuple):
@@ -136,7 +140,7 @@ class FusedMLP:
         for depth, (weight, bias) in enumerate(self._parameters):
             activation = self._activation if depth < len(self._parameters) - 1 else IDENTITY
             # Only BLAS checks shapes, so it gets a layer that does not fit the one below.
-            follows_a_layer = depth > 0 and len(layers[-1].bias) == weight.shape[1]
+            follows_a_layer = depth > 0 and layers[-1].output.shape[1] == weight.shape[1]
             products = choose_products(weight, rows, is_between_relus=follows_a_layer and activation == RELU)
             output, below = (aligned_zeros((rows, width), np.float32) for width in weight.shape)
             layers.append(_Layer(products, bias, activation, output, below))

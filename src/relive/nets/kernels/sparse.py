@@ -66,8 +66,8 @@ def _load_tile(tile: int, right: Array, is_transposed: bool, begin: int, first_c
 def multiply(left: Array, right: Array, is_transposed: bool, output: Array, bits: Array, scratch: Array) -> None:
     """Set `output` [M, N] to `left` [M, K] times `right` [K, N], or times the transpose of `right` [N, K].
 
-    N is a multiple of `WIDTH`, and so is K if `right` is transposed. `bits` is int64 [M] or longer, and
-    `scratch` [SCRATCH_FLOATS] was all zeros before its first use.
+    K is not 0. N is a multiple of `WIDTH`, and so is K if `right` is transposed.
+    `bits` is int64 [M] or longer, and `scratch` [SCRATCH_FLOATS] was all zeros before its first use.
     """
     tile = _address(scratch, 0, 0) + 63 & -64
     zeros = tile + WIDTH * _LINE_BYTES
