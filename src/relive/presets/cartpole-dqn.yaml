@@ -6,6 +6,7 @@ agent:
   gamma: 0.995
   hidden: [64, 64]
   batch_size: 128
+  normalize_observations: true
   learning_rate: {start: 2e-3, end: 2e-4, steps: 50_000}
   epsilon: {start: 1.0, end: 0.02, steps: 5_000}
   learning_starts: 500
