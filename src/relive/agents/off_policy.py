@@ -134,7 +134,9 @@ class OffPolicyAgent(BaseAgent):
                 self.buffer.update_priorities(batch.ids, errors)
                 if self.error_watcher is not None and np.ndim(batch.extras.get(TAG)) == 1:
                     self.error_watcher(batch.extras[TAG], errors)
-            self.replay_seconds += sampled - start - learned + (start := perf_counter())
+            end = perf_counter()
+            self.replay_seconds += sampled - start + end - learned
+            start = end
         return {name: float(value) for name, value in metrics.items()}
 
     def begin_update(self) -> None:

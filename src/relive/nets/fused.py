@@ -26,7 +26,8 @@ from relive.replay.allocation import aligned_zeros
 _KNOWN: dict[type, Any] = {}
 _TRAINING, _SETTINGS = attrgetter("requires_grad", "_backward_hooks"), attrgetter("activation", "dropout")
 _HOOKS = ("forward", "forward_pre", "backward", "backward_pre")
-_KEPT_BATCH_SIZES = 8
+_SMALL_BATCH, _KEPT_LARGE_BATCHES = 64, 8
+"""Memory is kept for every small batch size, since a server meets them all, but only for a few large ones."""
 
 
 def has_fused_twin(cls: type[Any]) -> Any:
@@ -134,8 +135,9 @@ class FusedMLP:
         return gradient
 
     def _prepare(self, rows: int) -> list[_Layer]:
-        if len(self._by_rows) >= _KEPT_BATCH_SIZES:
-            del self._by_rows[next(iter(self._by_rows))]
+        large = [size for size in self._by_rows if size > _SMALL_BATCH]
+        if rows > _SMALL_BATCH and len(large) >= _KEPT_LARGE_BATCHES:
+            del self._by_rows[large[0]]
         layers: list[_Layer] = []
         for depth, (weight, bias) in enumerate(self._parameters):
             activation = self._activation if depth < len(self._parameters) - 1 else IDENTITY
