@@ -9,6 +9,7 @@ from threadpoolctl import ThreadpoolController
 from relive.core.nested import Array
 from relive.nets.kernels import sparse
 from relive.nets.kernels.vectors import WIDTH
+from relive.replay.allocation import aligned_zeros
 
 WORK_FOR_A_THREAD = 2_000_000
 """Weights times batch rows. With less for each thread, waking it costs more than it saves."""
@@ -43,7 +44,7 @@ class Sparse(Dense):
     def __init__(self, weight: Array, rows: int) -> None:
         super().__init__(weight)
         self._bits = np.empty(max(rows, len(weight)), np.int64)
-        self._scratch = np.zeros(sparse.SCRATCH_FLOATS, np.float32)
+        self._scratch = aligned_zeros(sparse.SCRATCH_SHAPE, np.float32)
         self._by_unit = np.empty(len(weight) * rows, np.float32)
 
     def forward(self, x: Array, output: Array) -> Array:

@@ -11,8 +11,8 @@ from relive.core.nested import Array
 from relive.nets.kernels.vectors import BLOCK, WIDTH, add_lines, copy_line, nonzero_bits, transpose_block
 
 _LINE_BYTES = 4 * WIDTH
-SCRATCH_FLOATS = (WIDTH + 2) * WIDTH
-"""A tile, a line of zeros, and room to align them."""
+SCRATCH_SHAPE = (WIDTH + 1, WIDTH)
+"""A tile, and a line of zeros."""
 
 
 @inline
@@ -67,10 +67,9 @@ def multiply(left: Array, right: Array, is_transposed: bool, output: Array, bits
     """Set `output` [M, N] to `left` [M, K] times `right` [K, N], or times the transpose of `right` [N, K].
 
     K is not 0. N is a multiple of `WIDTH`, and so is K if `right` is transposed.
-    `bits` is int64 [M] or longer, and `scratch` [SCRATCH_FLOATS] was all zeros before its first use.
+    `bits` is int64 [M] or longer, and `scratch` [SCRATCH_SHAPE] was all zeros before its first use.
     """
-    tile = _address(scratch, 0, 0) + 63 & -64
-    zeros = tile + WIDTH * _LINE_BYTES
+    tile, zeros = _address(scratch, 0, 0), _address(scratch, WIDTH, 0)
     for begin in range(0, left.shape[1], WIDTH):
         needed = _find_nonzeros(left, begin, bits)
         for column in range(0, output.shape[1], WIDTH):
