@@ -1,10 +1,11 @@
-"""Find the user's own code by name."""
+"""Find the user's own code by name. Every name in a config is imported here, so trust is decided here."""
 
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -13,9 +14,30 @@ from zlib import crc32
 
 from relive.core.errors import InputError, suggest
 
+_ALLOWED: ContextVar[frozenset[str] | None] = ContextVar("allowed_imports", default=None)
 
-def import_module(name: str) -> ModuleType:
-    """Import `package.module` or `path/to/file.py`; a relative file is also looked for on `sys.path`."""
+
+@contextmanager
+def imports_limited(*, trust: bool, allowed: Iterable[str] = ()) -> Iterator[None]:
+    """Unless `trust` is set, refuse every import by name inside the block, except those in `allowed`."""
+    token = _ALLOWED.set(None if trust else frozenset(allowed))
+    try:
+        yield
+    finally:
+        _ALLOWED.reset(token)
+
+
+def import_module(name: str, reference: str | None = None) -> ModuleType:
+    """Import `package.module` or `path/to/file.py`; a relative file is also looked for on `sys.path`.
+
+    `reference` is the whole `module:Name` as it was written, if the name comes from one.
+    """
+    allowed = _ALLOWED.get()
+    if allowed is not None and (reference or name) not in allowed:
+        raise InputError(
+            f"This run needs its own code ({reference or name}), and importing that runs it. "
+            "If you trust it, pass --trust, or trust=True in Python."
+        )
     if name.endswith(".py"):
         return _import_file(name)
     if not all(part.isidentifier() for part in name.split(".")):
@@ -31,7 +53,7 @@ def import_object(reference: str) -> Any:
     module_name, _, attribute = reference.rpartition(":")
     if not module_name or not attribute:
         raise InputError(f"Expected 'module:Name' or 'file.py:Name', got {reference!r}.")
-    module = import_module(module_name)
+    module = import_module(module_name, reference)
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:

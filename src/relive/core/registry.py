@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
 from relive.core.errors import InputError, suggest
-from relive.core.imports import import_object
+from relive.core.imports import import_object, imports_limited
 
 T = TypeVar("T")
 
@@ -69,7 +69,8 @@ class Registry(MutableMapping[str, type[T]]):
 
     def __getitem__(self, name: str) -> type[T]:
         if name not in self._classes:
-            self[name] = import_object(self._installed()[name])
+            with imports_limited(trust=True):  # The user installed this plug-in.
+                self[name] = import_object(self._installed()[name])
         return self._classes[name]
 
     def __setitem__(self, name: str, cls: type[T]) -> None:

@@ -31,7 +31,7 @@ _PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
 def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
     """Return the spec of a registered id, or the class or factory that `module:Name` refers to."""
     module_name, _, name = env_id.rpartition(":")
-    module = import_module(module_name) if module_name else None
+    module = import_module(module_name, env_id) if module_name else None
     if name not in gym.registry and callable(getattr(module, name, None)):
         return getattr(module, name)
     spec = _registered(name)

@@ -52,16 +52,19 @@ def play_in_terminal(
     path: PathLike, *, checkpoint: str, side: str | None, seed: int | None, sample: bool, trust: bool
 ) -> None:
     stored = read_policy(path, checkpoint)
-    config = config_to_play(stored, {}, trust=trust)
-    if config.league is None:
-        raise InputError(f"{path} was not trained in a league. To watch it, use relive eval --video.")
-    game = Game(config)
+    with config_to_play(stored, {}, trust=trust) as config:
+        if config.league is None:
+            raise InputError(f"{path} was not trained in a league. To watch it, use relive eval --video.")
+        game = Game(config)
+        _play(game, policies_of(stored, game, trust=trust), side, seed, sample)
+
+
+def _play(game: Game, players: list[Any], side: str | None, seed: int | None, sample: bool) -> None:
     if not game.is_turn_based:
         raise InputError(f"In {game.name} all move at once, and `relive play` is for turn-based games.")
     if side not in (None, *game.sides):
         raise InputError(f"--side: the game has no side {side!r}. {suggest(side or '', game.sides)}")
     own = game.sides.index(side or game.sides[0])
-    players = policies_of(stored, game, trust=trust)
     players[own] = Person(game.spaces[own][1])
 
     def show(table: Table) -> None:

@@ -1,5 +1,6 @@
 """Finds a PettingZoo game by name."""
 
+import importlib
 import re
 import warnings
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 import pettingzoo
 
 from relive.core.errors import InputError, suggest
-from relive.core.imports import import_module, import_object
+from relive.core.imports import import_object
 from relive.envs.lookup import explain_missing_packages
 
 
@@ -24,6 +25,6 @@ def find_game(name: str) -> Callable[..., Any]:
         raise InputError(f"Unknown game {name!r}. {suggest(short, families)} Name your own as module:Name.")
     with warnings.catch_warnings(), explain_missing_packages(name):
         warnings.simplefilter("ignore", DeprecationWarning)
-        module = import_module(f"pettingzoo.{families[short]}.{short}")
+        module = importlib.import_module(f"pettingzoo.{families[short]}.{short}")
     # The classic games' wrappers only catch illegal moves, which masks rule out, and they double the cost.
     return module.raw_env if families[short] == "classic" else getattr(module, "parallel_env", module.env)

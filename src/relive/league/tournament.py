@@ -51,37 +51,37 @@ def run_tournament(
         raise InputError("window size, anchors and every must be at least 1, and episodes even, for the two sides.")
     entries = _entries([runs] if isinstance(runs, str | os.PathLike) else runs, every)
     pairs, files = pairs_across([run for _, run in entries], mode, window_size, anchors), list(entries.values())
-    config = config_to_play(read_policy(files[0]), {}, trust=trust)
-    if config.league is None:
-        raise InputError(f"{files[0]} was not trained in a league, so there is no game to play.")
-    if greedy and not opening_moves:
-        warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
-    game, entrants, digests = Game(config), [], []
-    if not game.is_shared:  # Only a snapshot's own two sides tie every rating to the others.
-        pairs += [(entrant, entrant) for entrant in range(len(files))]
-    for (name, run), file in entries.items():
-        entrants.append(Entrant(name, run, read_policy(file)["env_steps"]))
-        digests.append(hashlib.sha256(file.read_bytes()).hexdigest())
-    plain, referee = config.plain(), Referee(game, greedy, opening_moves, config.train.eval_max_steps)
-    rules = plain["env"], plain["league"]["sides"], config.league.outcome, referee.max_turns
-    known, results, new_games = _read_cache(cache), np.zeros((len(files), len(files), 3), int), 0
+    with config_to_play(read_policy(files[0]), {}, trust=trust) as config:
+        if config.league is None:
+            raise InputError(f"{files[0]} was not trained in a league, so there is no game to play.")
+        if greedy and not opening_moves:
+            warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
+        game, entrants, digests = Game(config), [], []
+        if not game.is_shared:  # Only a snapshot's own two sides tie every rating to the others.
+            pairs += [(entrant, entrant) for entrant in range(len(files))]
+        for (name, run), file in entries.items():
+            entrants.append(Entrant(name, run, read_policy(file)["env_steps"]))
+            digests.append(hashlib.sha256(file.read_bytes()).hexdigest())
+        plain, referee = config.plain(), Referee(game, greedy, opening_moves, config.train.eval_max_steps)
+        rules = plain["env"], plain["league"]["sides"], config.league.outcome, referee.max_turns
+        known, results, new_games = _read_cache(cache), np.zeros((len(files), len(files), 3), int), 0
 
-    @lru_cache(_LOADED)
-    def policies(entrant: int) -> list[Any]:
-        return policies_of(read_policy(files[entrant]), game, trust=trust)
+        @lru_cache(_LOADED)
+        def policies(entrant: int) -> list[Any]:
+            return policies_of(read_policy(files[entrant]), game, trust=trust)
 
-    with closing(referee), limited_threads(1, fused=True):
-        for pair in progress(pairs):
-            pair_seed = int(_digest(seed, sorted(digests[entrant] for entrant in pair))[:8], 16)
-            for first, second in (pair, pair[::-1]):
-                key = _digest(digests[first], digests[second], rules, episodes, opening_moves, greedy, seed)
-                if key not in known:
-                    games = referee.play([policies(first)[0], policies(second)[1]], episodes // 2, pair_seed)
-                    known[key] = [sum(played.score == score for played in games) for score in (1, 0.5, 0)]
-                    _add_to_cache(cache, key, known[key])
-                    new_games += len(games)
-                results[first, second] = known[key]
-    return Standings(entrants, results, () if game.is_shared else game.sides, new_games)
+        with closing(referee), limited_threads(1, fused=True):
+            for pair in progress(pairs):
+                pair_seed = int(_digest(seed, sorted(digests[entrant] for entrant in pair))[:8], 16)
+                for first, second in (pair, pair[::-1]):
+                    key = _digest(digests[first], digests[second], rules, episodes, opening_moves, greedy, seed)
+                    if key not in known:
+                        games = referee.play([policies(first)[0], policies(second)[1]], episodes // 2, pair_seed)
+                        known[key] = [sum(played.score == score for played in games) for score in (1, 0.5, 0)]
+                        _add_to_cache(cache, key, known[key])
+                        new_games += len(games)
+                    results[first, second] = known[key]
+        return Standings(entrants, results, () if game.is_shared else game.sides, new_games)
 
 
 def _entries(runs: Sequence[PathLike], every: int) -> dict[tuple[str, str], Path]:

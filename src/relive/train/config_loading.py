@@ -53,11 +53,11 @@ def resolve(layers: Sequence[Layer]) -> Config:
 def load_code(imports: Iterable[str], code_paths: Iterable[str]) -> None:
     sys.path[:0] = [folder for folder in code_paths if folder not in sys.path]
     for name in imports:
-        import_module(name)
+        import_module(str(name))
 
 
 def code_references(data: Mapping[str, Any]) -> list[str]:
-    """List what a config, as plain data, would import."""
+    """List the code that a layer of a config names."""
     env, agent, replay, league = (data.get(section) or {} for section in ("env", "agent", "replay", "league"))
     wrappers = [item.get("name") if isinstance(item, dict) else item for item in env.get("wrappers") or []]
     names = [env.get("id"), *wrappers, agent.get("encoder"), agent.get("expert")]
@@ -118,12 +118,12 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
     cls, settings = get_policy_class(name), get_policy_cfg_class(name)
     if "replay" in data["agent"]:
         raise InputError("agent.replay: `replay` is a section of its own.")
-    agent = _built(settings, _spelled(data["agent"], settings.model_fields) | {"name": name}, ("agent",))
+    agent = _built(settings, spelled(data["agent"], settings.model_fields) | {"name": name}, ("agent",))
     replay = data["replay"]
     if cls.default_replay is not None:
         buffer = get_buffer_class(replay.get("buffer_name", cls.default_replay.get("buffer_name", "ReplayBuffer")))
         defaults = buffer_arguments(buffer)
-        replay = with_defaults(_spelled(replay, defaults), cls.default_replay)
+        replay = with_defaults(spelled(replay, defaults), cls.default_replay)
         replay |= {key: _like(value, defaults.get(key)) for key, value in replay.items()}
     elif replay and cls.__module__.startswith("relive."):
         raise InputError(f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer.")
@@ -146,7 +146,7 @@ def _default_agent(replay: dict[str, Any]) -> str:
     return DEFAULT_AGENT if DEFAULT_AGENT in readers or not readers else readers[-1]
 
 
-def _spelled(section: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
+def spelled(section: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:
     """Layers hold keys in lower case, and third-party classes may not."""
     spelling = {key.lower(): key for key in known}
     return {spelling.get(key, key): value for key, value in section.items()}

@@ -10,9 +10,11 @@ from pydantic import ValidationError
 from relive.agents import POLICY_REGISTRY, BaseAgent, get_policy_cfg_class, get_policy_class
 from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
+from relive.core.imports import imports_limited
 from relive.envs.space_specs import from_spec, to_spec
 from relive.train.config import Config
-from relive.train.config_loading import load_code
+from relive.train.config_layers import override_layers
+from relive.train.config_loading import load_code, spelled
 from relive.train.run_folder import POLICY_FILE, RunFolder
 from relive.train.state_files import DamagedError, read_state, write_state
 
@@ -29,7 +31,7 @@ def write_policy(
 
 def side_of(stored: Mapping[str, Any], side: str | None) -> dict[str, Any]:
     """Return a policy file's contents as if it held only this side."""
-    league = stored["config"].get("league")
+    league = stored_sections(stored).get("league")
     if side and not league:
         raise InputError(f"side: this run has one policy and no sides, got {side!r}.")
     if "sides" not in stored:
@@ -71,27 +73,28 @@ def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any
 
 
 def build_policy(stored: Mapping[str, Any], *, trust: bool) -> Any:
-    config = stored["config"]
-    section = config["agent"]
-    if trust:
-        load_code(config["imports"], config["code_paths"])
-    elif section["name"] not in POLICY_REGISTRY and config["imports"]:
-        raise untrusted(config["imports"])
-    elif section.get("encoder"):
-        raise untrusted([section["encoder"]])
-    cls, spaces = get_policy_class(section["name"]), spaces_of(stored)
-    try:
-        settings = get_policy_cfg_class(section["name"]).model_validate(section)
-    except ValidationError as error:
-        raise InputError(f"The stored settings do not fit the agent {section['name']}: {error}") from None
-    if cls.policy_class is not None:
-        policy = cls.policy_class(*spaces, settings).eval()
-    elif getattr(settings, "expert", None) and not trust:
-        raise untrusted([section["expert"]])
-    else:
-        policy = cls(*spaces, settings, seed=0, device="cpu").policy
+    config = stored_sections(stored)
+    section, spaces = config.get("agent", {}), spaces_of(stored)
+    name = section.get("name", "")
+    with imports_limited(trust=trust):
+        if trust or name not in POLICY_REGISTRY:
+            load_code(config.get("imports", []), config.get("code_paths", []) if trust else [])
+        cls, settings_class = get_policy_class(name), get_policy_cfg_class(name)
+        try:
+            settings = settings_class.model_validate(spelled(section, settings_class.model_fields))
+        except ValidationError as error:
+            raise InputError(f"The stored settings do not fit the agent {name}: {error}") from None
+        if cls.policy_class is not None:
+            policy = cls.policy_class(*spaces, settings).eval()
+        else:
+            policy = cls(*spaces, settings, seed=0, device="cpu").policy
     load_weights(policy, stored)
     return policy
+
+
+def stored_sections(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a policy file's config as plain data, with its keys in their usual spelling."""
+    return override_layers(stored["config"])[0].data
 
 
 def load_weights(policy: Any, stored: Mapping[str, Any]) -> None:
@@ -121,13 +124,6 @@ def require_spaces(stored: Mapping[str, Any], observation_space: Any, action_spa
         )
 
 
-def untrusted(references: list[str]) -> InputError:
-    return InputError(
-        f"This run needs its own code ({', '.join(references)}), and importing that runs it. "
-        "If you trust it, pass --trust, or trust=True in Python."
-    )
-
-
 def _shapes(spec: Any) -> Any:
     if isinstance(spec, list):
         return list(map(_shapes, spec))
@@ -138,7 +134,7 @@ def _shapes(spec: Any) -> Any:
 
 def _read(file: Path) -> dict[str, Any]:
     stored = read_state(file)
-    if not isinstance(stored, dict) or not {"weights", "sides"} & stored.keys():
+    if not isinstance(stored, dict) or not {"weights", "sides"} & stored.keys() or "config" not in stored:
         raise InputError(f"{file} holds no policy.")
     return stored
 

@@ -1,21 +1,21 @@
 """Evaluates a stored policy in the env that it was trained in."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from relive.core.errors import InputError
 from relive.core.files import PathLike
-from relive.core.imports import import_object
+from relive.core.imports import import_object, imports_limited
 from relive.envs.lookup import explain_missing_packages
 from relive.envs.seeding import derive_seed
 from relive.train.assembly import limited_threads
 from relive.train.config import Config
-from relive.train.config_layers import merged, override_layers
+from relive.train.config_layers import override_layers
 from relive.train.config_loading import code_references, load_config
 from relive.train.evaluation import FRESH, Evaluation, play
-from relive.train.policies import build_policy, read_policy, require_spaces, untrusted
+from relive.train.policies import build_policy, read_policy, require_spaces, stored_sections
 from relive.train.sources import Envs
 from relive.train.spectrum import compare_spectrum, has_spectrum
 from relive.train.video import Video
@@ -33,11 +33,22 @@ def evaluate_run(
     video: Path | None = None,
 ) -> Evaluation:
     stored = read_policy(path, checkpoint)
-    config = config_to_play(stored, overrides or {}, trust=trust)
     recorder = None if video is None else Video(video)
-    if config.league:
-        evaluate_sides = import_object("relive.league.evaluation:evaluate_stored")
-        return evaluate_sides(stored, config, episodes, derive_seed(seed, FRESH), deterministic, trust, recorder)
+    evaluate_sides = import_object("relive.league.evaluation:evaluate_stored")
+    with config_to_play(stored, overrides or {}, trust=trust) as config:
+        evaluate = evaluate_sides if config.league else _evaluate_in_env
+        return evaluate(stored, config, episodes, derive_seed(seed, FRESH), deterministic, trust, recorder)
+
+
+def _evaluate_in_env(
+    stored: Mapping[str, Any],
+    config: Config,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    trust: bool,
+    recorder: Video | None,
+) -> Evaluation:
     policy = build_policy(stored, trust=trust)
     with ExitStack() as stack:
         stack.enter_context(limited_threads(1, fused=True))
@@ -54,9 +65,7 @@ def evaluate_run(
                     recorder.add(source.envs.render())
 
         limit = config.train.eval_max_steps
-        result = play(
-            policy, source, episodes, derive_seed(seed, FRESH), limit, deterministic=deterministic, on_step=record
-        )
+        result = play(policy, source, episodes, seed, limit, deterministic=deterministic, on_step=record)
         if hasattr(policy, "represent") and has_spectrum(policy, envs.specimen()):
             result.info |= compare_spectrum(policy, envs.specimen()).summary()
         if recorder is not None:
@@ -64,20 +73,24 @@ def evaluate_run(
     return result
 
 
-def config_to_play(stored: Mapping[str, Any], overrides: Mapping[str, Any], *, trust: bool) -> Config:
-    """Return the part of a policy file's config that builds its env."""
+@contextmanager
+def config_to_play(stored: Mapping[str, Any], overrides: Mapping[str, Any], *, trust: bool) -> Iterator[Config]:
+    """Yield the part of a policy file's config that builds its env.
+
+    Without `trust`, the block can import only the code that `overrides` name.
+    """
     # Acting needs no buffer, expert or data set, so their code need not be trusted.
-    data = {key: stored["config"][key] for key in ("imports", "code_paths", "env", "system", "train")}
-    if league := stored["config"].get("league"):
-        data["league"] = league | {"scripted": {}}
-    changes = override_layers(overrides)[0].data
+    sections = stored_sections(stored)
+    data = {key: sections.get(key) for key in ("imports", "code_paths", "env", "system", "train")}
+    if "league" in sections:
+        data["league"] = sections["league"] | {"scripted": {}}
     if not trust:
-        if theirs := [name for name in code_references(merged(data, changes)) if name not in code_references(changes)]:
-            raise untrusted(theirs)
         data["code_paths"] = []
+    changes = override_layers(overrides)[0].data
     if unusable := [key for key in changes if key not in data]:
         raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
-    config = load_config(data, overrides)
-    if config.env.id is None:
-        raise InputError("This run names no env. Give one with --set env.id=NAME.")
-    return config
+    with imports_limited(trust=trust, allowed=code_references(changes)):
+        config = load_config(data, overrides)
+        if config.env.id is None:
+            raise InputError("This run names no env. Give one with --set env.id=NAME.")
+        yield config
