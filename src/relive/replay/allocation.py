@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike
 
 from relive.core.files import remove_abandoned
+from relive.core.memory import memory_limit
 from relive.core.nested import Array
 from relive.replay.kernels.memory import CACHE_LINE
 
 _WORKING_FILE = r"relive-(?:slots|frames|wholes)-(\d+)-\w{8}\.bin"
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class TooLargeError(ValueError):
@@ -32,10 +31,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def check_fits_in_memory(capacity: int, needed: int, advice: str) -> None:
-    limit = psutil.virtual_memory().total
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limit = min(limit, int(Path(path).read_text()))
+    limit = memory_limit()
     if needed > limit:
         raise TooLargeError(
             f"capacity: {capacity:,} transitions need {needed / 2**30:,.1f} GiB ({needed:,} bytes) of memory, "

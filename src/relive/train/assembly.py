@@ -14,9 +14,8 @@ from relive.core.errors import InputError
 from relive.envs.cost import usable_cores
 from relive.nets.products import WORK_FOR_A_THREAD
 from relive.nets.spaces import is_image, leaf_spaces
-from relive.replay import HindsightReplayBuffer, get_buffer_class
-from relive.replay.snapshots import FUNCTIONS
 from relive.train.config import Config
+from relive.train.goal_functions import with_goal_functions
 from relive.train.run_source import RunSource
 from relive.train.sources import Envs
 
@@ -37,7 +36,7 @@ def _build_agent(config: Config, source: RunSource, envs: Envs, spaces: tuple[An
         others = agents_for(*spaces)
         advice = f"Choose from: {', '.join(others)}." if others else "No agent here can."
         raise InputError(f"The agent {config.agent.name} {reason}. {advice}")
-    replay = _with_goal_functions(dict(config.replay), envs)
+    replay = with_goal_functions(dict(config.replay), envs)
     settings = source.adapt(config.agent.model_copy(update={"replay": replay}))
     torch.manual_seed(seed)
     agent = cls(*spaces, settings, seed=seed, device=choose_device(config, spaces[0]))
@@ -79,16 +78,3 @@ def limited_threads(count: int, *, fused: bool) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
-
-
-def _with_goal_functions(replay: dict[str, Any], envs: Envs) -> dict[str, Any]:
-    """A hindsight buffer's function may be `env`, and `compute_reward` is that by default."""
-    if not (replay and issubclass(get_buffer_class(replay.get("buffer_name", "ReplayBuffer")), HindsightReplayBuffer)):
-        return replay
-    replay.setdefault("compute_reward", "env")
-    for key in FUNCTIONS:
-        if replay.get(key) == "env":
-            if not (envs.exist and hasattr(envs.specimen(), key)):
-                raise InputError(f"replay.{key}: the env has no such method. Name one as module:function.")
-            replay[key] = getattr(envs.specimen(), key)
-    return replay

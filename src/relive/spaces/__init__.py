@@ -1,0 +1,1 @@
+"""Gymnasium spaces, and the batches of arrays that belong to them. Imports neither torch nor Numba."""
