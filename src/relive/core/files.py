@@ -6,7 +6,10 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -14,6 +17,10 @@ from typing import Any, BinaryIO, TypeAlias
 import psutil
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+READER_PATIENCE_SECONDS = 10.0
+# Windows: access denied, sharing violation, and a folder whose removed files are still open.
+_HELD_BY_READER = (5, 32, 145)
 
 
 @contextmanager
@@ -31,10 +38,10 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         with draft.open("xb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+            sync_file(file.fileno())
+        rename(draft, target)
     finally:
-        draft.unlink(missing_ok=True)
+        remove(draft)
     sync_directory(target.parent)
 
 
@@ -56,12 +63,48 @@ def write_csv(path: PathLike, rows: Sequence[Mapping[str, Any]]) -> None:
     write_text(path, text.getvalue())
 
 
+def rename(source: PathLike, target: PathLike) -> None:
+    """Rename a file or folder, replacing a file at `target`. Waits while a reader on Windows holds either."""
+    _retry_while_held(lambda: os.replace(source, target))
+
+
+def remove(path: PathLike) -> None:
+    """Remove a file, or a folder with all that it holds, if it exists. Waits while a reader on Windows holds it."""
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    with suppress(FileNotFoundError):
+        _retry_while_held(lambda: shutil.rmtree(path) if is_folder else os.unlink(path))
+
+
+def _retry_while_held(action: Callable[[], None]) -> None:
+    """Windows cannot rename or remove what another program has open, such as `relive eval` or a virus scanner."""
+    deadline = time.monotonic() + READER_PATIENCE_SECONDS
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if getattr(error, "winerror", None) not in _HELD_BY_READER or time.monotonic() >= deadline:
+                raise
+        time.sleep(0.02)
+
+
+def sync_file(descriptor: int) -> None:
+    """Make what was written to an open file survive a power cut. Flush Python's buffer first."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync leaves the data in the drive's cache. Network file systems offer only fsync.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_directory(folder: Path) -> None:
     """Make a rename survive a power cut, where the system offers that."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
 
@@ -71,4 +114,5 @@ def remove_abandoned(folder: Path, pattern: str) -> None:
     for name in os.listdir(folder):
         match = re.fullmatch(pattern, name)
         if match and not psutil.pid_exists(int(match[1]) % 2**31):
-            (folder / name).unlink(missing_ok=True)
+            with suppress(FileNotFoundError, PermissionError):  # Another user's, or still open on Windows.
+                (folder / name).unlink()
