@@ -1,16 +1,14 @@
 """Reads what the envs reported about a step: extras, logged numbers and action masks."""
 
-from typing import Any
-
 import numpy as np
-from gymnasium import spaces
 
 from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.nested import Array, Nested
 from relive.envs.infos import Info, entries, reported_keys
+from relive.spaces.masks import ACTION_MASK, space_with_mask, with_masks
 
-ACTION_MASK = "action_mask"
+__all__ = ["ACTION_MASK", "read_extra", "read_logged", "read_masks", "space_with_mask", "with_masks"]
 
 
 def read_extra(info: Info, key: str, ended: Array | None, real: Array | None, count: int) -> Nested:
@@ -54,16 +52,6 @@ def read_masks(info: Info, previous: Array | None, required: Array) -> Array:
     masks: Array = (values != 0).astype(np.int8)
     masks[~reported] = 1
     return masks
-
-
-def with_masks(obs: Nested, masks: Array) -> dict[str, Nested]:
-    return {**obs, ACTION_MASK: masks} if isinstance(obs, dict) else {"observation": obs, ACTION_MASK: masks}
-
-
-def space_with_mask(space: spaces.Space[Any], shape: tuple[int, ...]) -> spaces.Dict:
-    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
-    # As a list, the keys keep their order.
-    return spaces.Dict([*parts.items(), (ACTION_MASK, spaces.MultiBinary(shape[0] if len(shape) == 1 else shape))])
 
 
 def _of_step(info: Info, key: str, ended: Array | None, count: int) -> tuple[Nested, Array]:
