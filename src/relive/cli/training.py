@@ -10,17 +10,29 @@ from relive.cli.progress import progress_display
 from relive.core.errors import InputError
 from relive.train import Config, Report, Trainer
 from relive.train.clock import PARTS
-from relive.train.config_layers import override_layers, read_layers
+from relive.train.config_layers import Layer, override_layers, read_layers
 from relive.train.config_loading import resolve
+from relive.train.continuing import config_for_weights, resumed_config, run_to_resume
 from relive.train.run_folder import RunFolder
 
 
-def config_from(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> Config:
-    """With both a preset and a file, the file changes the preset."""
-    layers = [layer for source in (preset, file) if source is not None for layer in read_layers(source)]
-    if not layers and not overrides:
+def config_from(
+    preset: str | Path | None, file: Path | None, overrides: dict[str, Any], resuming: RunFolder | None = None
+) -> Config:
+    """With both a preset and a file, the file changes the preset. `resuming` is a run whose settings come first."""
+    layers = _layers(preset, file, overrides)
+    if resuming is not None and resuming.config_file.exists():
+        return resumed_config(layers, resuming)
+    if preset is None and file is None and resuming is not None and not overrides.get("env.id"):
+        raise InputError(f"There is no run to resume in {resuming.path}.")
+    if preset is None and file is None and not overrides:
         raise InputError("Name a preset, a --config file or an --env. `relive list` shows the presets.")
-    return resolve([*layers, *override_layers(overrides)])
+    return resolve(layers)
+
+
+def _layers(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> list[Layer]:
+    layers = [layer for source in (preset, file) if source is not None for layer in read_layers(source)]
+    return [*layers, *override_layers(overrides)]
 
 
 def run_training(
@@ -32,13 +44,12 @@ def run_training(
     init_from: Path | None,
 ) -> bool:
     """Return whether the run is finished."""
-    if resume and preset is None and file is None:
-        run = RunFolder.latest(None) if run_dir is None else RunFolder(run_dir)
-        if run.config_file.exists():
-            run_dir, file = run.path, run.config_file
-        elif not overrides.get("env.id"):
-            raise InputError(f"There is no run to resume in {run.path}.")
-    config = config_from(preset, file, overrides)
+    run = run_to_resume(_layers(preset, file, overrides), run_dir) if resume else None
+    config = config_from(preset, file, overrides, run)
+    if run is not None:
+        run_dir = run.path
+    if init_from is not None and not (run and run.config_file.exists()):
+        config = config_for_weights(config, init_from)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
     folder, report = shlex.quote(str(trainer.run_dir)), None
     print(trainer.pipeline())

@@ -18,6 +18,7 @@ from relive.train.policies import require_spaces, side_of, write_policy
 from relive.train.run_folder import BUFFER_FILES, POLICY_FILE, STATE_FILE, RunFolder
 from relive.train.source_configs import LeagueConfig, ServerConfig
 from relive.train.state_files import DamagedError, read_state, write_state
+from relive.train.stored_configs import as_meant
 
 _FREE_TO_CHANGE = (
     "name",
@@ -89,7 +90,7 @@ def check_same_run(stored: Mapping[str, Any], config: Config) -> None:
 
 def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any]:
     policy, state = read_state(folder / POLICY_FILE), read_state(folder / STATE_FILE)
-    check_same_run(policy["config"], config)
+    check_same_run(as_meant(policy["config"]), config)
     states = [state["agent"], *state.get("other_agents", [])]
     for (side, agent), own_state, name in zip(agents.items(), states, BUFFER_FILES, strict=False):
         require_spaces(side_of(policy, side), agent.observation_space, agent.action_space)

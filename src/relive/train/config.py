@@ -1,14 +1,16 @@
 """The typed config. docs/config.md is generated from these classes."""
 
 import os
-from typing import Annotated, Any
+from dataclasses import dataclass, field
+from typing import Annotated, Any, get_args
 
 import numpy as np
-from pydantic import AfterValidator, Field, SecretStr, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, SerializeAsAny
 
 from relive.agents import AgentConfig
 from relive.core.settings import Section
 from relive.envs import EnvConfig
+from relive.train.config_layers import Layer
 from relive.train.run_configs import SystemConfig, TrainConfig
 from relive.train.source_configs import HIDDEN, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 
@@ -23,6 +25,15 @@ class ReplaySection(dict[str, Any]):
 
     def __setattr__(self, key: str, value: Any) -> None:
         self[key] = value
+
+
+@dataclass
+class Origin:
+    """What a config was loaded from, which tells the user's choices from presets and defaults. Equality ignores it."""
+
+    layers: list[Layer] = field(default_factory=list, compare=False)
+    values: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The config as it was loaded. Any difference from it was assigned later."""
 
 
 class Config(Section):
@@ -43,6 +54,7 @@ class Config(Section):
     league: LeagueConfig | None = None
     server: ServerConfig | None = None
     ray: RayConfig | None = None
+    _origin: Origin = PrivateAttr(default_factory=Origin)
 
     def plain(self) -> dict[str, Any]:
         """Return the config as data that JSON and YAML can hold."""
@@ -60,6 +72,13 @@ class Config(Section):
     @property
     def total_steps(self) -> int:
         return self.offline.updates if self.offline else self.train.total_timesteps
+
+
+def section_class(annotation: Any) -> type[BaseModel] | None:
+    """Return the class of the section that a key of this type holds, if it can hold one."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(section_class, get_args(annotation))), None)
 
 
 def _plain(value: Any) -> Any:

@@ -29,6 +29,10 @@ class Layer:
     path: Path | None = None
     text: str = ""
 
+    @property
+    def is_preset(self) -> bool:
+        return self.path is not None and self.path.resolve().parent == PRESETS.resolve()
+
     def has(self, keys: Sequence[Any]) -> bool:
         value: Any = self.data
         for key in keys:

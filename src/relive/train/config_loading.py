@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,7 +20,7 @@ from relive.core.schedules import UNION_TAGS
 from relive.replay import get_buffer_class
 from relive.replay.registry import buffer_arguments
 from relive.replay.stored import StoredBuffer
-from relive.train.config import Config
+from relive.train.config import Config, Origin, section_class
 from relive.train.config_layers import PRESETS, Layer, merged, override_layers, read_layers
 
 DEFAULT_AGENT = "dqn"
@@ -33,21 +33,51 @@ def load_config(
 
     This imports the modules that the config lists under `imports`.
     """
-    layers = read_layers(source.model_dump() if isinstance(source, Config) else source or {})
-    return resolve([*layers, *override_layers(overrides or {})])
+    changes = override_layers(overrides or {})
+    if not isinstance(source, Config):
+        return resolve([*read_layers(source or {}), *changes])
+    config = resolve([*read_layers(source.model_dump()), *changes])
+    config._origin.layers = [*layers_of(source), *changes]
+    return config
 
 
-def resolve(layers: Sequence[Layer]) -> Config:
-    imports, code_paths = _joined(layers, "imports"), _code_paths(layers)
-    load_code(imports, code_paths)
-    data: dict[str, Any] = {}
+def resolve(layers: Sequence[Layer], stored: Layer | None = None) -> Config:
+    """Merge and check the layers. A resumed run's `stored` config takes the place of presets and defaults."""
+    every = [stored, *layers] if stored else list(layers)
+    code = load_code_of(every)
     try:
-        for layer in layers:
-            data = merged(_still_applying(data, layer.data), layer.data)
-        data |= {"imports": imports, "code_paths": code_paths}
-        return _validated(data, layers)
+        parts = [stored.data, chosen_settings(layers)] if stored else [layer.data for layer in layers]
+        config = _validated(_stacked(parts) | code, every)
     except InputError as error:
-        raise InputError(_place_of(str(error), layers) + str(error)) from None
+        raise InputError(_place_of(str(error), every) + str(error)) from None
+    config._origin = Origin(list(layers), config.model_dump())
+    return config
+
+
+def layers_of(config: Config) -> list[Layer]:
+    """Return the layers that `config` was loaded from, and a last one with what has been assigned to it since."""
+    return [*config._origin.layers, *read_layers(_changes(config._origin.values, config.model_dump()))]
+
+
+def chosen_settings(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Return the merged layers without the keys that only a preset sets."""
+    own = [layer for layer in layers if not layer.is_preset]
+
+    def chosen(section: dict[str, Any], parents: tuple[str, ...]) -> dict[str, Any]:
+        return {
+            key: chosen(value, (*parents, key)) if isinstance(value, dict) else value
+            for key, value in section.items()
+            if any(layer.has((*parents, key)) for layer in own)
+        }
+
+    return chosen(_stacked(layer.data for layer in layers), ())
+
+
+def load_code_of(layers: Sequence[Layer]) -> dict[str, list[str]]:
+    """Import the modules that the layers list, and return their joined `imports` and `code_paths`."""
+    code = {"imports": _joined(layers, "imports"), "code_paths": _code_paths(layers)}
+    load_code(**code)
+    return code
 
 
 def load_code(imports: Iterable[str], code_paths: Iterable[str]) -> None:
@@ -65,6 +95,24 @@ def code_references(data: Mapping[str, Any]) -> list[str]:
     scripted = league.get("scripted")
     names += [league.get("outcome"), league.get("eval_opponent"), *(scripted if isinstance(scripted, dict) else ())]
     return [*(data.get("imports") or []), *(name for name in names if isinstance(name, str) and ":" in name)]
+
+
+def _stacked(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for part in parts:
+        data = merged(_still_applying(data, part), part)
+    return data
+
+
+def _changes(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    changes = {}
+    for key, value in now.items():
+        if isinstance(value, dict) and isinstance(before.get(key), dict):
+            if inner := _changes(before[key], value):
+                changes[key] = inner
+        elif key not in before or repr(before[key]) != repr(value):  # Arrays and NaN defy `!=`.
+            changes[key] = value
+    return changes
 
 
 def _joined(layers: Sequence[Layer], key: str) -> list[str]:
@@ -180,14 +228,8 @@ def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...]
 def _keys_at(model: type[BaseModel], keys: Sequence[Any]) -> list[str]:
     for key in keys:
         if key in model.model_fields:
-            model = _model_in(model.model_fields[key].annotation) or model
+            model = section_class(model.model_fields[key].annotation) or model
     return [key for key, field in model.model_fields.items() if not field.exclude] + ["extends"] * (model is Config)
-
-
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
 def _place_of(message: str, layers: Sequence[Layer]) -> str:

@@ -17,6 +17,7 @@ from relive.train.config_layers import override_layers
 from relive.train.config_loading import load_code, spelled
 from relive.train.run_folder import POLICY_FILE, RunFolder
 from relive.train.state_files import DamagedError, read_state, write_state
+from relive.train.stored_configs import as_meant
 
 
 def write_policy(
@@ -74,12 +75,12 @@ def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any
 
 def build_policy(stored: Mapping[str, Any], *, trust: bool) -> Any:
     config = stored_sections(stored)
-    section, spaces = config.get("agent", {}), spaces_of(stored)
-    name = section.get("name", "")
+    name, spaces = config.get("agent", {}).get("name", ""), spaces_of(stored)
     with imports_limited(trust=trust):
         if trust or name not in POLICY_REGISTRY:
             load_code(config.get("imports", []), config.get("code_paths", []) if trust else [])
         cls, settings_class = get_policy_class(name), get_policy_cfg_class(name)
+        section = stored_sections(stored)["agent"]  # Only now is a user's own agent known.
         try:
             settings = settings_class.model_validate(spelled(section, settings_class.model_fields))
         except ValidationError as error:
@@ -93,8 +94,8 @@ def build_policy(stored: Mapping[str, Any], *, trust: bool) -> Any:
 
 
 def stored_sections(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a policy file's config as plain data, with its keys in their usual spelling."""
-    return override_layers(stored["config"])[0].data
+    """Return a policy file's config as plain data, with its keys in their usual spelling and as it was meant."""
+    return as_meant(override_layers(stored["config"])[0].data)
 
 
 def load_weights(policy: Any, stored: Mapping[str, Any]) -> None:

@@ -51,9 +51,10 @@ class RunFolder:
         return cls(path)
 
     @classmethod
-    def latest(cls, name: str | None) -> "RunFolder":
-        """Return the folder under runs/ that was written to last, of all or of those with this name."""
-        pattern = re.compile((re.escape(_safe(name)) + r"-\d{8}-\d{6}(-\d+)?") if name else ".*")
+    def latest(cls, name: str | None, *, prefix: str = "") -> "RunFolder":
+        """Return the folder under runs/ that was written to last, of those with this name, or else this prefix."""
+        start = re.escape(_safe(prefix) + "-") if prefix else ""
+        pattern = re.compile((re.escape(_safe(name)) + r"-\d{8}-\d{6}(-\d+)?") if name else f"{start}.*")
         found = [file for file in RUNS.glob("*/metrics.jsonl") if pattern.fullmatch(file.parent.name)]
         if not found:
             raise InputError(f"There is no run to resume in {RUNS}/. Name its folder with --run-dir.")
