@@ -40,6 +40,11 @@ def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
         if line := describe_evaluation(report):
             say(line)
 
+    def show_progress(line: str) -> None:
+        nonlocal headline
+        headline = line
+
+    trainer.show_progress = show_progress
     with hotkeys(on_key) as has_keys, Live(console=console, get_renderable=render, refresh_per_second=2):
         yield show
 

@@ -22,11 +22,17 @@ from relive.train.verification import VerificationError, verify_buffer, verify_e
 
 def print_evaluation(run: Path, as_json: bool, **options: Any) -> None:
     with redirect_stdout(sys.stderr):  # What an env prints must not end up in the JSON.
-        result = evaluate_run(run, **options)
+        result = evaluate_run(run, show_progress=print, **options)
     if as_json:
         print(json.dumps(result.summary()))
         return
-    print(f"Mean return {result.mean_return:.2f} ± {result.std_return:.2f} over {result.episodes} episodes")
+    way = "sampled" if result.sampled else "greedy"
+    print(f"Mean return {result.mean_return:.2f} ± {result.std_return:.2f} over {result.episodes} episodes, {way}")
+    if result.cut_episodes:
+        print(
+            f"  {result.cut_episodes} of them had not ended after {max(result.lengths):,} steps, and were cut. "
+            "--set train.eval_max_steps=N changes that length."
+        )
     for key, value in ({"mean length": result.mean_length} | result.info).items():
         print(f"  {key}: {value:.4g}")
 

@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
+from functools import partial
 
 from relive.train import Report, Trainer
 
 _SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_IN_A_YEAR = 365 * 24 * 3600
 _BY_SIDE = ("/win_rate", "/loss_rate")
 
 
@@ -27,7 +29,8 @@ class Pace:
         if not math.isnan(report.mean_return):
             parts.append(f"return {_rounded(report.mean_return)}")
         parts += [f"{key} {report.metrics[key]:.4g}" for key in ("holdout_loss", "league/elo") if key in report.metrics]
-        eta = timedelta(seconds=round(max(self._total - steps, 0) / rate))
+        seconds_left = max(self._total - steps, 0) / rate if rate else 0
+        eta = timedelta(seconds=round(seconds_left)) if seconds_left < _SECONDS_IN_A_YEAR else "over a year"
         return "  ".join([*parts, f"{rate:,.0f} {self._unit}/s", f"ETA {eta}"])
 
 
@@ -48,9 +51,13 @@ def describe_evaluation(report: Report) -> str | None:
     found = {key.removeprefix("eval/"): value for key, value in report.metrics.items() if key.startswith("eval/")}
     if not found:
         return None
-    mean, spread = _rounded(found.pop("mean_return")), _rounded(found.pop("std_return"))
+    parts = [f"return {_rounded(found.pop('mean_return'))} ± {_rounded(found.pop('std_return'))}"]
+    if found.pop("sampled", False):
+        parts.append("with sampled actions")
+    if cut := found.pop("cut_episodes", 0):
+        parts.append(f"{cut} of {found['episodes']} episodes cut before their end")
     others = (key for key in found if key not in ("episodes", "mean_length") and not key.endswith(_BY_SIDE))
-    return f"eval at {report.env_steps:,}: return {mean} ± {spread}" + "".join(f", {k} {found[k]:.3g}" for k in others)
+    return f"eval at {report.env_steps:,}: " + ", ".join([*parts, *(f"{key} {found[key]:.3g}" for key in others)])
 
 
 def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Report], None]]:
@@ -59,6 +66,7 @@ def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Repor
 
         return dashboard(trainer)
     pace, printed_at = Pace(trainer), -math.inf
+    trainer.show_progress = partial(print, flush=True)
 
     def show(report: Report) -> None:
         nonlocal printed_at

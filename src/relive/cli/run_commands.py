@@ -9,6 +9,11 @@ import typer
 from relive.cli import options
 from relive.cli.options import overrides_from
 
+SampleOrGreedy = Annotated[
+    bool | None,
+    typer.Option("--sample/--greedy", help="Draw actions, or take the best. By default, the way that scored better."),
+]
+
 
 def evaluate(
     run: options.Run,
@@ -16,7 +21,7 @@ def evaluate(
     settings: options.Settings = None,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many to play.")] = 10,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the episodes.")] = 0,
-    sample: options.Sample = False,
+    sample: SampleOrGreedy = None,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to a .gif or .mp4.")] = None,
     as_json: options.AsJson = False,
     trust: options.Trust = False,
@@ -25,7 +30,8 @@ def evaluate(
     from relive.cli.inspecting import print_evaluation
 
     given = {"checkpoint": checkpoint, "episodes": episodes, "seed": seed, "trust": trust, "video": video}
-    print_evaluation(run, as_json, overrides=overrides_from(settings, {}), deterministic=not sample, **given)
+    deterministic = None if sample is None else not sample
+    print_evaluation(run, as_json, overrides=overrides_from(settings, {}), deterministic=deterministic, **given)
 
 
 def control(
@@ -98,11 +104,18 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The .onnx file to write.")],
     checkpoint: options.Checkpoint = "best",
     side: options.Side = None,
+    sample: SampleOrGreedy = None,
     trust: options.Trust = False,
 ) -> None:
     """Write a policy as ONNX, with its observation transform inside."""
     from relive.integrations.onnx import export_onnx
     from relive.train import load_policy
+    from relive.train.policies import read_policy
+    from relive.train.sampling import stored_way
 
-    signature = export_onnx(load_policy(run, checkpoint=checkpoint, side=side, trust=trust), file)
-    print(f"Wrote {file}, and onnxruntime agrees with the policy.", *signature, sep="\n  ")
+    policy = load_policy(run, checkpoint=checkpoint, side=side, trust=trust)
+    if sample is None:
+        sample = stored_way(run, read_policy(run, checkpoint)) == "sampled"
+    signature = export_onnx(policy, file, deterministic=not sample)
+    way = "draws its actions at random (--greedy takes the best)" if sample else "takes the best actions"
+    print(f"Wrote {file}, and onnxruntime agrees with the policy. It {way}.", *signature, sep="\n  ")

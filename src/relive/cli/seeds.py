@@ -1,16 +1,18 @@
 """`relive train --seeds`."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from relive.cli.training import config_from, run_training
 from relive.core.errors import InputError
 from relive.core.files import write_csv
+from relive.train.interrupts import Interrupts
 from relive.train.replaying import evaluate_run
 from relive.train.report import write_report
-from relive.train.report.statistics import interquartile_mean, interval
+from relive.train.report.runs import read_runs, record_fresh_score
+from relive.train.report.scores import headline_score
 from relive.train.run_folder import RunFolder
 
 
@@ -40,18 +42,24 @@ def train_seeds(
     for run in runs.values():
         run.check_free(resume=resume)
     rows, episodes = [], config.train.eval_episodes or 10
-    for seed, run in runs.items():
-        print(f"Seed {seed}")
-        goes_on = resume and run.config_file.exists()
-        if not run_training(preset, file, overrides | {"train.seed": seed}, run.path, goes_on, init_from):
-            return
-        result = evaluate_run(run.path, episodes=episodes, seed=seed, trust=True)
-        rows.append({"seed": seed, "run": str(run.path), **result.summary()})
-        print()
-    scores = np.array([row["mean_return"] for row in rows])
-    print(f"Mean return over {episodes} fresh episodes:")
+    try:
+        # Also between two runs, a signal ends the command in the usual way.
+        with Interrupts().listening():
+            for seed, run in runs.items():
+                print(f"Seed {seed}")
+                goes_on = resume and run.config_file.exists()
+                if not run_training(preset, file, overrides | {"train.seed": seed}, run.path, goes_on, init_from):
+                    return
+                result = evaluate_run(run.path, episodes=episodes, seed=seed, trust=True, show_progress=print)
+                record_fresh_score(run, result.summary())
+                marks = {"cut_episodes": result.cut_episodes, "sampled": int(result.sampled)}
+                rows.append({"seed": seed, "run": str(run.path), **result.summary(), **marks})
+                print()
+    except KeyboardInterrupt:
+        sys.exit(f"Interrupted. Continue by adding --resume --run-dir {shlex.quote(str(parent))} to the command.")
+    score = headline_score(read_runs([run.path for run in runs.values()]))
+    print(f"Score: {score.meaning}")
     print(*(f"  seed {row['seed']}: {row['mean_return']:.2f}" for row in rows), sep="\n")
-    low, high = interval(scores)
-    print(f"Interquartile mean {interquartile_mean(scores):.2f}, 95% interval {low:.2f} to {high:.2f}")
+    print(f"Interquartile mean, with its 95% interval: {score}")
     write_csv(parent / "seeds.csv", rows)
     print(f"Wrote {parent / 'seeds.csv'} and {write_report([parent])}")

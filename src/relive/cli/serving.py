@@ -28,6 +28,6 @@ def serve_policy(
             line_due, counted = time.monotonic() + _SECONDS_BETWEEN_LINES, episodes.count
         return not interrupts.requested
 
-    with interrupts, suppress(KeyboardInterrupt):
+    with interrupts.deferring(), interrupts.listening(), suppress(KeyboardInterrupt):
         print(f"Playing {run}, {playing.listener.describe()}. Stop with Ctrl-C.", flush=True)
         playing.serve(goes_on)

@@ -1,4 +1,4 @@
-"""A policy's deterministic `act` as one torch module, from raw observations to actions within the space."""
+"""A policy's `act` as one torch module, from raw observations to actions within the space."""
 
 import math
 from typing import Any
@@ -16,6 +16,7 @@ from relive.agents.sac_belief_seq import BeliefPolicy, squash_reward
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.envs.step_info import ACTION_MASK
+from relive.nets.distributions import LOG_STD_RANGE
 from relive.nets.spaces import assemble, choices_of, leaf_spaces
 
 Decision = tuple[Tensor | None, Tensor | None, Tensor | None]
@@ -25,7 +26,7 @@ Decision = tuple[Tensor | None, Tensor | None, Tensor | None]
 class ActingGraph(nn.Module):
     """Takes each array of the observation, then any `state` and `reward`. Returns the action's, then any state."""
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: Any, *, samples: bool = False) -> None:
         super().__init__()
         deciders: dict[Any, Any] = {
             QPolicy.choose: self._by_values,
@@ -36,6 +37,9 @@ class ActingGraph(nn.Module):
         }
         if getattr(type(policy), "choose", None) not in deciders:
             raise InputError(f"A {type(policy).__name__} cannot be exported: it chooses actions in its own way.")
+        if samples and isinstance(policy, HybridPolicy):
+            raise InputError("A hybrid_dqn policy cannot be exported with sampled actions. Use --greedy.")
+        self._samples = samples
         self.policy, self._decide = policy, deciders[type(policy).choose]
         self.takes_reward = isinstance(policy, BeliefPolicy)
         self.state_size = policy.memory_size - 1 if self.takes_reward else getattr(policy, "state_size", 0)
@@ -54,7 +58,12 @@ class ActingGraph(nn.Module):
         return (*self._decoded(choices, controls), *([] if state is None else [state]))
 
     def _by_values(self, obs: Nested, legal: Tensor | None) -> Decision:
-        return self._best(self.policy.network(obs), legal), None, None
+        values = self.policy.network(obs)
+        if self._samples:
+            epsilon = self.policy.config.epsilon
+            explores = torch.rand_like(values[:, :1]) < getattr(epsilon, "end", epsilon)
+            values = torch.where(explores, torch.rand_like(values), values)
+        return self._best(values, legal), None, None
 
     def _by_actor(self, obs: Nested, legal: Tensor | None, state: Tensor | None = None) -> Decision:
         features = self.policy.actor.encoder(obs)
@@ -62,10 +71,16 @@ class ActingGraph(nn.Module):
             state = _gru_step(self.policy.gru, features, state)
             features = torch.cat([features, state], 1)
         output = self.policy.actor.mlp(features)
-        return self._best(output, legal), output[:, self.policy.codec.logit_count :], state
+        controls = output[:, self.policy.codec.logit_count :]
+        if self._samples and self.policy.codec.control_count:
+            controls = controls + self.policy.log_std.exp() * torch.randn_like(controls)
+        if self._samples:
+            # The largest logit after adding Gumbel noise is a draw from the softmax.
+            output = output - (-torch.rand_like(output).clamp(1e-20, 1 - 1e-7).log()).log()
+        return self._best(output, legal), controls, state
 
     def _by_mean(self, obs: Nested, legal: Tensor | None) -> Decision:
-        return None, self.policy.network(obs)[:, : self.policy.codec.control_count].tanh(), None
+        return None, self._squashed(self.policy.network(obs)), None
 
     def _by_critic(self, obs: Nested, legal: Tensor | None) -> Decision:
         policy, combinations = self.policy, torch.from_numpy(self.policy.combinations)
@@ -83,8 +98,16 @@ class ActingGraph(nn.Module):
         features, last = belief.encoder(obs), squash_reward(torch.cat([state[:, size:], reward[:, None]], 1))
         hidden = _gru_step(belief.gru, belief.embedding(torch.cat([features, last], 1)), state[:, :size])
         output = self.policy.actor.network(belief.summary(features, hidden))
-        controls = output[:, : self.policy.codec.control_count].tanh()
+        controls = self._squashed(output)
         return None, controls, torch.cat([hidden, controls], 1)
+
+    def _squashed(self, output: Tensor) -> Tensor:
+        """Return controls [B, C] for `output` [B, 2C], which is means and then log standard deviations."""
+        count = self.policy.codec.control_count
+        raw = output[:, :count]
+        if self._samples:
+            raw = raw + output[:, count:].clamp(max=LOG_STD_RANGE[1]).exp() * torch.randn_like(raw)
+        return raw.tanh()
 
     def _best(self, scores: Tensor, legal: Tensor | None) -> Tensor | None:
         codec = self.policy.codec

@@ -1,5 +1,6 @@
 """Measuring a policy on episodes that it does not learn from."""
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from relive.train.episodes import EpisodeStats, Finished, mean_info
 
 FRESH, DURING_TRAINING = 100, 101
 """Seed purposes. No evaluation shares an episode with training, nor a final one with those that chose it."""
+_SECONDS_BETWEEN_LINES = 5.0
 
 
 @dataclass
@@ -23,6 +25,10 @@ class Evaluation:
     lengths: list[int]
     info: dict[str, float] = field(default_factory=dict)
     """Means of the logged `info` keys, and any measures of a learned representation."""
+    cut_episodes: int = 0
+    """How many of the episodes had not ended at the step limit. Their returns are those up to there."""
+    sampled: bool = False
+    """Whether actions were drawn from the policy, instead of its best ones being taken."""
 
     @property
     def episodes(self) -> int:
@@ -42,7 +48,24 @@ class Evaluation:
 
     def summary(self) -> dict[str, float]:
         own = {name: getattr(self, name) for name in ("mean_return", "std_return", "episodes", "mean_length")}
+        own |= {name: int(count) for name in ("cut_episodes", "sampled") if (count := getattr(self, name))}
         return own | {key: value for key, value in self.info.items() if key not in own}
+
+
+class EvaluationProgress:
+    """An `on_step` for `play`, which shows a line every few seconds so that a long evaluation is not silent."""
+
+    def __init__(self, episodes: int, show: Callable[[str], object]) -> None:
+        self._episodes = episodes
+        self._show = show
+        self._steps = 0
+        self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def __call__(self, done: int) -> None:
+        self._steps += 1
+        if (now := time.monotonic()) >= self._line_due:
+            self._line_due = now + _SECONDS_BETWEEN_LINES
+            self._show(f"evaluating: {done} of {self._episodes} episodes done after {self._steps:,} steps")
 
 
 def evaluate(
@@ -71,10 +94,11 @@ def play(
     *,
     deterministic: bool = True,
     on_step: Callable[[int], None] | None = None,
+    on_obs: Callable[[Nested], None] | None = None,
 ) -> Evaluation:
     """Each env plays a fixed share. Taking the first to finish would favour short episodes.
 
-    Before every step, `on_step` is told how many episodes are done.
+    Before every step, `on_step` is told how many episodes are done, and `on_obs` gets the observations [N, ...].
     """
     if episodes < 1:
         raise InputError(f"episodes: expected at least 1, got {episodes}.")
@@ -84,8 +108,11 @@ def play(
         policy.rng = np.random.default_rng(seed)
     remaining = [len(range(stream, episodes, source.num_envs)) for stream in range(source.num_envs)]
     stats, played, reward, turn = EpisodeStats(), list[Finished](), np.zeros(source.num_envs), 0
+    cut_episodes = 0
 
     def choose(obs: Nested, env_ids: Array) -> Nested:
+        if on_obs is not None:
+            on_obs(obs)
         return policy.act(obs, deterministic=deterministic, env_ids=env_ids, reward=reward[env_ids])
 
     while len(played) < episodes:
@@ -95,16 +122,17 @@ def play(
         reward[steps.env_ids] = steps.reward
         finished, ended = stats.add(steps), source.cut_env_ids.tolist()
         stats.abandon(ended)
-        if turn >= max_steps and (overlong := stats.overlong(max_steps)):
+        overlong = stats.overlong(max_steps) if turn >= max_steps else []
+        if overlong:
             source.reset_streams([episode.stream for episode in overlong])
-            finished += overlong
-        for episode in finished:
+        for episode in finished + overlong:
             ended.append(episode.stream)
             if remaining[episode.stream]:
                 remaining[episode.stream] -= 1
                 played.append(episode)
+                cut_episodes += episode in overlong
         if ended:
             policy.reset(np.array(ended))
             reward[ended] = 0
     returns, lengths = [episode.total_reward for episode in played], [episode.length for episode in played]
-    return Evaluation(returns, lengths, mean_info(played))
+    return Evaluation(returns, lengths, mean_info(played), cut_episodes, sampled=not deterministic)

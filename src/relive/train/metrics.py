@@ -24,9 +24,12 @@ class MetricsLog:
         self._file = run.metrics_file.open("a+b")
         self._file.seek(0)
         kept = 0
+        self.last_step = 0.0
+        """The env steps of the last row that was there already."""
         for line in self._file:
-            if not _is_row_up_to(line, env_steps):
+            if not (step := _step_of(line)) <= env_steps:
                 break
+            self.last_step = step
             kept += len(line)
         self._file.truncate(kept)
         self._events = EventFile(run, env_steps) if tensorboard else None
@@ -47,8 +50,9 @@ class MetricsLog:
             self._events.close()
 
 
-def _is_row_up_to(line: bytes, env_steps: int) -> bool:
+def _step_of(line: bytes) -> float:
+    """Return a row's env steps, or NaN if the row is half written."""
     try:
-        return line.endswith(b"\n") and bool(json.loads(line)["env_steps"] <= env_steps)
+        return float(json.loads(line)["env_steps"]) if line.endswith(b"\n") else math.nan
     except (ValueError, KeyError, TypeError):
-        return False
+        return math.nan

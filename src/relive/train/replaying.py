@@ -1,6 +1,7 @@
 """Evaluates a stored policy in the env that it was trained in."""
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,20 @@ from typing import Any
 from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.imports import import_object, imports_limited
+from relive.core.nested import Nested
+from relive.envs import VectorSource
 from relive.envs.lookup import explain_missing_packages
 from relive.envs.seeding import derive_seed
 from relive.train.assembly import limited_threads
 from relive.train.config import Config
 from relive.train.config_layers import override_layers
 from relive.train.config_loading import code_references, load_config
-from relive.train.evaluation import FRESH, Evaluation, play
+from relive.train.evaluation import FRESH, Evaluation, EvaluationProgress, play
 from relive.train.policies import build_policy, read_policy, require_spaces, stored_sections
+from relive.train.sampling import may_need_sampling, play_better_way, stored_way
 from relive.train.sources import Envs
 from relive.train.spectrum import compare_spectrum, has_spectrum
-from relive.train.video import Video
+from relive.train.video import Video, is_picture, latest_picture
 
 
 def evaluate_run(
@@ -28,16 +32,30 @@ def evaluate_run(
     overrides: Mapping[str, Any] | None = None,
     episodes: int = 10,
     seed: int = 0,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     trust: bool = False,
     video: Path | None = None,
+    show_progress: Callable[[str], object] = lambda line: None,
 ) -> Evaluation:
+    """Play fresh episodes. Unless `deterministic` is given, the policy acts in the way that scored better."""
     stored = read_policy(path, checkpoint)
     recorder = None if video is None else Video(video)
+    seed = derive_seed(seed, FRESH)
     evaluate_sides = import_object("relive.league.evaluation:evaluate_stored")
     with config_to_play(stored, overrides or {}, trust=trust) as config:
-        evaluate = evaluate_sides if config.league else _evaluate_in_env
-        return evaluate(stored, config, episodes, derive_seed(seed, FRESH), deterministic, trust, recorder)
+        way = config.train.eval_actions
+        if way == "auto":
+            way = stored_way(path, stored)
+        if deterministic is None and way != "auto":
+            deterministic = way == "greedy"
+        if config.league:
+            result: Evaluation = evaluate_sides(
+                stored, config, episodes, seed, deterministic is not False, trust, recorder
+            )
+            result.sampled = deterministic is False
+            return result
+        progress = EvaluationProgress(episodes, show_progress)
+        return _evaluate_in_env(stored, config, episodes, seed, deterministic, trust, recorder, progress)
 
 
 def _evaluate_in_env(
@@ -45,32 +63,52 @@ def _evaluate_in_env(
     config: Config,
     episodes: int,
     seed: int,
-    deterministic: bool,
+    deterministic: bool | None,
     trust: bool,
     recorder: Video | None,
+    progress: EvaluationProgress,
 ) -> Evaluation:
     policy = build_policy(stored, trust=trust)
     with ExitStack() as stack:
         stack.enter_context(limited_threads(1, fused=True))
         envs = stack.enter_context(closing(Envs(config)))
-        count, options = (
-            (1, {"render_mode": "rgb_array"}) if recorder else (min(config.train.eval_envs, max(episodes, 1)), {})
-        )
-        source = stack.enter_context(closing(envs.for_evaluation(count, first_rank=0, **options)))
+        if recorder is None:
+            source, renders = envs.for_evaluation(min(config.train.eval_envs, max(episodes, 1)), first_rank=0), False
+        else:
+            source, renders = _open_to_film(envs, policy.observation_space)
+        stack.enter_context(closing(source))
         require_spaces(stored, source.observation_space, source.action_space)
 
-        def record(done: int) -> None:
+        def record(obs: Nested) -> None:
             if recorder is not None and not recorder.is_full:
                 with explain_missing_packages("Rendering"):
-                    recorder.add(source.envs.render())
+                    recorder.add(source.envs.render() if renders else [latest_picture(obs[0])])
 
-        limit = config.train.eval_max_steps
-        result = play(policy, source, episodes, seed, limit, deterministic=deterministic, on_step=record)
+        def play_one_way(greedy: bool) -> Evaluation:
+            limit = config.train.eval_max_steps
+            return play(policy, source, episodes, seed, limit, deterministic=greedy, on_step=progress, on_obs=record)
+
+        if deterministic is None and recorder is None and may_need_sampling(policy):
+            result = play_better_way(play_one_way)
+        else:
+            result = play_one_way(deterministic is not False)
         if hasattr(policy, "represent") and has_spectrum(policy, envs.specimen()):
             result.info |= compare_spectrum(policy, envs.specimen()).summary()
         if recorder is not None:
             recorder.save(source.envs.metadata.get("render_fps", 30))
     return result
+
+
+def _open_to_film(envs: Envs, observation_space: object) -> tuple[VectorSource, bool]:
+    """Return one env, and whether it renders. One that takes no `render_mode` is filmed by its observations."""
+    try:
+        return envs.for_evaluation(1, first_rank=0, render_mode="rgb_array"), True
+    except InputError:
+        if not is_picture(observation_space):
+            raise
+    source = envs.for_evaluation(1, first_rank=0)
+    warnings.warn("This env does not render, so the video shows the pictures that the policy sees.", stacklevel=2)
+    return source, False
 
 
 @contextmanager

@@ -4,9 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from relive.core.settings import ANY_CASE, Count, Number, Positive, PositiveCount, Section
+from relive.core.settings import ANY_CASE, Count, Formerly, Number, Positive, PositiveCount, Section
 
 MAX_ENVS = 65_536
+DEFAULT_EVAL_MAX_STEPS = 100_000
+_MAX_REPEATS = 1_000_000
+"""Of work that is done in one go. A larger number is a slip, and would look like a hang."""
 
 
 class SystemConfig(Section):
@@ -21,11 +24,11 @@ class SystemConfig(Section):
 class TrainConfig(Section):
     """Every count is of env transitions, summed over the envs."""
 
-    total_timesteps: PositiveCount = 100_000
+    total_timesteps: Annotated[PositiveCount, Field(lt=2**63)] = 100_000
     """When to stop."""
     update_frequency: PositiveCount = 1
     """Steps for each `update`, the remainder carried. The default depends on the agent."""
-    gradient_steps: PositiveCount = 1
+    gradient_steps: Annotated[PositiveCount, Field(le=_MAX_REPEATS)] = 1
     """Batches in each `update` of an off-policy agent."""
     seed: Annotated[Count, Field(lt=2**63)] = 0
     """Fixes the envs, the networks, exploration and sampling."""
@@ -35,14 +38,18 @@ class TrainConfig(Section):
     """Keys of `info` whose last value in each episode is averaged, in training and in evaluation."""
     eval_interval: Count = 10_000
     """Steps between evaluations, which keep the best policy. With 0 there is only one, at the end."""
-    eval_episodes: Count = 10
+    eval_episodes: Annotated[Count, Field(le=_MAX_REPEATS)] = 10
     """Episodes in each evaluation. 0 switches evaluation off."""
     eval_envs: Annotated[PositiveCount, Field(le=MAX_ENVS)] = 1
     """How many further copies of the env play them. Their ranks follow those of the training envs."""
     eval_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Changes to `env.kwargs` for evaluation."""
-    eval_max_steps: PositiveCount = 100_000
-    """An evaluation episode that lasts this long is counted as it stands."""
+    eval_actions: Annotated[Literal["auto", "greedy", "sampled"], ANY_CASE, Formerly("greedy")] = "auto"
+    """Whether evaluation takes the policy's best actions (greedy) or draws them (sampled). `auto` is greedy, unless
+    a PPO or REINFORCE policy scores clearly more when sampled."""
+    eval_max_steps: PositiveCount = DEFAULT_EVAL_MAX_STEPS
+    """The length at which an evaluation episode is cut, and counted as it stands. At the default, an env with no
+    time limit is cut sooner, once an episode is far longer than any that has ended."""
     stop_return: Number | None = None
     """Stop early once an evaluation's mean return reaches this."""
     checkpoint_interval: Count = 100_000

@@ -13,6 +13,7 @@ import numpy as np
 from relive.core.errors import InputError, NotFiniteError
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
+from relive.envs import VectorSource
 from relive.envs.seeding import derive_seed
 from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.checkpoints import restore_checkpoint, save_checkpoint
@@ -20,9 +21,11 @@ from relive.train.clock import Clock
 from relive.train.config import Config
 from relive.train.config_loading import load_config
 from relive.train.control import Controls
+from relive.train.endless import SHORTEST_CUT, EndlessWarning, declared_time_limit
 from relive.train.episodes import EpisodeStats, mean_info
+from relive.train.evaluation import EvaluationProgress
 from relive.train.evaluator import Evaluator
-from relive.train.interrupts import Interrupts, sigterm_as_ctrl_c
+from relive.train.interrupts import Interrupts
 from relive.train.mailbox import Mailbox
 from relive.train.metrics import MetricsLog, Report
 from relive.train.policies import start_from
@@ -59,6 +62,8 @@ class Trainer:
         self._learned: dict[str, float] = {}
         self._latest_metrics: dict[str, float] = {}
         self._is_solved, self._can_save, self._is_open = False, True, True
+        self.show_progress: Callable[[str], object] = lambda line: None
+        """Is given a line of text every few seconds of a long evaluation."""
         self._resources = ExitStack()
         try:
             self._open(run_dir, Envs(self.config, env), resume, init_from)
@@ -69,33 +74,31 @@ class Trainer:
     def steps(self) -> Iterator[Report]:
         """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
 
-        Ctrl-C or SIGTERM saves too, and then raises `KeyboardInterrupt`.
+        Ctrl-C, SIGTERM or SIGHUP saves too, and then raises `KeyboardInterrupt`.
         """
         if not self._is_open:
             raise RuntimeError("This trainer is closed. Go on with a new one: Trainer(config, run_dir, resume=True).")
-        try:
-            # A loop that is never left must still save while its files are open.
-            atexit.register(self.close)
-            self._resources.callback(atexit.unregister, self.close)
-            self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
-            while not (self.is_finished or self._controls.wants_quit):
-                with self._interrupts:
-                    report = self._run_to_next_report()
-                if report is not None:
-                    with sigterm_as_ctrl_c():
+        interrupts = self._interrupts
+        with interrupts.deferring():
+            try:
+                self._resources.enter_context(interrupts.listening())
+                # A loop that is never left must still save while its files are open.
+                atexit.register(self.close)
+                self._resources.callback(atexit.unregister, self.close)
+                self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
+                for report in self._reports():
+                    # The caller's code may take any time, so a signal interrupts it at once.
+                    with interrupts.deferring(False):
                         yield report
-                if self._interrupts.requested and not self.is_finished:
-                    raise KeyboardInterrupt
-            if self._episodes.recent:
-                for key in sorted(set(self.config.train.log_info) - set(mean_info(self._episodes.recent))):
-                    warnings.warn(f"train.log_info: no recent episode had {key!r} in its info.", stacklevel=2)
-        except Exception:
-            if not self.env_steps:  # Refused at the first step: the corrected run may want this folder.
-                self._resources.close()
-                self._run.discard()
-            raise
-        finally:
-            self.close()
+            except Exception:
+                if not self.env_steps:  # Refused at the first step: the corrected run may want this folder.
+                    self._resources.close()
+                    self._run.discard()
+                raise
+            finally:
+                self.close()
+        if interrupts.requested:
+            raise KeyboardInterrupt
 
     def train(self) -> Report | None:
         """Run to the end. Return the last report, or None if the run was finished already."""
@@ -106,21 +109,23 @@ class Trainer:
 
     def close(self) -> None:
         """Save, unless a fault has left the agent half updated, and release the envs and the run folder."""
-        if self._is_open:
-            self._is_open = False
-            with self._interrupts, self._resources:
-                if self._can_save:
-                    self._save_everything()
+        with self._interrupts.deferring():
+            if self._is_open:
+                self._is_open = False
+                with self._interrupts.listening(), self._resources:
+                    if self._can_save:
+                        self._save_everything()
 
     def control(self, name: str, value: Any = None) -> Any:
         """Do as `relive control` does, such as `control("n-step", "off")`. Call it between two reports."""
         if name == "status":
             return self.status()
-        result = self._controls.apply(name, value, self.env_steps)
-        self.source.publish()
-        if self._controls.wants_save:
-            self._controls.wants_save = False
-            self._save_everything() if self._controls.wants_quit else self._save()
+        with self._interrupts.deferring():
+            result = self._controls.apply(name, value, self.env_steps)
+            self.source.publish()
+            if self._controls.wants_save:
+                self._controls.wants_save = False
+                self._save_everything() if self._controls.wants_quit else self._save()
         return result
 
     def status(self) -> dict[str, Any]:
@@ -156,7 +161,8 @@ class Trainer:
         self.agents = build_agents(config, self.source, envs)
         self.agent = self.agents[self.source.side]
         self.source.prepare(self.agents)
-        self._evaluator = enter(closing(Evaluator(config, envs, self.source)))
+        self._endless = EndlessWarning(self.agent)
+        self._evaluator = enter(closing(Evaluator(config, envs, self.source, self._endless)))
         self._evaluator.check(self.agent)
         if init_from is not None:
             start_from(init_from, self.agents)
@@ -171,6 +177,8 @@ class Trainer:
             self._continue_from(progress)
         self._controls.restore(self.env_steps)
         self._evaluator.keep_best_in(self._run)
+        if self._evaluator.best.is_outdated:
+            self._is_solved = False
         self._run.describe(config)
         self._log = enter(closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)))
         self.threads = choose_threads(config, self.agent)
@@ -183,12 +191,37 @@ class Trainer:
         self._evaluated_at = progress["evaluated_at"]
         self._unspent_steps = progress["unspent_steps"] % self.config.train.update_frequency
         self._is_solved = progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
+        if progress.get("scored_by", self._score_settings()) != self._score_settings():
+            self._is_solved = False
         self._episodes.load_state_dict(progress["episodes"])
         for agent in self.agents.values():
             agent.end_episode(np.arange(progress["streams"]))
             agent.env_steps = self.env_steps
         self.source.load_state_dict(progress.get("source", {}))
         self.source.restart(derive_seed(self.config.train.seed, 1_000 + self.env_steps))
+
+    def _score_settings(self) -> list[Any]:
+        """Return the settings that may change on resume, and decide what an evaluation's score means."""
+        plain = self.config.plain()
+        opponent = self.config.league and self.config.league.eval_opponent
+        return [opponent, *(plain["train"][key] for key in ("eval_kwargs", "eval_actions", "eval_max_steps"))]
+
+    def _reports(self) -> Iterator[Report]:
+        interrupts = self._interrupts
+        # A signal in the last evaluation left the last report to the resumed run.
+        owes_report = self._log.last_step < self.config.total_steps <= self.env_steps
+        if owes_report and (report := self._evaluate_and_report(self._evaluator.is_on)):
+            yield report
+        while not (self.is_finished or self._controls.wants_quit or interrupts.requested):
+            if report := self._run_to_next_report():
+                yield report
+        if interrupts.requested:
+            return
+        if self._evaluator.gap_warning:
+            warnings.warn(self._evaluator.gap_warning, stacklevel=3)
+        if self._episodes.recent:
+            for key in sorted(set(self.config.train.log_info) - set(mean_info(self._episodes.recent))):
+                warnings.warn(f"train.log_info: no recent episode had {key!r} in its info.", stacklevel=3)
 
     def _run_to_next_report(self) -> Report | None:
         settings, interrupts = self.config.train, self._interrupts
@@ -201,17 +234,28 @@ class Trainer:
             if (now := self._advance()) >= self._look_due:
                 self._look_due = now + _SECONDS_BETWEEN_LOOKS
                 self._answer_commands()
+                self._check_episodes_end()
                 if self.source.is_live and now >= self._save_due:
                     self._save()
                 if self._controls.wants_quit or now >= report_due:
                     break
         if self.env_steps == self._reported_at:
             return None
+        self._check_episodes_end()
         is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self.is_finished)
-        report = self._report(self._evaluate() if is_due else {})
+        report = self._evaluate_and_report(is_due)
         if self.env_steps >= save_due or perf_counter() >= self._save_due:
             self._save()
         return report
+
+    def _check_episodes_end(self) -> None:
+        if self._episodes.count or self.config.source_name != "env":
+            return
+        spec = self.source.envs.spec if isinstance(self.source, VectorSource) else None
+        expected = max(SHORTEST_CUT, declared_time_limit(self.config, spec, in_evaluation=False))
+        steps_per_env = self.env_steps // self.config.env_count
+        if steps_per_env > expected or (self.is_finished and self._endless.blocks_learning):
+            self._endless.in_training(steps_per_env)
 
     def _answer_commands(self) -> None:
         for name, value, answer in self.mailbox.take():
@@ -247,6 +291,8 @@ class Trainer:
         self._unspent_steps = rest + owed * frequency
         for _ in range(updates):
             self._update()
+            if self._interrupts.requested and self._interrupts.is_overdue():
+                break
         self.source.end_turn(updates > 0)
         self._can_save, now = True, perf_counter()
         seconds["act"] += self._acting
@@ -274,14 +320,25 @@ class Trainer:
             ) from error
         self._learned.update(metrics)
 
+    def _evaluate_and_report(self, evaluates: bool) -> Report | None:
+        """Return None if a signal cut the run's last evaluation short."""
+        evaluation = self._evaluate() if evaluates else {}
+        if evaluates and not evaluation and self.is_finished:
+            return None
+        return self._report(evaluation)
+
     def _evaluate(self) -> dict[str, float]:
-        def give_way(_: int) -> None:
+        """Return the evaluation's metrics, or none if a signal cut it short."""
+        progress = EvaluationProgress(self.config.train.eval_episodes, self.show_progress)
+
+        def on_step(done: int) -> None:
             if self._interrupts.requested:
                 raise _EvaluationInterrupted
+            progress(done)
 
         start, metrics, goal = perf_counter(), {}, self.config.train.stop_return
         with suppress(_EvaluationInterrupted):
-            metrics = self._evaluator.evaluate(self.agent, self.env_steps, give_way)
+            metrics = self._evaluator.evaluate(self.agent, self.env_steps, self._episodes.recent, on_step)
             self._evaluated_at = self.env_steps
             self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal
         self._clock.seconds["eval"] += perf_counter() - start
@@ -320,6 +377,7 @@ class Trainer:
                 "unspent_steps": self._unspent_steps,
                 "evaluated_at": self._evaluated_at,
                 "solved_at": self.config.train.stop_return if self._is_solved else None,
+                "scored_by": self._score_settings(),
                 "streams": self.source.num_envs,
                 "source": self.source.state_dict(),
                 "episodes": self._episodes.state_dict(),

@@ -16,7 +16,8 @@ from relive.core.errors import InputError
 from relive.core.files import PathLike, write_text
 from relive.train.report import charts
 from relive.train.report.runs import Run, compared_settings, group_by_config, read_runs
-from relive.train.report.statistics import interquartile_mean, interval
+from relive.train.report.scores import headline_score
+from relive.train.report.statistics import interquartile_mean
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -35,6 +36,7 @@ _HEALTH = {
     "replay/reuse": "Rows learned from for each step collected",
     "replay/size": "Transitions held",
 }
+_NOT_DRAWN = ("_return", "episodes", "_length", "/sampled")
 _MOST_OTHER_CURVES = 20
 
 
@@ -50,14 +52,14 @@ def write_report(runs: Sequence[PathLike], file: PathLike | None = None) -> Path
 
 def _sections(runs: list[Run]) -> Iterator[str]:
     groups = group_by_config(runs)
-    yield _table(("Config", "Seeds", "Steps", "Seconds", *_RETURNS.values()), map(_summary, groups.items()))
+    yield _table(("Config", "Seeds", "Steps", "Seconds", "Score", "What the score is"), map(_summary, groups.items()))
     yield (
         "<p>Runs that differ only in their seed form a group. Its figures and bold lines are interquartile means, "
-        "with 95% bootstrap intervals; with few seeds those are too narrow. Returns are the last ones logged.</p>"
+        "with 95% bootstrap intervals; with few seeds those are too narrow. Seeds are compared at equal steps.</p>"
     )
     keys = sorted({key for run in runs for row in run.rows for key in row})
     others = [key for key in keys if key.endswith("loss") or key.startswith(("info/", "league/win", "eval/"))]
-    others = [key for key in others if key.count("/") < 2 and not key.endswith(("_return", "episodes", "_length"))]
+    others = [key for key in others if key.count("/") < 2 and not key.endswith(_NOT_DRAWN)]
     sections = {
         "Returns": [(x, key, title) for key, title in _RETURNS.items() for x in ("env_steps", "time/total")],
         "Other metrics": [("env_steps", key, key) for key in others[:_MOST_OTHER_CURVES]],
@@ -82,15 +84,14 @@ def _sections(runs: list[Run]) -> Iterator[str]:
 def _summary(named: tuple[str, list[Run]]) -> list[Any]:
     name, group = named
     cells: list[Any] = [name, len(group)]
-    for key, digits in (("env_steps", 0), ("time/total", 1), *((key, 2) for key in _RETURNS)):
+    for key, digits in (("env_steps", 0), ("time/total", 1)):
         values = np.array([value for run in group if not np.isnan(value := run.last(key))])
         cell = f"{interquartile_mean(values):,.{digits}f}" if len(values) else ""
-        if key in _RETURNS and len(values) > 1:
-            cell += " ({:,.2f} to {:,.2f})".format(*interval(values))
         if key == "env_steps" and len(set(values)) > 1:
             cell = f"{values.min():,.0f} to {values.max():,.0f}"
         cells.append(cell)
-    return cells
+    score = headline_score(group)
+    return [*cells, score, score.meaning]
 
 
 def _league(run: Run) -> Iterator[str]:

@@ -2,23 +2,23 @@
 
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from relive.core.errors import InputError
-from relive.core.files import PathLike
+from relive.core.files import PathLike, write_text
 from relive.core.nested import Array
 from relive.train.config_files import parse_file, read_text
 from relive.train.run_folder import RunFolder
 
 _NOT_COMPARED = ("train.seed", "code_paths")
+_SCORE_FILE = "score.json"
 
 
 @dataclass
@@ -28,6 +28,8 @@ class Run:
     settings: dict[str, Any]
     """The config, by dotted key."""
     rows: list[dict[str, float]]
+    fresh_score: dict[str, float]
+    """What `record_fresh_score` wrote, or nothing if the run has none or has trained on since."""
 
     def curve(self, x: str, y: str) -> Array:
         """Return [2, points]."""
@@ -45,8 +47,21 @@ def read_runs(paths: Sequence[PathLike]) -> list[Run]:
         if not found:
             raise InputError(f"{path} holds no run." if path.exists() else f"There is no run at {path}.")
         folders += [folder.resolve() for folder in found]
-    common = os.path.commonpath([folder.parent for folder in folders])
-    return [_read(RunFolder(folder), folder.relative_to(common).as_posix()) for folder in dict.fromkeys(folders)]
+    folders = list(dict.fromkeys(folders))
+    return [_read(RunFolder(folder), name) for folder, name in zip(folders, short_names(folders), strict=True)]
+
+
+def short_names(folders: Sequence[PurePath]) -> list[str]:
+    """Return each path from the parent that all share. On different Windows drives there is none."""
+    shared = (parent for parent in folders[0].parents if all(parent in folder.parents for folder in folders))
+    parent = next(shared, None)
+    return [(folder if parent is None else folder.relative_to(parent)).as_posix() for folder in folders]
+
+
+def record_fresh_score(folder: RunFolder, summary: Mapping[str, float]) -> None:
+    """Keep an evaluation of a finished run's best policy, for reports."""
+    score = {**summary, "env_steps": _last_step(_read_rows(folder))}
+    write_text(folder.path / _SCORE_FILE, json.dumps(score) + "\n")
 
 
 def group_by_config(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -72,11 +87,26 @@ def compared_settings(run: Run) -> dict[str, Any]:
 
 
 def _read(folder: RunFolder, name: str) -> Run:
-    config, rows = parse_file(folder.config_file, read_text(folder.config_file)), []
-    for line in folder.metrics_file.read_bytes().splitlines():
-        with suppress(ValueError, AttributeError):  # The last line of a running or killed run may be half written.
-            rows.append({key: float(x) for key, x in json.loads(line).items() if type(x) in (int, float)})
-    return Run(folder, name, dict(_flattened(config, "")), rows)
+    config = parse_file(folder.config_file, read_text(folder.config_file))
+    rows = _read_rows(folder)
+    score_file = folder.path / _SCORE_FILE
+    score = _numbers(score_file.read_bytes()) if score_file.is_file() else {}
+    is_current = score.get("env_steps") == _last_step(rows) and {"mean_return", "episodes"} <= score.keys()
+    return Run(folder, name, dict(_flattened(config, "")), rows, score if is_current else {})
+
+
+def _read_rows(folder: RunFolder) -> list[dict[str, float]]:
+    return list(filter(None, map(_numbers, folder.metrics_file.read_bytes().splitlines())))
+
+
+def _last_step(rows: Sequence[Mapping[str, float]]) -> float:
+    return rows[-1].get("env_steps", 0) if rows else 0
+
+
+def _numbers(line: bytes) -> dict[str, float]:
+    with suppress(ValueError, AttributeError):  # The last line of a running or killed run may be half written.
+        return {key: float(x) for key, x in json.loads(line).items() if type(x) in (int, float)}
+    return {}
 
 
 def _flattened(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
