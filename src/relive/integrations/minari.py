@@ -12,6 +12,7 @@ from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.imports import requiring_extra
 from relive.replay import BaseReplayBuffer, ReplayBuffer
+from relive.replay.episode_table import EpisodeTable
 from relive.replay.episodes import Episode, episodes_of
 from relive.replay.stored import StoredBuffer
 
@@ -56,11 +57,17 @@ def to_minari(buffer: StoredBuffer, dataset_id: str, env: Any = None, **options:
     return minari.create_dataset_from_buffers(dataset_id, episodes, env=env, **options)
 
 
-def read_minari(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode], dict[str, Any]]:
+def read_minari(name: str, info_keys: tuple[str, ...]) -> tuple[list[EpisodeTable], dict[str, Any]]:
     """Return the episodes and the spaces, for offline training."""
     dataset = _opened(name)
     episodes = [_episode(stored, info_keys) for stored in dataset.iterate_episodes() if len(stored.rewards)]
-    return episodes, {"observation": dataset.observation_space, "action": dataset.action_space}
+    tables = []
+    if episodes:
+        states, actions, rewards, extras = nested.concatenate([episode[:4] for episode in episodes])
+        lengths = np.array([len(episode.rewards) for episode in episodes])
+        terminated = np.array([episode.terminated for episode in episodes])
+        tables.append(EpisodeTable.packed(states, actions, rewards, extras, lengths, terminated))
+    return tables, {"observation": dataset.observation_space, "action": dataset.action_space}
 
 
 def _opened(dataset: PathLike | Any) -> Any:
@@ -73,7 +80,7 @@ def _opened(dataset: PathLike | Any) -> Any:
         return minari.load_dataset(os.fspath(dataset))
     except (FileNotFoundError, ValueError):
         advice = suggest(os.fspath(dataset), minari.list_local_datasets())
-        raise InputError(f"{dataset} holds no .npz files, and is no local Minari data set. {advice}") from None
+        raise InputError(f"{dataset} holds no .npz or HDF5 files, and is no local Minari data set. {advice}") from None
 
 
 def _episode(stored: Any, info_keys: tuple[str, ...]) -> Episode:

@@ -1,85 +1,115 @@
-"""Reads stored experience as episodes."""
+"""Reads stored experience as episodes, in whichever way its rows are laid out."""
 
-import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from relive.core import nested
-from relive.core.errors import InputError, suggest
+from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
+from relive.nets.spaces import count_rows
 from relive.replay import load
-from relive.replay.episodes import Episode, episodes_of
+from relive.replay.episode_table import EpisodeTable, table_of
 from relive.replay.trajectories import read_episode
+from relive.train.data_files import Part, blaming, is_hdf5, read_parts
 
-_KEYS = ("obs", "actions", "rewards", "terminals", "timeouts", "next_obs", "extras")
-_SPELLINGS = {
-    "observations": "obs",
-    "states": "obs",
-    "next_observations": "next_obs",
-    "terminations": "terminals",
-    "terminated": "terminals",
-    "truncations": "timeouts",
-    "truncated": "timeouts",
-}
+_FLAGS = ("terminals", "timeouts", "dones", "episode_starts")
 
 
-def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[list[Episode], dict[str, Any]]:
+def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[EpisodeTable, dict[str, Any]]:
     """Return the episodes, and the "observation" and "action" spaces if the data set declares them."""
-    path = Path(name)
-    files = sorted(file for file in path.glob("*") if file.suffix.lower() == ".npz") if path.is_dir() else [path]
-    if path.is_file() and path.suffix.lower() != ".npz":
-        # Nothing is sampled, so a hindsight buffer's functions are never called.
-        return list(episodes_of(load(path, compute_reward=print, compute_terminated=print))), {}
-    if path.exists() and files:
-        return [episode for file in files for episode in _read_npz(file)], {}
-    if not (path.is_dir() or name.rpartition("-v")[2].isdecimal()):
-        raise InputError(f"offline.path: there is no file or folder {name}.")
-    read_minari = import_object("relive.integrations.minari:read_minari")
-    return read_minari(name, info_keys)
+    path, spaces = Path(name).expanduser(), {}
+    with blaming(path):
+        if files := _array_files(path):
+            tables = [_table(part) for part in read_parts(files, info_keys)]
+        elif path.is_file():
+            # Nothing is sampled, so a hindsight buffer's functions are never called.
+            held = table_of(load(path, compute_reward=print, compute_terminated=print))
+            tables = [] if held is None else [held]
+        elif path.is_dir() or name.rpartition("-v")[2].isdecimal():
+            read_minari = import_object("relive.integrations.minari:read_minari")
+            tables, spaces = read_minari(str(path) if path.is_dir() else name, info_keys)
+        else:
+            raise InputError(f"offline.path: there is no file or folder {name}.")
+    tables = [table for table in tables if len(table.rewards) and table.actions is not None]
+    if not tables:
+        raise InputError(f"offline.path: {name} holds no steps with actions.")
+    first, *others = map(_row_shapes, tables)
+    for shapes in others:
+        if shapes != first:
+            raise InputError(f"offline.path: some episodes of {name} have rows of {first}, and others of {shapes}.")
+    return EpisodeTable.joined(tables), spaces
 
 
-def _read_npz(file: Path) -> list[Episode]:
-    try:
-        with np.load(file) as archive:
-            data, is_named_obs = _nested(dict(archive)), any(name.split(".")[0] == "obs" for name in archive)
-        for key in ("obs", "actions"):
-            if key not in data:
-                raise ValueError(f"it has no {key!r}")
-        for key in {"rewards", "terminals", "timeouts"} & data.keys():
+def _array_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.is_file() and (path.suffix.lower() == ".npz" or is_hdf5(path)) else []
+    # macOS leaves a hidden `._name.npz` beside each file that it copies.
+    files = sorted(file for file in path.glob("*") if not file.name.startswith("._"))
+    npz = [file for file in files if file.suffix.lower() == ".npz"]
+    is_minari = (path / "metadata.json").is_file() and (path / "main_data.hdf5").is_file()
+    return npz or [file for file in files if file.suffix.lower() in (".h5", ".hdf5") and not is_minari]
+
+
+def _row_shapes(table: EpisodeTable) -> dict[str, tuple[int, ...]]:
+    trees = {"obs": table.states, "actions": table.actions, "extras": table.extras}
+    return {name: leaf.shape[1:] for key, tree in trees.items() for name, leaf in nested.named_leaves(tree, key)}
+
+
+def _table(part: Part) -> EpisodeTable:
+    with blaming(part.file):
+        data = _without_env_axis(part.fields)
+        for key in {"rewards", *_FLAGS} & data.keys():
             data[key] = data[key][:, 0] if np.shape(data[key])[1:] == (1,) else data[key]
+        indices = data.pop("indices", None)
+        state_count, action_count = _rows(data["obs"], "obs"), _rows(data["actions"], "actions")
+        if not state_count:
+            raise ValueError("it has no rows")
+        if indices is not None and state_count == action_count + indices.size + 1:
+            return _from_indices(data, indices)
+        # These two always belong to steps, and never to a final observation.
+        flags_steps = "dones" in data or "episode_starts" in data
+        data = _with_our_flags(data)
         if "next_obs" in data:
-            return list(_from_transitions(data))
+            return _from_transitions(data)
         counts = {len(leaf) for _, leaf in nested.named_leaves(data, "") if leaf.ndim}
-        has_final_rows = len(counts) > 1 or (is_named_obs and not _pays_on_terminal_rows(data))
-        return list(_from_trajectories(data) if has_final_rows else _from_steps(data))
-    except (OSError, ValueError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {file}: {error}") from None
+        has_final_rows = len(counts) > 1 or (part.says_obs and not flags_steps and not _pays_on_terminal_rows(data))
+        return _from_trajectories(data) if has_final_rows else _from_steps(data)
 
 
-def _nested(arrays: dict[str, Array]) -> dict[str, Nested]:
-    """`obs.camera` is a key of a dict, and `actions.0` a part of a tuple."""
-    tree: dict[str, Any] = {}
-    for name, array in arrays.items():
-        first, *rest = name.split(".")
-        keys, holder = [_SPELLINGS.get(first, first), *rest], tree
-        if keys[0] not in _KEYS:
-            raise ValueError(f"unknown array {name!r}. {suggest(first, _KEYS)}")
-        for key in keys[:-1]:
-            holder = holder.setdefault(key, {})
-        holder[keys[-1]] = array
-    return {key: _with_tuples(value) for key, value in tree.items()}
+def _rows(tree: Nested, name: str) -> int:
+    counts = {leaf.shape[:1] for _, leaf in nested.named_leaves(tree, name)}
+    if len(counts) > 1 or () in counts:
+        raise ValueError(f"{name}: expected arrays with one number of rows, got lengths {sorted(counts)}")
+    return count_rows(tree)
 
 
-def _with_tuples(tree: Nested) -> Nested:
-    if not isinstance(tree, dict):
-        return tree
-    parts = {key: _with_tuples(value) for key, value in tree.items()}
-    positions = [str(position) for position in range(len(parts))]
-    return tuple(parts[key] for key in positions) if set(parts) == set(positions) else parts
+def _without_env_axis(data: dict[str, Nested]) -> dict[str, Nested]:
+    """Stable-Baselines3's buffers are [steps, envs, ...]. Put one env's rows after another's."""
+    lead = np.shape(data.get("dones", data.get("episode_starts")))
+    if len(lead) != 2 or any(leaf.ndim < 3 for _, leaf in nested.named_leaves(data["actions"], "")):
+        return data
+    for name, leaf in nested.named_leaves(data, "the array "):
+        if leaf.shape[:2] != lead:
+            raise ValueError(f"{name}: expected {lead[0]} steps of {lead[1]} envs, got shape {leaf.shape}")
+    data = nested.map_leaves(lambda leaf: leaf.swapaxes(0, 1).reshape(-1, *leaf.shape[2:]), data)
+    return data | {"cuts": np.arange(lead[0] * lead[1]) % lead[0] == lead[0] - 1}
+
+
+def _with_our_flags(data: dict[str, Nested]) -> dict[str, Nested]:
+    """Leave only `terminals` and `timeouts`. Where both are set, the episode has terminated."""
+    data = dict(data)
+    timeouts = np.not_equal(data.get("timeouts", False), 0)
+    ends = [data.pop(key) != 0 for key in ("timeouts", "cuts") if key in data]
+    if "dones" in data:
+        dones = data.pop("dones") != 0
+        data.setdefault("terminals", dones & ~timeouts)
+        ends.append(dones)
+    if "episode_starts" in data:
+        ends.append(np.append(data.pop("episode_starts")[1:] != 0, True))
+    return data | {"timeouts": np.logical_or.reduce(ends)} if ends else data
 
 
 def _pays_on_terminal_rows(data: dict[str, Nested]) -> bool:
@@ -87,33 +117,50 @@ def _pays_on_terminal_rows(data: dict[str, Nested]) -> bool:
     return bool((np.nan_to_num(data.get("rewards", 0)) * data.get("terminals", 0)).any())
 
 
-def _from_steps(data: dict[str, Nested]) -> Iterator[Episode]:
+def _step_columns(data: dict[str, Nested], count: int) -> tuple[Nested, Array, Nested]:
+    """Return the actions, rewards and extras of a file that has `count` of each."""
+    rewards, extras = data.get("rewards", np.zeros(count)), data.get("extras", {})
+    if np.ndim(rewards) != 1:
+        raise ValueError(f"rewards: expected one number a step, got shape {np.shape(rewards)}")
+    _rows((data["actions"], rewards, extras), "actions, rewards and extras")
+    return data["actions"], rewards, extras
+
+
+def _from_indices(data: dict[str, Nested], indices: Array) -> EpisodeTable:
+    """`indices` says at which steps episodes begin, and there is one flag an episode, as in `imitation`'s files."""
+    count = count_rows(data["actions"])
+    lengths = np.diff([0, *indices.astype(np.int64).tolist(), count])
+    terminated = np.broadcast_to(data.get("terminals", False), lengths.shape) != 0
+    return EpisodeTable.packed(data["obs"], *_step_columns(data, count), lengths, terminated)
+
+
+def _from_steps(data: dict[str, Nested]) -> EpisodeTable:
     """Each row is a step with its own flags, and no final observation is given, as in D4RL's files.
 
     A terminal step needs no successor. The last step before a time limit has lost its own, and is dropped.
     """
-    count = len(next(nested.named_leaves(data["obs"], ""))[1])
+    count = count_rows(data["obs"])
     terminals, timeouts = (_by_observation(data.get(key, False), count, key) for key in ("terminals", "timeouts"))
-    columns = (data["actions"], data.get("rewards", np.zeros(count)), data.get("extras", {}))
-    for rows in np.split(np.arange(count), np.flatnonzero((terminals | timeouts)[:-1]) + 1):
-        terminated = bool(terminals[rows[-1]])
-        states = np.append(rows, rows[-1]) if terminated else rows
-        if len(states) > 1:
-            actions, rewards, extras = nested.take(columns, states[:-1])
-            yield Episode(nested.take(data["obs"], states), actions, rewards, extras, terminated)
+    timeouts[-1:] = True
+    is_kept = terminals | ~timeouts
+    rows = np.flatnonzero(is_kept)
+    is_last = terminals | ~np.roll(is_kept, -1)
+    actions, rewards, extras = nested.take(_step_columns(data, count), rows)
+    next_rows = np.where(terminals[rows], rows, rows + 1)
+    return EpisodeTable(data["obs"], rows, next_rows, actions, rewards, extras, is_last[rows], terminals[rows])
 
 
-def _from_trajectories(data: dict[str, Nested]) -> Iterator[Episode]:
+def _from_trajectories(data: dict[str, Nested]) -> EpisodeTable:
     """Flags mark final observations, as in `add_episode`. With one flag less, they belong to the steps."""
-    count = len(next(nested.named_leaves(data["obs"], ""))[1])
+    count = count_rows(data["obs"])
     terminals, timeouts = (_by_observation(data.pop(key, False), count, key) for key in ("terminals", "timeouts"))
+    _rows((data["actions"], data.get("extras", {})), "actions and extras")
     found = read_episode(data | {"terminals": terminals | timeouts}, None, None, None, True, "single")
-    for rows in np.split(np.arange(len(found.reward)), np.flatnonzero(found.terminated[:-1]) + 1):
-        if len(rows):
-            last = found.next_rows[rows[-1]]
-            actions, extras = nested.take((found.actions, found.extras), found.action_rows[rows])
-            states = nested.take(found.states, slice(found.obs_rows[rows[0]], last + 1))
-            yield Episode(states, actions, found.reward[rows], extras, bool(terminals[last]))
+    actions, extras = nested.take((found.actions, found.extras), found.action_rows)
+    is_last, terminated = found.terminated | found.truncated, terminals[found.next_rows]
+    return EpisodeTable(
+        data["obs"], found.obs_rows, found.next_rows, actions, found.reward, extras, is_last, terminated
+    )
 
 
 def _by_observation(flags: Any, count: int, name: str) -> Array:
@@ -123,18 +170,17 @@ def _by_observation(flags: Any, count: int, name: str) -> Array:
     return np.append(np.zeros(count - len(flags), bool), flags)
 
 
-def _from_transitions(data: dict[str, Nested]) -> Iterator[Episode]:
+def _from_transitions(data: dict[str, Nested]) -> EpisodeTable:
     """Each row is one transition. A row that does not start where the last one ended begins an episode."""
-    counts = {len(leaf) for _, leaf in nested.named_leaves(data, "")}
-    if len(counts) != 1:
-        raise ValueError(f"with next_obs, every array needs one row a transition, got lengths {sorted(counts)}")
-    (count,) = counts
-    terminals, timeouts = (data.get(key, np.zeros(count)) != 0 for key in ("terminals", "timeouts"))
-    ends = (terminals | timeouts)[:-1] | nested.rows_differ(
-        nested.take(data["obs"], slice(1, None)), nested.take(data["next_obs"], slice(-1))
-    )
-    columns = (data["obs"], data["actions"], data.get("rewards", np.zeros(count)), data.get("extras", {}))
-    for rows in np.split(np.arange(count), np.flatnonzero(ends) + 1):
-        obs, actions, rewards, extras = nested.take(columns, rows)
-        states = nested.concatenate([obs, nested.take(data["next_obs"], rows[-1:])])
-        yield Episode(states, actions, rewards, extras, bool(terminals[rows[-1]]))
+    count = _rows(data, "with next_obs, the file")
+    obs, next_obs = data["obs"], data["next_obs"]
+    shapes = [nested.map_leaves(lambda leaf: [*leaf.shape], tree) for tree in (obs, next_obs)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"next_obs: expected the shape of obs, {shapes[0]}, got {shapes[1]}")
+    terminals, timeouts = (_by_observation(data.get(key, False), count, key) for key in ("terminals", "timeouts"))
+    jumps = nested.rows_differ(nested.take(obs, slice(1, None)), nested.take(next_obs, slice(-1)))
+    is_last = terminals | timeouts | np.append(jumps, True)
+    states = nested.concatenate([obs, nested.take(next_obs, is_last)])
+    rows = np.arange(count)
+    next_rows = np.where(is_last, count + np.cumsum(is_last) - 1, rows + 1)
+    return EpisodeTable(states, rows, next_rows, *_step_columns(data, count), is_last, terminals)

@@ -1,35 +1,37 @@
 """Stored episodes as a source. It yields no steps: each turn of the loop is one update."""
 
 import warnings
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 
 from relive.agents import AgentConfig, BaseAgent
 from relive.agents.buffers import build_buffer
+from relive.agents.dqn import DQNConfig
 from relive.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from relive.agents.sac_belief_seq import STORED_MEMORY
 from relive.core import nested
 from relive.core.errors import InputError
-from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule
-from relive.envs.layout import layout_of
 from relive.envs.space_specs import from_spec
 from relive.replay import EpisodicReplayBuffer, get_buffer_class
 from relive.replay.arguments import LARGEST_COUNT
-from relive.replay.episodes import Episode
+from relive.replay.casting import check_amounts
+from relive.replay.episode_table import EpisodeTable
 from relive.replay.registry import buffer_arguments
 from relive.replay.weighted import WeightedBuffer
 from relive.train.config import Config
 from relive.train.data_sets import read_data_set
+from relive.train.data_spaces import action_space_of, fitted, observation_space_of
 from relive.train.run_source import RunSource
 from relive.train.sources import Envs
 
 _HELD_OUT_BATCHES = 8
+_ROWS_AT_ONCE = 4_096
 
 
 class OfflineSource(RunSource):
@@ -41,17 +43,24 @@ class OfflineSource(RunSource):
             )
         self._settings, self._seed = config.offline, config.train.seed
         episodes, known = read_data_set(self._settings.path, tuple(config.env.info_keys))
-        if not episodes or episodes[0].actions is None:
-            raise InputError(f"offline.path: {self._settings.path} holds no steps with actions.")
         known |= {kind: from_spec(spec, f"offline.spaces.{kind}") for kind, spec in self._settings.spaces.items()}
         if envs.exist and len(known) < 2:
             with closing(envs.for_evaluation(1)) as source:
                 known = {"observation": source.observation_space, "action": source.action_space} | known
-        if "observation" not in known:
-            known["observation"] = _inferred(episodes[0].states, is_action=False)
-        if "action" not in known:
-            known["action"] = _inferred(nested.concatenate([episode.actions for episode in episodes]), is_action=True)
-        self.observation_space, self.action_space = known["observation"], known["action"]
+        with self._blaming_data():
+            if "observation" not in known:
+                known["observation"] = observation_space_of(episodes.states)
+            if "action" not in known:
+                known["action"] = action_space_of(episodes.actions, only_choices=isinstance(config.agent, DQNConfig))
+            self.observation_space, self.action_space = known["observation"], known["action"]
+            episodes = replace(
+                episodes,
+                states=fitted(episodes.states, self.observation_space, "obs", clip=False),
+                actions=fitted(episodes.actions, self.action_space, "actions", clip=True),
+                # Another network's recurrent state would mean nothing to this one.
+                extras={key: value for key, value in episodes.extras.items() if key != STORED_MEMORY},
+            )
+            check_amounts(episodes.rewards, "rewards")
         self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
         self._held_out_batches: list[Any] = []
         self._beta: Schedule | None = None
@@ -64,24 +73,26 @@ class OfflineSource(RunSource):
         (agent,) = agents.values()
         assert isinstance(agent, OffPolicyAgent)
         self._agent = agent
-        self._fill(agent.buffer, self._training)
+        with self._blaming_data():
+            self._training.add_to(agent.buffer)
         if isinstance(agent.buffer, WeightedBuffer):
             # The buffer's own schedule counts added steps, and here none are added.
             self._beta = Schedule(start=agent.buffer.beta0, end=1, steps=max(agent.buffer.beta_steps, 1))
             agent.buffer.beta_steps = LARGEST_COUNT
         imitates = getattr(agent.config, "imitation_weight", 0)
         learns_from_reward = agent.reads is not EpisodicReplayBuffer and not imitates
-        if learns_from_reward and not any(episode.rewards.any() for episode in self._training):
+        if learns_from_reward and not self._training.rewards.any():
             warnings.warn(f"{self._settings.path} holds no reward other than 0.", stacklevel=2)
         if agent.config.normalize_observations is True:
-            for episode in self._training:
-                agent.policy.normalizer.observe(episode.states)
-        if self._held_out:
+            rows = np.append(self._training.obs_rows, self._training.next_rows[self._training.is_last])
+            for begin in range(0, len(rows), _ROWS_AT_ONCE):
+                agent.policy.normalizer.observe(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
+        if len(self._held_out.rewards):
             buffer = build_buffer(_sized(agent.config.replay, self._held_out), agent.config, self._seed)
-            self._fill(buffer, self._held_out)
+            self._held_out.add_to(buffer)
             # Always the same batches, so that the curve shows the agent and not the draw.
             self._held_out_batches = [agent.sample(buffer) for _ in range(_HELD_OUT_BATCHES)]
-        self._training = self._held_out = []
+        del self._training, self._held_out
 
     @torch.no_grad()
     def measure(self) -> dict[str, float]:
@@ -99,58 +110,29 @@ class OfflineSource(RunSource):
         if self._beta is not None:
             self._agent.buffer.beta0 = self._agent.now(self._beta)
 
-    def _fill(self, buffer: Any, episodes: list[Episode]) -> None:
-        observations, codec = layout_of(self.observation_space, "obs"), self._agent.policy.codec
-        for number, episode in enumerate(episodes):
-            # Another network's recurrent state would mean nothing to this one.
-            extras = {key: value for key, value in episode.extras.items() if key != STORED_MEMORY}
-            try:
-                states = observations.checked(episode.states, len(episode.rewards) + 1)
-                taken = codec.checked(episode.actions, len(episode.rewards), "actions")
-                for name, leaf in nested.named_leaves({"obs": states, "actions": taken}, "data"):
-                    if not np.isfinite(leaf).all():
-                        raise ValueError(f"{name} is not finite")
-                buffer.add_episode(states, taken, episode.rewards, extras, terminated=episode.terminated)
-            except (ValueError, TypeError) as error:
-                raise InputError(f"offline.path: episode {number} of {self._settings.path}: {error}") from None
+    @contextmanager
+    def _blaming_data(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            raise InputError(f"offline.path: {self._settings.path}: {error}") from None
 
 
-def _split(episodes: list[Episode], share: float, seed: int) -> tuple[list[Episode], list[Episode]]:
+def _split(episodes: EpisodeTable, share: float, seed: int) -> tuple[EpisodeTable, EpisodeTable]:
     """Hold out whole episodes, since neighbouring steps give each other away. Of a single one, its end."""
-    if len(episodes) == 1 and share and (steps := len(episodes[0].rewards)) > 1:
-        states, *rest, terminated = episodes[0]
+    lengths, steps = episodes.lengths, len(episodes.rewards)
+    if len(lengths) == 1 and share and steps > 1:
         cut = min(max(round(steps * (1 - share)), 1), steps - 1)
-        first = Episode._make([nested.take(states, slice(cut + 1)), *nested.take(tuple(rest), slice(cut)), False])
-        return [first], [Episode._make([*nested.take((states, *rest), slice(cut, None)), terminated])]
-    count = min(max(round(len(episodes) * share), share > 0), len(episodes) - 1)
-    is_held_out = np.random.default_rng(seed).permutation(len(episodes)) < count
-    return (
-        [episode for episode, held in zip(episodes, is_held_out, strict=True) if not held],
-        [episode for episode, held in zip(episodes, is_held_out, strict=True) if held],
-    )
+        return episodes.take(slice(cut)), episodes.take(slice(cut, None))
+    count = min(max(round(len(lengths) * share), share > 0), len(lengths) - 1)
+    is_held_out = np.repeat(np.random.default_rng(seed).permutation(len(lengths)) < count, lengths)
+    return episodes.take(~is_held_out), episodes.take(is_held_out)
 
 
-def _sized(section: dict[str, Any], episodes: list[Episode]) -> dict[str, Any]:
-    lengths = [len(episode.rewards) for episode in episodes]
+def _sized(section: dict[str, Any], episodes: EpisodeTable) -> dict[str, Any]:
+    lengths = episodes.lengths
     accepted = buffer_arguments(get_buffer_class(section["buffer_name"]))
     if "recent_capacity" in accepted:
-        return section | {"recent_capacity": len(lengths), "max_episode_length": max(lengths)}
+        return section | {"recent_capacity": len(lengths), "max_episode_length": int(lengths.max())}
     kept = {key: value for key, value in section.items() if not key.startswith("max_episode")}
-    return kept | {"capacity": sum(lengths)} if "capacity" in accepted else section
-
-
-def _inferred(data: Nested, *, is_action: bool) -> Any:
-    """Actions get the range that the data shows."""
-    if isinstance(data, dict):
-        return spaces.Dict({key: _inferred(part, is_action=is_action) for key, part in data.items()})
-    if isinstance(data, tuple):
-        return spaces.Tuple(_inferred(part, is_action=is_action) for part in data)
-    array: Array = data
-    if not is_action:
-        bounds = (0, 255, array.shape[1:], np.uint8) if array.dtype == np.uint8 else (-np.inf, np.inf, array.shape[1:])
-        return spaces.Box(*bounds)
-    if array.dtype.kind == "f":
-        return spaces.Box(np.array(array.min(0), np.float32), np.array(array.max(0), np.float32))
-    start = np.minimum(array.min(0).astype(np.int64), 0)
-    sizes = array.max(0) + 1 - start
-    return spaces.Discrete(sizes, start=start) if array.ndim == 1 else spaces.MultiDiscrete(sizes, start=start)
+    return kept | {"capacity": int(lengths.sum())} if "capacity" in accepted else section
