@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space
 from pettingzoo import AECEnv, ParallelEnv
 
 from relive.core import nested
@@ -15,14 +15,18 @@ from relive.core.nested import Nested
 from relive.envs.factory import check_arguments, fill_rank
 from relive.envs.layout import layout_of
 from relive.envs.lookup import explain_missing_packages, find_wrapper
-from relive.envs.step_info import ACTION_MASK, space_with_mask
 from relive.league.lookup import find_game
-from relive.league.table import Table, joined_mask
+from relive.league.protocol import check_attributes, reset_game, space_of, takes_seed
+from relive.league.table import Mask, Table
 from relive.nets.actions import ActionCodec
+from relive.spaces.masks import MaskReader, has_mask, mask_key, space_with_mask
+from relive.spaces.matching import difference
 from relive.train.config import Config
 from relive.train.sources import FACTORY
 
 _PROBE_MOVES, _OPENING_TRIES = 10_000, 100
+_Spaces = tuple[Space[Any], Space[Any]]
+"""A side's observation space and action space."""
 
 
 class Game:
@@ -41,23 +45,30 @@ class Game:
             if ":" not in self._outcome:
                 raise InputError("league.outcome: expected return, final_reward, info.KEY or module:function.")
             import_object(self._outcome)
-        self._mask_shapes: dict[Any, tuple[int, ...]] = {}
+        self._masks: dict[Any, Mask] = {}
+        self.seats: dict[Any, tuple[int, int]] = {}
         with closing(self.new_table(0)) as table:
             self.is_turn_based = table.is_turn_based
-            self.players = _teams(list(table.env.possible_agents), config.league.sides)
+            reset_game(table.env, 0, pass_seed=takes_seed(table.env))
+            check_attributes(table.env)
+            everyone = getattr(table.env, "possible_agents", None) or table.env.agents
+            self.players = _teams(list(everyone), config.league.sides)
             self.sides = list(config.league.sides) or [str(team[0]) for team in self.players]
-            self.seats = {
+            self.seats |= {
                 player: (side, place) for side, team in enumerate(self.players) for place, player in enumerate(team)
             }
             self.team_size = max(map(len, self.players))
             self.spaces = [_spaces_of(table.env, team) for team in self.players]
+            if config.league.shared_policy is not False and not _difference(*self.spaces):
+                self.spaces[1] = self.spaces[0]  # One policy reads masks in one order of keys.
             self._codecs = [ActionCodec(actions) for _, actions in self.spaces]
             self._find_masks(table)
-        self.layouts = [(layout_of(obs, "observation"), layout_of(actions, "action")) for obs, actions in self.spaces]
-        is_symmetric = self.spaces[0] == self.spaces[1] and len(self.players[0]) == len(self.players[1])
+        unlike = _difference(*self.spaces)
+        is_symmetric = not unlike and len(self.players[0]) == len(self.players[1])
         self.is_shared = is_symmetric if config.league.shared_policy is None else config.league.shared_policy
-        if self.is_shared and self.spaces[0] != self.spaces[1]:
-            raise InputError("league.shared_policy: the two sides have different spaces.")
+        if self.is_shared and unlike:
+            raise InputError(f"league.shared_policy: the two sides have different spaces: the {unlike}.")
+        self.layouts = [(layout_of(obs, "observation"), layout_of(actions, "action")) for obs, actions in self.spaces]
         self.policy_names = ["", ""] if self.is_shared else self.sides
         """For each side, the name of the agent that plays it."""
 
@@ -70,15 +81,16 @@ class Game:
                 env = find_wrapper(wrapper.name)(env, **fill_rank(wrapper.kwargs, rank))
         if not isinstance(env, AECEnv | ParallelEnv):
             raise InputError(f"A league needs a PettingZoo game, but {self.name} gave a {type(env).__name__}.")
-        return Table(env, self._mask_shapes)
+        return Table(env, self.seats, self._masks)
 
     def start(self, table: Table, rng: np.random.Generator, opening_moves: int = 0) -> None:
         """Begin a game with some random moves. An opening that ends the game is drawn again."""
         for _ in range(_OPENING_TRIES):
             table.reset(int(rng.integers(2**31)))
             for _ in range(opening_moves):
-                if table.waiting:
-                    table.play({player: self.random_move(player, obs, rng) for player, obs in table.waiting.items()})
+                if not table.waiting:
+                    break
+                table.play({player: self.random_move(player, obs, rng) for player, obs in table.waiting.items()})
             if table.waiting:
                 return
         raise InputError(f"{self.name} keeps ending within {opening_moves} opening moves. Ask for fewer.")
@@ -122,10 +134,13 @@ class Game:
             for player in table.waiting:
                 side = self.seats[player][0]
                 obs_space, action_space = self.spaces[side]
-                has_own = isinstance(obs_space, spaces.Dict) and ACTION_MASK in obs_space.spaces
-                if side in unseen and not has_own and ACTION_MASK in table.infos[player]:
-                    shape = joined_mask(table.infos[player][ACTION_MASK]).shape
-                    self._mask_shapes.update(dict.fromkeys(self.players[side], shape))
+                key = mask_key(table.infos[player])
+                if side in unseen and key and self._codecs[side].logit_count and not has_mask(obs_space):
+                    reader = MaskReader(action_space)
+                    given = table.infos[player][key]
+                    keeps_shape = isinstance(given, np.ndarray) and given.size == reader.size
+                    shape = given.shape if keeps_shape else (reader.size,)
+                    self._masks.update(dict.fromkeys(self.players[side], Mask(key, reader, shape)))
                     self.spaces[side] = space_with_mask(obs_space, shape), action_space
                     table.reset(0)
                     unseen.discard(side)
@@ -151,8 +166,14 @@ def _teams(players: list[Any], sides: dict[str, list[Any]]) -> list[list[Any]]:
     return [[by_name[name] for name in team] for team in names]
 
 
-def _spaces_of(env: Any, team: list[Any]) -> tuple[Any, Any]:
-    first, *others = ((env.observation_space(player), env.action_space(player)) for player in team)
-    if any(other != first for other in others):
-        raise InputError(f"league.sides: {', '.join(map(str, team))} share a policy, but their spaces differ.")
+def _spaces_of(env: Any, team: list[Any]) -> _Spaces:
+    first, *others = ((space_of(env, "observation", player), space_of(env, "action", player)) for player in team)
+    for other in others:
+        if unlike := _difference(first, other):
+            names = ", ".join(map(str, team))
+            raise InputError(f"league.sides: {names} share a policy, but their spaces differ: the {unlike}.")
     return first
+
+
+def _difference(ours: _Spaces, theirs: _Spaces) -> str | None:
+    return difference(ours[0], theirs[0], "observation") or difference(ours[1], theirs[1], "action")

@@ -9,13 +9,13 @@ from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
-from relive.envs.step_info import ACTION_MASK
 from relive.league.evaluation import policies_of
 from relive.league.game import Game
 from relive.league.matches import Referee
 from relive.league.table import Table
 from relive.nets.actions import ActionCodec
 from relive.nets.spaces import leaf_spaces
+from relive.spaces.masks import ACTION_MASK
 from relive.train.policies import read_policy
 from relive.train.replaying import config_to_play
 
@@ -73,7 +73,7 @@ def _play(game: Game, players: list[Any], side: str | None, seed: int | None, sa
                 print(f"\n{_view(table, player, game.spaces[own][1])}")
 
     probe = game.new_table(0)
-    has_text = "ansi" in probe.env.metadata.get("render_modes", ())
+    has_text = "ansi" in getattr(probe.env, "metadata", {}).get("render_modes", ())
     probe.close()
     referee = Referee(game, not sample, env_kwargs={"render_mode": "ansi"} if has_text else {}, on_turn=show)
     print(f"You play {game.sides[own]}.")

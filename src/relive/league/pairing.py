@@ -22,7 +22,7 @@ def pairs_for(mode: str, count: int, window_size: int, anchors: int) -> list[tup
         chosen = _evenly_spaced(count, anchors)
         return [(early, late) for early, late in everyone if early in chosen or late in chosen]
     # A window alone cannot see forgetting. These gaps stay the same as a run grows, so cached games keep counting.
-    gaps = {*range(1, window_size + 1), *(window_size * _LONG_RANGE**power for power in range(1, 8))}
+    gaps = {*range(1, min(window_size, count) + 1), *(window_size * _LONG_RANGE**power for power in range(1, 8))}
     landmarks = _evenly_spaced(count, _LONG_RANGE + 1)
     return [(a, b) for a, b in everyone if b - a in gaps or (b == count - 1 and a in landmarks)]
 

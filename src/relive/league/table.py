@@ -1,7 +1,7 @@
 """One running game. Turn-based and simultaneous ones look the same from outside."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from pettingzoo import AECEnv
 from relive.core import nested
 from relive.core.errors import InputError, NotFiniteError
 from relive.core.nested import Array, Nested
-from relive.envs.step_info import ACTION_MASK, with_masks
+from relive.league.protocol import read_reset, read_reward, read_step, reset_game, takes_seed
+from relive.spaces.masks import MaskReader, with_masks
 
 
 class Arrival(NamedTuple):
@@ -24,12 +25,24 @@ class Arrival(NamedTuple):
     truncated: bool
 
 
+class Mask(NamedTuple):
+    """How a player's mask moves from its `info` into its observation."""
+
+    key: str
+    reader: MaskReader
+    shape: tuple[int, ...]
+
+
 class Table:
     """Observations may be the env's own arrays, and hold only until the next move."""
 
-    def __init__(self, env: Any, mask_shapes: Mapping[Any, tuple[int, ...]]) -> None:
-        """`mask_shapes` names the players whose masks move from `info` into the observation."""
-        self.env, self._mask_shapes, self.is_turn_based = env, mask_shapes, isinstance(env, AECEnv)
+    def __init__(self, env: Any, players: Container[Any], masks: Mapping[Any, Mask]) -> None:
+        """`players` are all who may take part, and `masks` has those of them whose masks are in `info`."""
+        self.env = env
+        self.is_turn_based = isinstance(env, AECEnv)
+        self._players = players
+        self._masks = masks
+        self._takes_seed = takes_seed(env)
         self.waiting: dict[Any, Nested] = {}
         """The observations of those who are to move. Empty once the game is over."""
         self.returns: dict[Any, float] = {}
@@ -41,13 +54,15 @@ class Table:
 
     def reset(self, seed: int) -> None:
         self.waiting, self.returns, self.last_rewards, self.infos = {}, {}, {}, {}
-        result = self.env.reset(seed=seed)
+        result = reset_game(self.env, seed, pass_seed=self._takes_seed)
         if self.is_turn_based:
             self._pass_to_next_player()
             return
-        obs, infos = result
+        obs, infos = read_reset(result)
         for player in self.env.agents:
-            self._arrive(player, obs[player], 0.0, False, False, infos.get(player, {}))
+            if player not in obs:
+                raise InputError(f"The game's reset gave {player} no observation, though it is in `agents`.")
+            self._arrive(player, obs[player], 0.0, False, False, infos.get(player))
 
     def play(self, actions: Mapping[Any, Nested]) -> list[Arrival]:
         """Take a move from each waiting player."""
@@ -55,16 +70,16 @@ class Table:
         if self.is_turn_based:
             self.env.step(*actions.values())
             return self._pass_to_next_player()
-        obs, rewards, terminated, truncated, infos = self.env.step(actions)
+        obs, rewards, terminated, truncated, infos = read_step(self.env.step(actions))
         arrivals = []
         for player in dict.fromkeys([*actions, *self.env.agents]):
             if player not in obs:
                 raise InputError(f"The game gave {player} no observation. One that leaves needs a last one too.")
             ending = terminated.get(player, False), truncated.get(player, False)
-            arrivals.append(self._arrive(player, obs[player], rewards.get(player, 0), *ending, infos.get(player, {})))
+            arrivals.append(self._arrive(player, obs[player], rewards.get(player, 0), *ending, infos.get(player)))
         # Some games go on paying a player who is out, for instance when its team wins.
         for player in rewards.keys() - {arrival.player for arrival in arrivals}:
-            self.returns[player] = self.returns.get(player, 0.0) + float(rewards[player])
+            self.returns[player] = self.returns.get(player, 0.0) + read_reward(rewards[player], player)
         return arrivals
 
     def close(self) -> None:
@@ -72,33 +87,56 @@ class Table:
 
     def _pass_to_next_player(self) -> list[Arrival]:
         env, arrivals = self.env, []
+        paid: dict[Any, float] = {}
         while env.agents:
-            player, (obs, *rest) = env.agent_selection, env.last()
-            arrivals.append(self._arrive(player, obs, *rest))
+            player = env.agent_selection
+            obs, reward, terminated, truncated, info = env.last()
+            if player in paid and paid[player] != read_reward(env._cumulative_rewards[player], player):
+                reward = paid[player]
+            arrivals.append(self._arrive(player, obs, reward, terminated, truncated, info))
             if self.waiting:
                 break
             arrivals[-1] = arrivals[-1]._replace(obs=nested.copy(arrivals[-1].obs))
+            # Some games, such as Shimmy's OpenSpiel, add the last rewards again at each `step(None)`.
+            paid = self._final_rewards() | paid
             env.step(None)
             if player in env.agents:
                 # Such a game never retires its players, and would keep this loop going for ever.
                 raise InputError(f"The game kept {player} after step(None). It must call _was_dead_step.")
         return arrivals
 
+    def _final_rewards(self) -> dict[Any, float]:
+        """Return all that is owed to each finished player whom the last move paid."""
+        env = self.env
+        if not hasattr(env, "_cumulative_rewards"):
+            return {}
+        return {
+            player: read_reward(env._cumulative_rewards[player], player)
+            for player, reward in getattr(env, "rewards", {}).items()
+            if reward and (env.terminations.get(player) or env.truncations.get(player))
+        }
+
     def _arrive(self, player: Any, obs: Nested, reward: Any, terminated: Any, truncated: Any, info: Any) -> Arrival:
-        reward, is_out = float(reward), terminated or truncated
+        if player not in self._players:
+            raise InputError(f"{player} has joined the game. List every player in its `possible_agents`.")
+        reward = read_reward(reward, player)
+        is_out = terminated or truncated
+        info = info or {}
         if not math.isfinite(reward):
             raise NotFiniteError(f"The reward of {player} is not finite: it is {reward}.")
-        if player in self._mask_shapes:
-            if ACTION_MASK not in info and not is_out:
-                raise InputError(f"The info of {player} has no {ACTION_MASK!r}, though other turns do.")
-            obs = with_masks(obs, joined_mask(info.get(ACTION_MASK, np.ones(self._mask_shapes[player]))))
+        if player in self._masks:
+            obs = with_masks(obs, self._mask_of(player, info, is_out))
         self.returns[player] = self.returns.get(player, 0.0) + reward
         self.last_rewards[player], self.infos[player], self.seen_at[player] = reward, info, self._turn
         if not is_out:
             self.waiting[player] = obs
         return Arrival(player, obs, reward, bool(terminated), bool(truncated))
 
-
-def joined_mask(mask: Any) -> Array:
-    """A multi-discrete space has a mask for each choice."""
-    return ((np.hstack(mask) if isinstance(mask, tuple | list) else np.asarray(mask)) != 0).astype(np.int8)
+    def _mask_of(self, player: Any, info: Mapping[str, Any], is_out: bool) -> Array:
+        key, reader, shape = self._masks[player]
+        if key not in info and not is_out:
+            raise InputError(f"The info of {player} has no {key!r}, though other turns do.")
+        legal = reader.read(info.get(key))
+        if self.is_turn_based and not is_out:  # In a parallel game, no action may mean "not my turn".
+            reader.warn_if_no_action(legal)
+        return legal.view(np.int8).reshape(shape)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,11 @@ from relive.train.assembly import limited_threads
 from relive.train.policies import read_policy
 from relive.train.replaying import config_to_play
 from relive.train.run_folder import RunFolder
+from relive.train.source_configs import MAX_OPENING_MOVES
 
-MAX_ENTRANTS, _LOADED = 1_000, 32
+MAX_ENTRANTS = 1_000
+MAX_EPISODES = 1_000_000
+_LOADED = 32
 
 
 def run_tournament(
@@ -49,6 +52,10 @@ def run_tournament(
     """
     if min(window_size, anchors, every) < 1 or episodes < 2 or episodes % 2:
         raise InputError("window size, anchors and every must be at least 1, and episodes even, for the two sides.")
+    if episodes > MAX_EPISODES:
+        raise InputError(f"episodes: a pair plays at most {MAX_EPISODES:,} games, got {episodes:,}.")
+    if not 0 <= opening_moves <= MAX_OPENING_MOVES:
+        raise InputError(f"opening moves: expected 0 to {MAX_OPENING_MOVES:,}, got {opening_moves:,}.")
     entries = _entries([runs] if isinstance(runs, str | os.PathLike) else runs, every)
     pairs, files = pairs_across([run for _, run in entries], mode, window_size, anchors), list(entries.values())
     with config_to_play(read_policy(files[0]), {}, trust=trust) as config:
@@ -87,10 +94,8 @@ def run_tournament(
 def _entries(runs: Sequence[PathLike], every: int) -> dict[tuple[str, str], Path]:
     """Return the policy files by their names and their runs' names."""
     paths = list(dict.fromkeys(Path(run).expanduser().resolve() for run in runs))
-    common = Path(os.path.commonpath([path.parent for path in paths])) if paths else Path()
     entries = {}
-    for path in paths:
-        run = path.relative_to(common).as_posix()
+    for path, run in zip(paths, run_names(paths), strict=True):
         if path.is_file():
             entries[run.removesuffix(".safetensors"), str(path.parent)] = path
             continue
@@ -102,6 +107,13 @@ def _entries(runs: Sequence[PathLike], every: int) -> dict[tuple[str, str], Path
     if not 2 <= len(entries) <= MAX_ENTRANTS:
         raise InputError(f"A tournament takes 2 to {MAX_ENTRANTS:,} policies, got {len(entries):,}. See --every.")
     return entries
+
+
+def run_names(paths: Sequence[PurePath]) -> list[str]:
+    """Name each absolute path by what follows the folders that all share. Paths on two Windows drives share none."""
+    folders = paths[0].parents if paths else ()
+    shared = [folder for folder in folders if all(folder in path.parents for path in paths)]
+    return [(path.relative_to(shared[0]) if shared else path).as_posix() for path in paths]
 
 
 def _digest(*parts: Any) -> str:

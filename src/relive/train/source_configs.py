@@ -8,6 +8,7 @@ from relive.core.settings import ANY_CASE, Count, Fraction, NonNegative, Number,
 
 HIDDEN = "<hidden>"
 """What a stored config says in place of a secret."""
+MAX_OPENING_MOVES = 10_000
 
 SpaceSpecs = dict[Literal["observation", "action"], Any]
 _Players = Annotated[list[Any], BeforeValidator(lambda players: players if isinstance(players, list) else [players])]
@@ -23,7 +24,7 @@ class OfflineConfig(Section):
     """Learn from stored episodes. Steps then count updates, and an `env` is used only to evaluate."""
 
     path: str
-    """A buffer snapshot, an .npz file, a folder of those, or a Minari data set by id or folder."""
+    """A buffer snapshot, an .npz or HDF5 file, a folder of such files, or a Minari data set by id or folder."""
     updates: PositiveCount = 100_000
     """When to stop; it replaces `train.total_timesteps`."""
     spaces: SpaceSpecs = Field(default_factory=dict)
@@ -59,8 +60,8 @@ class LeagueConfig(Section):
     """The share of the games against the policy as it is now."""
     refresh_steps: Count = 0
     """Above 0, the pool is chosen again this often within an alternation."""
-    opening_moves: Count = 0
-    """Each game starts with up to this many random moves, which are not learned from."""
+    opening_moves: Annotated[Count, Field(le=MAX_OPENING_MOVES)] = 0
+    """Each game starts with up to this many random moves, which are not learned from. At most 10,000."""
     cache_size: PositiveCount = 64
     """Snapshots kept in memory; at least the pool."""
     eval_opponent: str = "random"
@@ -111,13 +112,13 @@ class RayConfig(Section):
     """They share `system.num_envs`, and get at least one each."""
     address: str | None = None
     """Of a running cluster, or `auto`. Without it a local one starts, on loopback."""
-    cpus_per_actor: NonNegative = 1.0
-    """What each actor reserves."""
-    block_steps: PositiveCount = 32
-    """How many steps of each env an actor ships at once, for an off-policy agent."""
+    cpus_per_actor: Annotated[NonNegative, Field(le=4_096)] = 1.0
+    """The CPUs that each actor reserves. At most 4,096."""
+    block_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 32
+    """How many steps of each env an actor ships at once, for an off-policy agent. At most 1,000,000."""
     epsilon_ladder: bool = False
     """Give actor i of N the fixed epsilon 0.4 ** (1 + 7 i / (N - 1)), as Ape-X does."""
-    timeout: Positive = 600.0
-    """Seconds that an actor may take to start, or for one block, before it counts as hung."""
+    timeout: Annotated[Positive, Field(le=1e12)] = 600.0
+    """Seconds that an actor may take to start, or for one block, before it counts as hung. At most 1e12."""
     runtime_env: dict[str, Any] = Field(default_factory=dict)
     """Passed to `ray.init`, for instance to send a `working_dir` to the other machines."""

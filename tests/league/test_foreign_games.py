@@ -1,0 +1,173 @@
+"""PettingZoo games as people write them."""
+
+from contextlib import closing
+from pathlib import PureWindowsPath
+
+import numpy as np
+import pettingzoo
+import pytest
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils import OrderEnforcingWrapper
+
+from relive.core import InputError
+from relive.league import run_tournament
+from relive.league.game import Game
+from relive.league.lookup import find_game
+from relive.league.tournament import run_names
+from relive.train import load_config
+from tests.league.helpers import league
+
+OBS, ACTIONS = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
+
+
+class Duel(ParallelEnv):
+    """Over after one move, which `a` wins."""
+
+    possible_agents = ("a", "b")
+
+    def __init__(self, prize=1):
+        self.prize = prize
+
+    def observation_space(self, agent):
+        return OBS
+
+    def action_space(self, agent):
+        return ACTIONS
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["a", "b"]
+        return both(np.zeros(1)), both({})
+
+    def step(self, actions):
+        self.agents = []
+        return both(np.zeros(1)), {"a": self.prize, "b": -self.prize}, both(True), both(False), both({})
+
+
+class PaysAgain(AECEnv):
+    """The second move wins for `a`. As in Shimmy's OpenSpiel, every `step` adds the last rewards."""
+
+    possible_agents, metadata = Duel.possible_agents, {}
+    observation_space, action_space = Duel.observation_space, Duel.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection = ["a", "b"], "a"
+        self.rewards, self._cumulative_rewards = both(0), both(0)
+        self.terminations, self.truncations, self.infos = both(False), both(False), both(None)
+
+    def observe(self, agent):
+        return np.zeros(1)
+
+    def step(self, action):
+        mover = self.agent_selection
+        if action is None:
+            self.agents.remove(mover)
+        elif mover == "b":
+            self.rewards, self.terminations = {"a": np.ones(1), "b": -np.ones(1)}, both(True)
+        self.agent_selection = "b" if mover == "a" else "a"
+        self._accumulate_rewards()
+
+
+def both(value):
+    return {"a": value, "b": value}
+
+
+def duel(**members):
+    return type("Variant", (Duel,), members)
+
+
+def played(make, config=None):
+    """Play one game at random, and return the table and what the last move told the players."""
+    game, rng = Game(load_config({"league": {}} | (config or {})), make), np.random.default_rng(0)
+    with closing(game.new_table(0)) as table:
+        game.start(table, rng)
+        while table.waiting:
+            arrivals = table.play({name: game.random_move(name, obs, rng) for name, obs in table.waiting.items()})
+    return table, arrivals
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        PaysAgain,
+        lambda: OrderEnforcingWrapper(PaysAgain()),
+        lambda: Duel(np.ones(1)),
+        duel(reset=lambda self: Duel.reset(self)),
+        duel(reset=lambda self, seed: Duel.reset(self)[0]),
+        duel(reset=lambda self, seed: (Duel.reset(self)[0], None)),
+        duel(step=lambda self, actions: (*Duel.step(self, actions)[:3], both(None))),
+        duel(step=lambda self, actions: (*Duel.step(self, actions)[:4], None)),
+        duel(possible_agents=property()),
+        duel(observation_space=OBS, action_space=both(ACTIONS)),
+    ],
+)
+def test_each_way_of_writing_a_game_pays_the_same(make):
+    table, arrivals = played(make)
+    assert table.returns == {"a": 1, "b": -1}
+    assert [each[2:] for each in arrivals] == [(1, True, False), (-1, True, False)]
+
+
+def test_a_time_limit_among_four_values_is_no_termination():
+    make = duel(step=lambda self, actions: (*Duel.step(self, actions)[:3], both({"TimeLimit.truncated": True})))
+    assert [each[3:] for each in played(make)[1]] == [(False, True)] * 2
+
+
+def test_a_game_without_a_seed_argument_is_seeded_by_its_method():
+    seeds = []
+    played(duel(reset=lambda self: Duel.reset(self), seed=lambda self, seed: seeds.append(seed)))
+    assert seeds[-1] == np.random.default_rng(0).integers(2**31)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Duel(np.ones(2)), "reward of a must be one number"),
+        (duel(step=lambda self, actions: None), "return observations, rewards"),
+        (duel(reset=lambda self, seed: (both(0), {})), r"must set `self.agents`"),
+        (duel(action_space=None), r"action_space\(self, agent\)"),
+        (lambda: OrderEnforcingWrapper(type("Old", (PaysAgain,), {"reset": lambda self: 0})()), "seed=None"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_line_to_write(make, message):
+    with pytest.raises(InputError, match=message):
+        played(make)
+
+
+@pytest.mark.parametrize("mask", [[0, 1, 0], np.array([-np.inf, 0, -np.inf])])
+def test_masks_in_info_are_read_in_any_form(mask):
+    make = duel(reset=lambda self, seed: (Duel.reset(self)[0], both({"action_mask": mask})))
+    table, _ = played(make)
+    table.reset(0)
+    assert table.waiting["b"]["action_mask"].tolist() == [0, 1, 0]
+
+
+@pytest.mark.skipif(not hasattr(pettingzoo, "register"), reason="This PettingZoo has no registry.")
+def test_ids_of_the_registry_are_found(tmp_path, monkeypatch):
+    spec = pettingzoo.EnvSpec("mine/chess-v6", f"{__name__}:Duel", {"prize": 3})
+    monkeypatch.setitem(pettingzoo.parallel_registry, spec.id, spec)
+    for name in ("mine/chess-v6", "Mine/chess_v6", "mine/chess", f"{__name__}:mine/chess-v6"):
+        assert played(name)[0].returns == {"a": 3, "b": -3}
+    assert find_game("classic/tictactoe") is find_game("classic/tictactoe-v3") is find_game("tictactoe_v3")
+    with pytest.raises(InputError, match="Did you mean 'prize'"):
+        league(tmp_path, "mine/chess-v6", env__kwargs={"price": 1})
+
+
+@pytest.mark.parametrize(
+    ("key", "limit"),
+    [("league.opening_moves", "10000"), ("ray.block_steps", "1000000"), ("ray.cpus_per_actor", "4096")],
+)
+def test_huge_settings_are_refused_by_their_limits(key, limit):
+    with pytest.raises(InputError, match=f"{key}.*{limit}"):
+        load_config({}, {key: 1e9})
+
+
+@pytest.mark.parametrize("argument", [{"episodes": 10**12}, {"opening_moves": 10**9}, {"opening_moves": -1}])
+def test_a_tournament_has_limits(argument):
+    with pytest.raises(InputError, match=r"at most 1,000,000|0 to 10,000"):
+        run_tournament("anywhere", **argument)
+
+
+def test_runs_on_two_windows_drives_are_named_in_full():
+    paths = [PureWindowsPath(name) for name in (r"C:\runs\a\x", r"C:\runs\b\x", r"D:\runs\a\x")]
+    assert run_names(paths[:2]) == ["a/x", "b/x"]
+    assert run_names(paths) == ["C:/runs/a/x", "C:/runs/b/x", "D:/runs/a/x"]
