@@ -1,17 +1,21 @@
 """Builds the env of one rank, in this process or in a worker."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from relive.core.errors import InputError, suggest
+from relive.core.errors import InputError
+from relive.envs.adapter import Env, as_gymnasium, with_current_api, without_shapeless_keys
+from relive.envs.arguments import as_declared, check_arguments, parameters_of
 from relive.envs.config import WrapperConfig
+from relive.envs.infos import NOTES
 from relive.envs.lookup import explain_missing_packages, find_wrapper
+from relive.envs.wrapped import running_statistics_notes, with_game_reward, with_mask_in_info
 
 _RANK_SUM = re.compile(r"(\d+(?:_\d+)*)\s*\+\s*rank|rank\s*\+\s*(\d+(?:_\d+)*)")
 _TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
@@ -32,15 +36,23 @@ class EnvFactory:
             return self.source.id
         return str(getattr(self.source, "__name__", "the env factory"))
 
-    def __call__(self, rank: int) -> gym.Env[Any, Any]:
+    def __call__(self, rank: int) -> Env:
+        """Return the env, wrapped and adapted. Its `metadata[NOTES]` lists anything that the user should be told."""
         with explain_missing_packages(self.name):
-            env = _checked(self._make(rank), self.name)
+            env = as_gymnasium(self._make(rank), self.name)
+        game = env if isinstance(self.source, EnvSpec) else env.unwrapped
         try:
             for wrapper in self.wrappers:
                 with explain_missing_packages(wrapper.name):
-                    wrap, kwargs = find_wrapper(wrapper.name), fill_rank(wrapper.kwargs, rank)
+                    wrap = find_wrapper(wrapper.name)
+                    kwargs = as_declared(wrap, fill_rank(wrapper.kwargs, rank))
                     check_arguments(wrapper.name, wrap, env, **kwargs)
-                    env = _checked(wrap(env, **kwargs), wrapper.name)
+                    env = as_gymnasium(wrap(env, **kwargs), wrapper.name)
+            notes = running_statistics_notes(env)
+            env = without_shapeless_keys(with_current_api(env), notes)
+            env = with_game_reward(with_mask_in_info(env, notes), game)
+            if notes:
+                env.metadata = {**env.metadata, NOTES: notes}
         except BaseException:
             env.close()
             raise
@@ -49,17 +61,11 @@ class EnvFactory:
     def _make(self, rank: int) -> Any:
         kwargs = fill_rank(self.kwargs, rank)
         if isinstance(self.source, EnvSpec):
-            entry_point = self.source.entry_point
-            if entry_point is None:
-                raise InputError(f"{self.name} exists only as a vector env; use mode 'native'.")
-            creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
-            own = {key: value for key, value in kwargs.items() if key not in _TAKEN_BY_MAKE}
-            check_arguments(self.name, creator, **{**self.source.kwargs, **own})
-            return gym.make(self.source, **kwargs)
+            return _make_registered(self.source, kwargs)
         if "rank" in parameters_of(self.source):
             kwargs.setdefault("rank", rank)
         check_arguments(self.name, self.source, **kwargs)
-        return self.source(**kwargs)
+        return self.source(**as_declared(self.source, kwargs))
 
 
 def fill_rank(value: Any, rank: int) -> Any:
@@ -74,34 +80,25 @@ def fill_rank(value: Any, rank: int) -> Any:
     return value
 
 
-def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """Return nothing for a compiled function that shows no signature."""
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
-
-
-def check_arguments(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    """Refuse a call that cannot work, so that a `TypeError` from inside it keeps its traceback."""
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):
-        return
-    parameters = signature.parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        for key in sorted(kwargs.keys() - parameters.keys()):
-            raise InputError(f"{name} takes no argument {key!r}. {suggest(key, list(parameters)[len(args) :])}")
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise InputError(f"Cannot create {name}: {error}.") from None
-
-
-def _checked(env: Any, name: str) -> gym.Env[Any, Any]:
-    if isinstance(env, gym.vector.VectorEnv):
-        env.close()
-        raise InputError(f"{name} returned a vector env. Return one env, or give it to VectorSource as it is.")
-    if not isinstance(env, gym.Env):
-        raise InputError(f"{name} returned a {type(env).__name__}, not a gymnasium.Env.")
+def _make_registered(spec: EnvSpec, kwargs: dict[str, Any]) -> Env:
+    entry_point = spec.entry_point
+    if entry_point is None:
+        raise InputError(f"{spec.id} exists only as a vector env; use mode 'native'.")
+    creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    kwargs = as_declared(creator, kwargs)
+    own = {key: value for key, value in kwargs.items() if key not in _TAKEN_BY_MAKE}
+    check_arguments(spec.id, creator, **{**spec.kwargs, **own})
+    if not (isinstance(creator, type) and issubclass(creator, gym.Env)):
+        # Converted before `make` sees it, which refuses anything but a `gymnasium.Env`.
+        converting = partial(_create, creator, spec.id)
+        vars(converting).update({"metadata": creator.metadata} if hasattr(creator, "metadata") else {})
+        spec = replace(spec, entry_point=converting)
+    # The checker ends in bare assertions, where the adapter converts or says what to change.
+    env = gym.make(spec, **{"disable_env_checker": True, **kwargs})
+    if env.unwrapped.spec is not None:
+        env.unwrapped.spec.entry_point = entry_point
     return env
+
+
+def _create(creator: Callable[..., Any], name: str, /, **kwargs: Any) -> Env:
+    return as_gymnasium(creator(**kwargs), name)

@@ -1,12 +1,14 @@
 """Works around the quirks of vector envs that `create_env` did not build."""
 
+import warnings
 from functools import partial
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from relive.envs.infos import Info, snapshot
+from relive.envs.wrapped import with_mask_in_info
 
 
 def autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
@@ -26,6 +28,17 @@ def repair_infos(envs: VectorEnv[Any, Any, Any]) -> None:
     """
     base: Any = envs.unwrapped
     base._add_info = partial(_add_info_losslessly, base)
+
+
+def report_masks(envs: VectorEnv[Any, Any, Any]) -> None:
+    """Make the envs in Gymnasium's vector envs put their masks into `info`, or warn where that cannot be done."""
+    base, notes = envs.unwrapped, list[str]()
+    if isinstance(base, SyncVectorEnv):
+        base.envs = [with_mask_in_info(env, notes) for env in base.envs]
+    elif isinstance(base, AsyncVectorEnv) and any(base.call("has_wrapper_attr", "action_masks")):
+        notes.append("action_masks() is not called inside an AsyncVectorEnv. Use create_env, or put the mask in info.")
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, stacklevel=3)
 
 
 def _add_info_losslessly(envs: Any, batched: Info, info: Info, row: int) -> Any:

@@ -12,6 +12,10 @@ Info: TypeAlias = dict[str, Any]
 
 RESTARTED = "worker_restarted"
 """The key that marks rows which are no transition: the worker was replaced, and the episode cut."""
+GAME_REWARD = "relive_game_reward"
+"""The key, in `info` and `Steps.info`, of a step's reward before any wrapper scaled or clipped it."""
+NOTES = "relive_notes"
+"""The key in an env's `metadata` of what the user should be told about it, as a list of sentences."""
 
 _NUMERIC = (float, int, np.ndarray, np.number, np.bool_)
 
@@ -19,6 +23,8 @@ _NUMERIC = (float, int, np.ndarray, np.number, np.bool_)
 def batch_infos(infos: Sequence[Mapping[str, Any]]) -> Info:
     """Join the infos of N envs. Each column takes a type that holds all of its values."""
     batched: Info = {}
+    if None in infos:  # From an env that has an info only at some steps.
+        infos = [info or {} for info in infos]
     for info in infos:
         for key in info:
             if key in batched:

@@ -16,6 +16,10 @@ _SUITES = {
     "ale_py": re.compile(r"^ALE/|NoFrameskip-v\d$", re.IGNORECASE),
     "minatar": re.compile(r"^MinAtar/", re.IGNORECASE),
     "gymnasium_robotics": re.compile(r"^(Fetch|Hand|Adroit|Franka|PointMaze_|AntMaze_)", re.IGNORECASE),
+    "minigrid": re.compile(r"^(MiniGrid|BabyAI)-", re.IGNORECASE),
+    "miniworld": re.compile(r"^MiniWorld-", re.IGNORECASE),
+    "popgym": re.compile(r"^popgym-", re.IGNORECASE),
+    "shimmy": re.compile(r"^(dm_control|bsuite)/", re.IGNORECASE),
 }
 """Packages whose envs are registered only once they are imported, and what their ids look like."""
 _EXTRAS = {
@@ -26,6 +30,7 @@ _EXTRAS = {
     "mujoco": "mujoco",
 }
 _PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
+_PACKAGES |= {suite: suite for suite in _SUITES if suite not in _EXTRAS}
 
 
 def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:

@@ -1,5 +1,6 @@
 """An env's own vectorised implementation, made to behave like every other result of `create_env`."""
 
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +11,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
-from relive.envs.factory import EnvFactory, check_arguments, fill_rank, parameters_of
+from relive.envs.arguments import as_declared, check_arguments, parameters_of
+from relive.envs.atari import ONE_LIFE_OPTIONS, AtariOptions, ale_arguments, is_atari
+from relive.envs.factory import EnvFactory, fill_rank
 from relive.envs.foreign import autoreset_mode, repair_infos
 from relive.envs.infos import Info, snapshot
 from relive.envs.layout import layout_of, overwrite_rows
@@ -30,18 +33,27 @@ def create_native(factory: EnvFactory, ranks: range, seed: int | None) -> Vector
     with explain_missing_packages(spec.id):
         entry_point = spec.vector_entry_point
         creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        kwargs = as_declared(creator, kwargs)
         if "autoreset_mode" in parameters_of(creator):
             kwargs["autoreset_mode"] = AutoresetMode.SAME_STEP
+        if is_atari(spec):
+            kwargs = ale_arguments(kwargs)
         limit = {} if spec.max_episode_steps is None else {"max_episode_steps": spec.max_episode_steps}
         check_arguments(spec.id, creator, **{**limit, **spec.kwargs, **kwargs, "num_envs": len(ranks)})
         envs = gym.make_vec(spec, len(ranks), "vector_entry_point", **kwargs)
-    if autoreset_mode(envs) is AutoresetMode.NEXT_STEP and not _is_cartpole(envs):
+    if autoreset_mode(envs) is AutoresetMode.NEXT_STEP and not (_is_cartpole(envs) or is_atari(spec)):
         envs.close()
         raise InputError(
             f"The native vector env of {spec.id} cannot reset within a step. "
             "Use another mode, or give the result of gymnasium.make_vec to VectorSource."
         )
-    return NativeVectorEnv(envs, ranks.start, seed)
+    native = NativeVectorEnv(envs, ranks.start, seed)
+    if not is_atari(spec):
+        return native
+    asked = {**spec.kwargs, **factory.kwargs}
+    for option in filter(asked.get, ONE_LIFE_OPTIONS):
+        warnings.warn(f"With {option}, the return of a training episode is that of one life.", stacklevel=3)
+    return AtariOptions(native, asked)
 
 
 class NativeVectorEnv(VectorWrapper):
@@ -63,6 +75,9 @@ class NativeVectorEnv(VectorWrapper):
         if seed is not None:
             seed = first_env_seed(seed) + self._first_rank
             seed_action_spaces(self, seed)
+        if options and "reset_mask" in options and _is_cartpole(self.env):
+            VectorEnv.reset(self.env.unwrapped, seed=seed)
+            return _reset_cartpoles(self.env.unwrapped, np.asarray(options["reset_mask"])), {}
         return self.env.reset(seed=seed, options=options)
 
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:
@@ -119,7 +134,9 @@ def _is_cartpole(envs: VectorEnv[Any, Any, Any]) -> bool:
 
 def _reset_cartpoles(envs: Any, ended: Array) -> Array:
     """Gymnasium's CartPole can neither reset within a step nor by mask, so do now what it would do next."""
+    if envs.state is None:
+        raise gym.error.ResetNeeded("The first reset must cover every env.")
     envs.state[:, ended] = envs.np_random.uniform(envs.low, envs.high, (4, np.count_nonzero(ended)))
     envs.steps[ended] = 0
     envs.prev_done = np.zeros_like(ended)
-    return np.asarray(envs.state.T)
+    return np.array(envs.state.T, np.float32)

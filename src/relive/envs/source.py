@@ -1,5 +1,6 @@
 """A vector env as a source of `Steps`."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,15 +9,19 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from relive.core import nested
-from relive.core.errors import InputError, NotFiniteError
+from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.steps import ChooseActions, Steps
 from relive.envs.endings import EpisodeTracker, copy_result, select
-from relive.envs.infos import Info
+from relive.envs.foreign import report_masks
+from relive.envs.infos import GAME_REWARD, Info
 from relive.envs.layout import layout_of
 from relive.envs.seeding import first_env_seed
-from relive.envs.step_info import ACTION_MASK, read_extra, read_logged, read_masks, space_with_mask, with_masks
+from relive.envs.step_info import read_extra, read_logged
+from relive.envs.step_masks import StepMasks
+from relive.envs.values import choice_checks, require_finite
 from relive.envs.vector import SameStepVectorEnv
+from relive.spaces.masks import ACTION_MASK, has_mask, space_with_mask, with_masks
 
 _NO_ENV_IDS: Array = np.zeros(0, np.int64)
 
@@ -25,7 +30,7 @@ class VectorSource:
     """Yields the true transitions of any Gymnasium vector env, whatever its autoreset mode.
 
     It resets the envs when created, and owns them from then on. `info_keys` fill `Steps.extras`,
-    `log_info` fills `Steps.info`, and `info["action_mask"]` moves into the observation.
+    `log_info` fills `Steps.info`, and an action mask in `info` moves into the observation.
     """
 
     observation_space: spaces.Space[Any]
@@ -51,13 +56,35 @@ class VectorSource:
         self._env_ids = np.arange(self.num_envs)
         self._masks: Array | None = None
         self._last_actions: Nested = None
+        self._choice_checks = choice_checks(self.observation_space)
+        report_masks(envs)
         obs, info = envs.reset()
-        space = self.observation_space
-        self._has_own_mask = isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces
-        if ACTION_MASK in info and not self._has_own_mask:
-            self._masks = read_masks(info, None, np.ones(self.num_envs, bool))
-            self.observation_space = space_with_mask(space, self._masks.shape[1:])
+        if GAME_REWARD in info:
+            self._log_info += (GAME_REWARD,)
+        self._step_masks = StepMasks(self.observation_space, self.action_space, obs, info, self.num_envs)
+        self._has_own_mask = has_mask(self.observation_space)
+        if self._step_masks.key is not None:
+            self._masks = self._step_masks.read(info, np.ones(self.num_envs, bool))
+            self.observation_space = space_with_mask(self.observation_space, self._step_masks.shape)
         self._begin(obs, info)
+
+    def keep_to(self, observation_space: spaces.Space[Any] | None) -> None:
+        """Give observations as a policy that exists already takes them; None if it does not say how.
+
+        One that was trained without the env's action mask goes on without it. Call this before `collect`.
+        """
+        if self._masks is None:
+            return
+        own_space = self.envs.single_observation_space
+        if isinstance(observation_space, spaces.Dict) and has_mask(observation_space):
+            shape = observation_space[ACTION_MASK].shape
+            if shape and math.prod(shape) == self._masks[0].size:
+                self._step_masks.shape = shape
+                self._masks = self._masks.reshape(-1, *shape)
+                self.observation_space = space_with_mask(own_space, shape)
+        elif self._step_masks.key != ACTION_MASK:
+            self._masks, self.observation_space = None, own_space
+            self._step_masks.ignore("The policy takes no action mask, so it acts without the one that the env gives.")
 
     def restart(self, seed: int | None = None) -> None:
         """Abandon the running episodes and reset every env; from a run's seed, if one is given."""
@@ -93,10 +120,12 @@ class VectorSource:
     def _begin(self, obs: Nested, info: Info, rows: Array | None = None) -> None:
         self._tracker.on_reset(nested.copy(obs), rows)
         require_finite(self._tracker.obs, "observation")
+        for check in self._choice_checks:
+            check(self._tracker.obs, self._tracker.live)
         self.cut_env_ids = _NO_ENV_IDS
         if self._masks is not None:
             rows = np.ones(self.num_envs, bool) if rows is None else rows
-            masks = read_masks(info, self._masks, rows)
+            masks = self._step_masks.read(info, rows)
             masks[~rows] = self._masks[~rows]
             self._masks = masks
 
@@ -127,14 +156,21 @@ class VectorSource:
         require_finite(obs, "observation")
         if steps.next_obs is not obs:
             require_finite(steps.next_obs, "observation")
+        for check in self._choice_checks:
+            check(obs, tracker.live)
+            if tracker.ended is not None:
+                # What follows a termination is never used, and some envs put a marker there.
+                check(steps.next_obs, ~terminated)
         for key in self._info_keys:
             steps.extras[key] = read_extra(info, key, tracker.ended, tracker.real, self.num_envs)
         for key in self._log_info:
             steps.info[key] = read_logged(info, key, tracker.ended, self.num_envs)
         if self._masks is not None:
             self._move_masks(steps, info, self._masks)
-        elif ACTION_MASK in info and not self._has_own_mask:
-            raise InputError(f"info[{ACTION_MASK!r}] came with a step but not with the reset; both need it.")
+        elif self._has_own_mask:
+            self._step_masks.watch(obs[ACTION_MASK], tracker.live)
+        elif info:
+            self._step_masks.require_none(info)
         if tracker.real is not None:
             steps = select(steps, tracker.real)
         if tracker.ended is not None and tracker.mode is AutoresetMode.DISABLED:
@@ -145,19 +181,10 @@ class VectorSource:
     def _move_masks(self, steps: Steps, info: Info, masks: Array) -> None:
         # No action follows the last step of an episode, so many envs give it no mask.
         ended, required = self._tracker.ended, self._tracker.live
-        self._masks = next_masks = read_masks(info, masks, np.ones(len(masks), bool) if required is None else required)
+        required = np.ones(len(masks), bool) if required is None else required
+        self._masks = next_masks = self._step_masks.read(info, required)
         if ended is not None and self._tracker.mode is AutoresetMode.SAME_STEP:
-            next_masks = read_masks(info.get("final_info", {}), masks, np.zeros_like(ended))
+            next_masks = self._step_masks.read(info.get("final_info", {}), np.zeros_like(ended))
             next_masks[~ended] = self._masks[~ended]
         steps.obs = with_masks(steps.obs, masks)
         steps.next_obs = with_masks(steps.next_obs, next_masks)
-
-
-def require_finite(batch: Nested, name: str) -> None:
-    if type(batch) is not np.ndarray:
-        for path, leaf in nested.named_leaves(batch, name):
-            require_finite(np.asarray(leaf), path)
-    # Counting is three times as fast as `all` on arrays this small.
-    elif batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) != batch.size:
-        where = tuple(np.argwhere(~np.isfinite(batch))[0])
-        raise NotFiniteError(f"The {name} of env {where[0]} is not finite: it holds {batch[where]}.")

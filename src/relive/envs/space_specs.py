@@ -1,5 +1,6 @@
 """Gymnasium spaces as plain data, for checkpoints and configs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,10 @@ from gymnasium import Space, spaces
 from relive.core.errors import InputError, suggest
 
 _TYPES = ("box", "discrete", "multi_discrete", "multi_binary", "dict", "tuple")
+MAX_ARRAY_SIZE = 50_000_000
+"""The most numbers in one array of a space that is built from a spec. A 4K colour frame has half as many."""
+MAX_CHOICES = 2**32
+"""The most values that one choice of such a space may take."""
 
 
 def to_spec(space: Space[Any]) -> dict[str, Any]:
@@ -41,7 +46,7 @@ def from_spec(spec: Any, name: str) -> Space[Any]:
         return _build(kind, options, name)
     except InputError:
         raise
-    except (TypeError, ValueError, KeyError, AssertionError, AttributeError) as error:
+    except (TypeError, ValueError, KeyError, AssertionError, AttributeError, OverflowError) as error:
         raise InputError(f"{name}: this is no {kind} space: {error!r}.") from None
 
 
@@ -57,7 +62,13 @@ def _build(kind: str, options: dict[str, Any], name: str) -> Space[Any]:
             np.array(options.pop(key, bound), dtype) for key, bound in zip(("low", "high"), widest, strict=True)
         )
         shape = tuple(np.ravel(options.pop("shape", np.broadcast_shapes(low.shape, high.shape))).astype(int).tolist())
+        _require_at_most(math.prod(shape), MAX_ARRAY_SIZE, "numbers", name)
         return spaces.Box(np.broadcast_to(low, shape), np.broadcast_to(high, shape), shape, dtype.type, **options)
+    if kind == "multi_binary":
+        _require_at_most(math.prod(np.ravel(options["n"]).astype(float).tolist()), MAX_ARRAY_SIZE, "numbers", name)
+    else:
+        sizes = np.array(options["n" if kind == "discrete" else "nvec"], float)
+        _require_at_most(sizes.max(), MAX_CHOICES, "values to choose from", name)
     if options.get("dtype") == "int64":
         del options["dtype"]  # The default, and not an argument of older versions of Discrete.
     builders: dict[str, Any] = {
@@ -66,6 +77,11 @@ def _build(kind: str, options: dict[str, Any], name: str) -> Space[Any]:
         "multi_binary": spaces.MultiBinary,
     }
     return builders[kind](**options)
+
+
+def _require_at_most(count: float, limit: int, what: str, name: str) -> None:
+    if count > limit:
+        raise InputError(f"{name} has {count:,.0f} {what}, but the limit is {limit:,}. Declare a smaller space.")
 
 
 def _compact(bounds: Any) -> Any:

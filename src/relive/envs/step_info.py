@@ -1,4 +1,4 @@
-"""Reads what the envs reported about a step: extras, logged numbers and action masks."""
+"""Reads what the envs reported about a step: extras and logged numbers."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from relive.core.nested import Array, Nested
 from relive.envs.infos import Info, entries, reported_keys
 from relive.spaces.masks import ACTION_MASK, space_with_mask, with_masks
 
-__all__ = ["ACTION_MASK", "read_extra", "read_logged", "read_masks", "space_with_mask", "with_masks"]
+__all__ = ["ACTION_MASK", "read_extra", "read_logged", "space_with_mask", "with_masks"]
 
 
 def read_extra(info: Info, key: str, ended: Array | None, real: Array | None, count: int) -> Nested:
@@ -31,27 +31,6 @@ def read_logged(info: Info, key: str, ended: Array | None, count: int) -> Array:
         given = "a dict" if isinstance(values, dict) else f"shape {values.shape[1:]}"
         raise InputError(f"train.log_info: info[{key!r}] must be one number, got {given}.")
     return np.where(reported, values.reshape(count).astype(np.float64), np.nan)
-
-
-def read_masks(info: Info, previous: Array | None, required: Array) -> Array:
-    """Return the action masks as int8 [N, A]. Rows without one, unless `required` [N], allow everything."""
-    column = info.get(ACTION_MASK)
-    if isinstance(column, np.ndarray) and column.dtype == object:
-        # A multi-discrete space has a tuple of masks, one for each choice.
-        joined = (np.hstack(mask) if isinstance(mask, tuple) else mask for mask in column)
-        info = info | {ACTION_MASK: np.fromiter(joined, object, len(column))}
-    values, reported = entries(info, ACTION_MASK, len(required))
-    missing = required & ~reported
-    if np.count_nonzero(missing):
-        raise InputError(f"The info of env {missing.argmax()} has no {ACTION_MASK!r}, though other steps do.")
-    if values is None:
-        assert previous is not None
-        return np.ones_like(previous)
-    if isinstance(values, dict) or values.ndim < 2 or (previous is not None and values.shape != previous.shape):
-        raise InputError(f"info[{ACTION_MASK!r}]: expected an array with one shape at every step.")
-    masks: Array = (values != 0).astype(np.int8)
-    masks[~reported] = 1
-    return masks
 
 
 def _of_step(info: Info, key: str, ended: Array | None, count: int) -> tuple[Nested, Array]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from relive.agents.actor import VERSION
 from relive.core.steps import Steps
+from relive.envs.infos import GAME_REWARD
 
 WINDOW = 100
 
@@ -14,6 +15,7 @@ WINDOW = 100
 class Finished(NamedTuple):
     stream: int
     total_reward: float
+    """The game's own score, before any reward wrapper."""
     length: int
     info: dict[str, float]
     """The last value that the episode reported for each logged key."""
@@ -28,12 +30,13 @@ class EpisodeStats:
     def add(self, steps: Steps) -> list[Finished]:
         """Return the episodes that these steps end."""
         running, finished, streams = self._running, [], steps.env_ids.tolist()
-        for stream, reward in zip(streams, steps.reward.tolist(), strict=True):
+        rewards = steps.info.get(GAME_REWARD, steps.reward)
+        for stream, reward in zip(streams, rewards.tolist(), strict=True):
             episode = running.get(stream) or running.setdefault(stream, [0.0, 0, {}])
             episode[0] += reward
             episode[1] += 1
         for key, values in steps.info.items():
-            if key == VERSION:
+            if key in (VERSION, GAME_REWARD):
                 continue
             for stream, value in zip(streams, values.tolist(), strict=True):
                 if not math.isnan(value):
