@@ -168,7 +168,7 @@ def without_shapeless_keys(env: Env, notes: list[str]) -> Env:
     left_out: list[str] = []
 
     def with_shapes(space: spaces.Dict, name: str) -> spaces.Dict:
-        kept = []
+        kept: list[tuple[str, spaces.Space[Any]]] = []
         for key, part in space.items():
             if isinstance(part, spaces.Dict):
                 if inner := with_shapes(part, f"{name}[{key!r}]"):
