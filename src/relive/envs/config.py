@@ -37,6 +37,8 @@ class EnvConfig(Section):
     """Applied to each env, innermost first."""
     mode: Mode = "auto"
     """In this process (sync), in workers (async), the faster of those (auto), or the env's own (native)."""
+    isolate: bool | Literal["auto"] = "auto"
+    """Whether each env, evaluation's too, gets its own process. With auto, envs do if a trial shows that they clash."""
     info_keys: list[str] = Field(default_factory=list)
     """Entries of `info` to store with each step, as extras."""
     step_timeout: Annotated[Number, Field(gt=0)] | None = None

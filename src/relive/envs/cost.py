@@ -1,11 +1,9 @@
 """Measures what a step costs, and decides from that where the envs should run."""
 
 import os
-import random
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -14,6 +12,7 @@ import psutil
 
 from relive.core import nested
 from relive.envs.factory import EnvFactory
+from relive.envs.global_generators import global_generators_restored
 
 _MAX_STEPS = 25
 _BUDGET_SECONDS = 0.05
@@ -34,7 +33,7 @@ class StepCost(NamedTuple):
 
 def measure_step(factory: EnvFactory, rank: int) -> StepCost | None:
     """Time a few random steps of a spare env, which is closed again. None if it refuses them."""
-    with _global_generators_restored(), closing(factory(rank)) as env:
+    with global_generators_restored(), closing(factory(rank)) as env:
         try:
             return _time_steps(env)
         except Exception:
@@ -70,7 +69,7 @@ def _time_steps(env: gym.Env[Any, Any]) -> StepCost:
     busy: list[float] = []
     waiting: list[float] = []
     while len(busy) < 3 or (len(busy) < _MAX_STEPS and sum(busy[1:] + waiting[1:]) < _BUDGET_SECONDS):
-        action = _legal_action(env.action_space, obs, info)
+        action = random_action(env.action_space, obs, info)
         sleeps, wall, processor = _sleeps(), time.perf_counter(), time.thread_time()
         obs, _, terminated, truncated, info = env.step(action)
         busy.append(time.thread_time() - processor)
@@ -87,19 +86,9 @@ def _sleeps() -> int:
     return psutil.Process().num_ctx_switches().voluntary
 
 
-def _legal_action(space: gym.Space[Any], obs: Any, info: dict[str, Any]) -> Any:
+def random_action(space: gym.Space[Any], obs: Any, info: dict[str, Any]) -> Any:
+    """Sample an action, a legal one where the env gives a mask."""
     mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
     if mask is not None and isinstance(space, gym.spaces.Discrete):
         return space.sample(np.asarray(mask, np.int8))
     return space.sample()
-
-
-@contextmanager
-def _global_generators_restored() -> Iterator[None]:
-    """Some envs draw from these, and the real ones must not notice that a spare env ran first."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -1,7 +1,5 @@
 """From an id, a factory or a config to a running vector env."""
 
-import multiprocessing
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, get_args
@@ -14,15 +12,11 @@ from pydantic import ValidationError
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module
 from relive.envs.config import EnvConfig, Mode, WrapperConfig
-from relive.envs.cost import measure_step, usable_cores, workers_pay
 from relive.envs.factory import EnvFactory
-from relive.envs.group import EnvGroup
 from relive.envs.lookup import find_env, find_wrapper
 from relive.envs.native import create_native
-from relive.envs.pool import WorkerPool
+from relive.envs.placement import open_envs
 from relive.envs.seeding import first_env_seed
-from relive.envs.shipping import ShippingError
-from relive.envs.vector import SameStepVectorEnv
 
 _MODES = get_args(get_args(Mode)[0])
 
@@ -41,7 +35,7 @@ def create_env(
 
     `env` is an id, a factory (given `rank` if it takes one), or a config. With an id or a factory,
     `config` supplies the other settings. A `mode` other than "auto" overrides the config's.
-    The envs have the ranks from `first_rank` on, and `seed` applies at their first reset.
+    The envs have the ranks from `first_rank` on, and `seed` applies as they are built and at their first reset.
     `imports` are modules or .py files to load first, here and in workers.
     """
     settings = _settings(env, config)
@@ -51,34 +45,15 @@ def create_env(
     _require_count("first_rank", first_rank, 0)
     if seed is not None:
         first_env_seed(seed)  # Refuses a bad one before any env starts.
-    factory = _factory(env, settings, [imports] if isinstance(imports, str) else list(imports))
+    factory = make_factory(env, settings, [imports] if isinstance(imports, str) else list(imports))
     ranks = range(first_rank, first_rank + num_envs)
     if mode == "native":
+        if settings.isolate is True:
+            raise InputError("env.isolate: mode 'native' has no single envs to put in processes. Use mode 'auto'.")
         return create_native(factory, ranks, seed)
-    pool = None if mode == "sync" else _start_workers(factory, ranks, settings, required=mode == "async")
-    envs = SameStepVectorEnv(pool or EnvGroup(factory, ranks), ranks, "async" if pool else "sync", seed)
+    envs = open_envs(factory, ranks, settings.model_copy(update={"mode": mode}), seed)
     envs.spec = factory.source if isinstance(factory.source, EnvSpec) else None
     return envs
-
-
-def _start_workers(factory: EnvFactory, ranks: range, config: EnvConfig, *, required: bool) -> WorkerPool | None:
-    """Return None where the envs are better off in this process."""
-    # Only an env in a worker can be given up on.
-    required = required or config.step_timeout is not None
-    if multiprocessing.current_process().daemon:
-        if required:
-            raise InputError("A daemon process cannot start env workers; use mode 'sync'.")
-        return None
-    if required:
-        return WorkerPool(factory, ranks, config, None)
-    cost = measure_step(factory, ranks.start) if len(ranks) > 1 else None
-    if not workers_pay(cost, len(ranks), usable_cores()):
-        return None
-    try:
-        return WorkerPool(factory, ranks, config, cost)
-    except ShippingError as error:
-        warnings.warn(f"The envs run in this process, though workers would be faster. {error}", stacklevel=3)
-        return None
 
 
 def _settings(env: Any, config: EnvConfig | None) -> EnvConfig:
@@ -98,7 +73,9 @@ def _settings(env: Any, config: EnvConfig | None) -> EnvConfig:
         raise InputError(f"{path}: {problem['msg']}, got {problem['input']!r}.") from None
 
 
-def _factory(env: Any, config: EnvConfig, imports: list[str]) -> EnvFactory:
+def make_factory(env: Any, config: EnvConfig, imports: Iterable[str] = ()) -> EnvFactory:
+    """Return the recipe for single envs. `env` is an id, a factory, or `config` itself."""
+    imports = list(imports)
     for name in imports:
         import_module(name)
     for wrapper in config.wrappers:

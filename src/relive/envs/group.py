@@ -1,18 +1,35 @@
 """Steps several envs in turn. Both the main process and each worker hold one such group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.envs.factory import EnvFactory
+from relive.envs.global_generators import PrivateGenerators
 from relive.envs.infos import Info, snapshot
 from relive.envs.layout import layout_of
-from relive.envs.seeding import derive_seed
+from relive.envs.seeding import derive_seed, first_env_seed
+
+T = TypeVar("T")
+
+_WELL_KNOWN_PACKAGES = ("gymnasium.envs.", "relive.envs.", "ale_py.")
+# The purpose, for `derive_seed`, of what a constructor draws.
+_CONSTRUCTION = 6
+
+
+class CopyError(InputError):
+    """One copy of an env started, but another did not."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "CopyError":
+        """Keep the last line, which in a worker's traceback is the error itself."""
+        return cls(f"{type(error).__name__}: {error}".strip().splitlines()[-1][:200])
 
 
 class Description(NamedTuple):
@@ -47,11 +64,13 @@ class Stepped(NamedTuple):
 class EnvGroup:
     """The envs of some ranks. Every array it returns is new."""
 
-    def __init__(self, factory: EnvFactory, ranks: Sequence[int]) -> None:
+    def __init__(self, factory: EnvFactory, ranks: Sequence[int], seed: int | None = None) -> None:
+        """`seed` is a run's seed, for what the constructors draw from `random` and `np.random`."""
         self._envs: list[gym.Env[Any, Any]] = []
+        self._generators = None if is_well_known(factory) else PrivateGenerators()
         try:
             for rank in ranks:
-                self._envs.append(factory(rank))
+                self._add(factory, rank, seed)
             if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
                 raise InputError(f"{factory.name} returned the same env twice; it must make a new one each time.")
             self.description = _describe(self._envs[0])
@@ -71,13 +90,24 @@ class EnvGroup:
             env = self._envs[row]
             if seed is not None:
                 env.action_space.seed(derive_seed(seed, 0))
-            obs, infos[row] = env.reset(seed=seed, options=options)
+                if self._generators is not None:
+                    self._generators.seed(row, seed)
+            obs, infos[row] = self._run(row, env.reset, seed=seed, options=options)
             self._observations.write(batch, row, obs)
         return batch, infos
 
     def step(self, actions: Nested) -> Stepped:
         """Take checked actions [N, ...], and reset at once the envs whose episode ends."""
-        envs, write = self._envs, self._observations.write
+        generators = self._generators
+        if generators is None or not generators.are_needed:
+            return self._step(self._envs, actions)
+        with generators.in_use():
+            stepped = self._step([_Seeded(env, row, generators) for row, env in enumerate(self._envs)], actions)
+        generators.count_step()
+        return stepped
+
+    def _step(self, envs: Sequence["gym.Env[Any, Any] | _Seeded"], actions: Nested) -> Stepped:
+        write = self._observations.write
         batch = self._observations.zeros(len(envs))
         rewards, terminations, truncations, infos, endings = [], [], [], [], {}
         for row, action in enumerate(self._actions.rows(actions)):
@@ -97,7 +127,11 @@ class EnvGroup:
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Return an attribute of each env, after calling it if it is a method."""
         found = [env.get_wrapper_attr(name) for env in self._envs]
-        return [value(*args, **kwargs) if callable(value) else value for value in found]
+        return [self._run(row, value, *args, **kwargs) if callable(value) else value for row, value in enumerate(found)]
+
+    def apply(self, function: Callable[..., T], args: Sequence[Any]) -> T:
+        """Return `function(env, *args)` for the first env."""
+        return function(self._envs[0], *args)
 
     def set_attr(self, name: str, values: Sequence[Any]) -> None:
         for env, value in zip(self._envs, values, strict=True):
@@ -108,6 +142,52 @@ class EnvGroup:
         with ExitStack() as stack:
             while self._envs:
                 stack.callback(self._envs.pop().close)
+
+    def _add(self, factory: EnvFactory, rank: int, seed: int | None) -> None:
+        # Apart from the envs' own, since drawing a level once is no reason to swap generators at every step.
+        generators = PrivateGenerators()
+        try:
+            if seed is None or self._generators is None:
+                self._envs.append(factory(rank))
+            else:
+                generators.seed(0, derive_seed(first_env_seed(seed) + rank, _CONSTRUCTION))
+                with generators.in_use():
+                    self._envs.append(generators.run(0, factory, rank))
+        except Exception as error:
+            if self._envs and not isinstance(error, InputError):
+                raise CopyError.of(error) from error
+            raise
+
+    def _run(self, row: int, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        if self._generators is None or not self._generators.are_needed:
+            return function(*args, **kwargs)
+        with self._generators.in_use():
+            return self._generators.run(row, function, *args, **kwargs)
+
+
+class _Seeded(NamedTuple):
+    """An env that runs with its own states of the global generators."""
+
+    env: gym.Env[Any, Any]
+    row: int
+    generators: PrivateGenerators
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
+        return self.generators.run(self.row, self.env.step, action)
+
+    def reset(self) -> tuple[Any, Info]:
+        return self.generators.run(self.row, self.env.reset)
+
+
+def is_well_known(factory: EnvFactory) -> bool:
+    """Whether all of the env's code is from packages whose envs keep no global state, and so need no watching."""
+    spec = factory.source
+    return (
+        isinstance(spec, EnvSpec)
+        and str(spec.entry_point).startswith(_WELL_KNOWN_PACKAGES)
+        and not spec.additional_wrappers
+        and not any(":" in wrapper.name for wrapper in factory.wrappers)
+    )
 
 
 def _describe(env: gym.Env[Any, Any]) -> Description:

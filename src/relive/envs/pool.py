@@ -1,27 +1,27 @@
 """Spreads envs over worker processes, and replaces the workers that die or hang."""
 
 import math
-import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from relive.core import nested
 from relive.core.nested import Nested
 from relive.envs.config import EnvConfig
 from relive.envs.cost import StepCost, count_workers, usable_cores
 from relive.envs.factory import EnvFactory
-from relive.envs.group import Description, Stepped
+from relive.envs.group import CopyError, Description, Stepped
 from relive.envs.infos import RESTARTED, Info, snapshot
 from relive.envs.layout import overwrite_rows
 from relive.envs.seeding import derive_seed
 from relive.envs.shipping import pack
-from relive.envs.worker import Worker, WorkerError
+from relive.envs.worker import Worker, WorkerError, stop_workers
+
+T = TypeVar("T")
 
 # Imports and launching a game take far longer than a step, so `step_timeout` alone would be too strict.
 _START_SECONDS = 120.0
-_CLOSE_SECONDS = 3.0
 # Purposes below this one seed the action spaces.
 _FIRST_RESTART_PURPOSE = 10
 
@@ -29,8 +29,20 @@ _FIRST_RESTART_PURPOSE = 10
 class WorkerPool:
     """Acts as one `EnvGroup`. Each worker holds a run of neighbouring rows."""
 
-    def __init__(self, factory: EnvFactory, ranks: range, config: EnvConfig, cost: StepCost | None) -> None:
+    def __init__(
+        self,
+        factory: EnvFactory,
+        ranks: range,
+        config: EnvConfig,
+        seed: int | None,
+        *,
+        cost: StepCost | None = None,
+        isolate: bool = False,
+    ) -> None:
+        """With `isolate`, each env has a worker to itself. Otherwise the cost of a step decides how many there are."""
+        self.isolates = isolate
         self._parcel = pack(factory)
+        self._run_seed = seed
         self._ranks = ranks
         self._step_timeout = config.step_timeout or math.inf
         self._start_timeout = self._step_timeout + _START_SECONDS
@@ -92,6 +104,14 @@ class WorkerPool:
             worker.ask("call", name, args, kwargs, timeout=self._start_timeout)
         return [result for results in self._replies() for result in results]
 
+    def apply(self, function: Callable[..., T], args: Sequence[Any]) -> T:
+        self._workers[0].ask("apply", function, args, timeout=self._start_timeout)
+        try:
+            result: T = self._workers[0].reply()
+        except WorkerError as error:
+            raise self._named(0, error) from None
+        return result
+
     def set_attr(self, name: str, values: Sequence[Any]) -> None:
         for worker, rows in zip(self._workers, self._rows, strict=True):
             worker.ask("set_attr", name, values[rows.start : rows.stop], timeout=self._start_timeout)
@@ -99,13 +119,12 @@ class WorkerPool:
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
-        _stop(workers)
+        stop_workers(workers)
 
     def _start(self, cost: StepCost | None) -> None:
         num_envs, cores = len(self._ranks), usable_cores()
         self._workers.extend(Worker() for _ in range(min(num_envs, cores)))
-        # With a timeout, each env gets its own process: a hang then cuts no other env's episode.
-        if cost is None and num_envs > cores and self._step_timeout == math.inf:
+        if cost is None and num_envs > cores and not self.isolates:
             cost = self._measure()
         count = count_workers(cost, num_envs, cores)
         self._workers.extend(Worker() for _ in range(count - len(self._workers)))
@@ -113,9 +132,24 @@ class WorkerPool:
         for index in range(count):
             self._ask_to_build(index)
         self.description: Description
-        self.description, *others = self._replies()
+        self.description, *others = self._descriptions()
         for other in others:
             self.description.require_same_spaces(other)
+
+    def _descriptions(self) -> list[Description]:
+        """Wait for every worker to build its envs. If only some fail, they may compete for a port or a file."""
+        descriptions: list[Description] = []
+        errors: list[WorkerError] = []
+        for index, worker in enumerate(self._workers):
+            try:
+                descriptions.append(worker.reply())
+            except WorkerError as error:
+                errors.append(self._named(index, error))
+        if errors and descriptions:
+            raise CopyError.of(errors[0]) from errors[0]
+        if errors:
+            raise errors[0]
+        return descriptions
 
     def _measure(self) -> StepCost | None:
         """In a worker, since this env may have been sent there because it crashes."""
@@ -169,13 +203,13 @@ class WorkerPool:
         return seeds
 
     def _replace(self, index: int) -> Worker:
-        _stop([self._workers[index]])
+        stop_workers([self._workers[index]])
         self._workers[index] = Worker()
         return self._workers[index]
 
     def _ask_to_build(self, index: int) -> None:
         ranks = [self._ranks[row] for row in self._rows[index]]
-        self._workers[index].ask("build", self._parcel, ranks, timeout=self._start_timeout)
+        self._workers[index].ask("build", self._parcel, ranks, self._run_seed, timeout=self._start_timeout)
 
     def _replies(self) -> list[Any]:
         replies = []
@@ -190,11 +224,3 @@ class WorkerPool:
         rows = self._rows[index]
         envs = f"env {rows[0]}" if len(rows) == 1 else f"envs {rows[0]} to {rows[-1]}"
         return WorkerError(f"The worker of {envs} {error}".rstrip())
-
-
-def _stop(workers: Sequence[Worker]) -> None:
-    for worker in workers:
-        worker.request_exit()
-    deadline = time.monotonic() + _CLOSE_SECONDS
-    for worker in workers:
-        worker.wait_for_exit(deadline)

@@ -1,8 +1,8 @@
 """The Gymnasium `VectorEnv` over a group of envs, whether they run here or in workers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +15,8 @@ from relive.envs.infos import Info, batch_infos
 from relive.envs.layout import layout_of, overwrite_rows
 from relive.envs.seeding import derive_seed, first_env_seed
 
+T = TypeVar("T")
+
 
 class Group(Protocol):
     """An `EnvGroup`, or a pool of workers that acts as one."""
@@ -24,6 +26,7 @@ class Group(Protocol):
     def reset(self, seeds: Mapping[int, int | None], options: Info | None) -> tuple[Nested, list[Info]]: ...
     def step(self, actions: Nested) -> Stepped: ...
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]: ...
+    def apply(self, function: Callable[..., T], args: Sequence[Any]) -> T: ...
     def set_attr(self, name: str, values: Sequence[Any]) -> None: ...
     def close(self) -> None: ...
 
@@ -93,6 +96,11 @@ class SameStepVectorEnv(VectorEnv[Any, Any, Any]):
         """Return the result of a method, or an attribute, of each env."""
         self._require_open()
         return tuple(self._group.call(name, args, kwargs))
+
+    def apply(self, function: Callable[..., T], *args: Any) -> T:
+        """Return `function(env, *args)` for the first env, in whichever process it runs."""
+        self._require_open()
+        return self._group.apply(function, args)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         return self.call(name)

@@ -8,15 +8,19 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
+from multiprocessing.util import Finalize
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
-from relive.envs.worker_main import encode, kill_descendants, serve
+from relive.envs.sendable import encode
+from relive.envs.worker_main import STOP_SIGNALS, EnvHost, Host, kill_descendants, serve
 
 _LIVENESS_SECONDS = 0.5
+_CLOSE_SECONDS = 3.0
 _starting = threading.Lock()
 
 
@@ -25,19 +29,21 @@ class WorkerError(RuntimeError):
 
 
 class Worker:
-    """A fresh interpreter that answers one request at a time."""
+    """A process in which `host` answers one request at a time. By default it is a fresh interpreter for envs."""
 
-    def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, host: Host | None = None, start_method: Literal["spawn", "fork"] = "spawn") -> None:
+        context: Any = multiprocessing.get_context(start_method)
         self._connection, their_connection = context.Pipe()
         self._stack_dumps, their_stack_dumps = context.Pipe(duplex=False)
-        self._process = context.Process(
-            target=serve, args=(their_connection, their_stack_dumps), name="relive-env", daemon=True
+        self._process: multiprocessing.Process = context.Process(
+            target=serve, args=(host or EnvHost(), their_connection, their_stack_dumps), name="relive-env", daemon=True
         )
         self._asked_at: float | None = None
         self._timeout = math.inf
-        with _starting, _script_hidden(), _ctrl_c_held():
+        with _starting, _launching(start_method), _stop_signals_held():
             self._process.start()
+        # At exit, multiprocessing sends SIGTERM and waits, which a worker would outlast. This runs before that.
+        self._stop_at_exit = Finalize(None, stop_workers, ([self],), exitpriority=0)
         their_connection.close()
         their_stack_dumps.close()
 
@@ -66,7 +72,10 @@ class Worker:
         except (EOFError, OSError):
             raise self._died() from None
         self._asked_at = None
-        outcome, result = pickle.loads(message)
+        try:
+            outcome, result = pickle.loads(message)
+        except Exception as error:
+            raise WorkerError(f"sent a reply that cannot be read here: {error!r}") from error
         if outcome == "ok":
             return result
         raise result if outcome == "refused" else WorkerError(f"raised an error:\n{result}")
@@ -81,6 +90,7 @@ class Worker:
         self._process.join(max(0.0, deadline - time.monotonic()))
         self._kill()
         self._stack_dumps.close()
+        self._stop_at_exit.cancel()
 
     def _kill(self) -> None:
         if self._process.is_alive():
@@ -111,6 +121,28 @@ class Worker:
         return text.decode(errors="replace")
 
 
+def stop_workers(workers: Sequence[Worker]) -> None:
+    """Let the workers close their envs, and kill those that take too long."""
+    for worker in workers:
+        worker.request_exit()
+    deadline = time.monotonic() + _CLOSE_SECONDS
+    for worker in workers:
+        worker.wait_for_exit(deadline)
+
+
+@contextmanager
+def _launching(start_method: str) -> Iterator[None]:
+    if start_method == "fork":
+        # Python warns that a fork may deadlock when there are threads. Requests to a fork have a timeout.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+        return
+    if os.name == "posix":
+        resource_tracker.ensure_running()  # Its first start would unblock the held signals.
+    with _script_hidden():
+        yield
+
+
 @contextmanager
 def _script_hidden() -> Iterator[None]:
     """Keep the worker from running the user's script again, which would need a `__main__` guard."""
@@ -123,13 +155,12 @@ def _script_hidden() -> Iterator[None]:
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """The worker inherits the blocked signal, which shields it while it is still importing."""
+def _stop_signals_held() -> Iterator[None]:
+    """The worker inherits the blocked signals, which shields it while it is still importing."""
     if os.name != "posix":
         yield
         return
-    resource_tracker.ensure_running()  # Its first start would unblock the signal.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:
