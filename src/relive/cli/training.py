@@ -1,12 +1,12 @@
 """`relive train`."""
 
-import shlex
 import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from relive.cli.progress import progress_display
+from relive.cli.quoting import quoted
 from relive.core.errors import InputError
 from relive.train import Config, Report, Trainer
 from relive.train.clock import PARTS
@@ -21,8 +21,8 @@ def config_from(
 ) -> Config:
     """With both a preset and a file, the file changes the preset. `resuming` is a run whose settings come first."""
     layers = _layers(preset, file, overrides)
-    if resuming is not None and resuming.config_file.exists():
-        return resumed_config(layers, resuming)
+    if resuming is not None and (resumed := resumed_config(layers, resuming)) is not None:
+        return resumed
     if preset is None and file is None and resuming is not None and not overrides.get("env.id"):
         raise InputError(f"There is no run to resume in {resuming.path}.")
     if preset is None and file is None and not overrides:
@@ -48,10 +48,10 @@ def run_training(
     config = config_from(preset, file, overrides, run)
     if run is not None:
         run_dir = run.path
-    if init_from is not None and not (run and run.config_file.exists()):
+    if init_from is not None and not (run and run.numbered_checkpoints()):
         config = config_for_weights(config, init_from)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
-    folder, report = shlex.quote(str(trainer.run_dir)), None
+    folder, report = quoted(trainer.run_dir), None
     print(trainer.pipeline())
     print(_hardware(trainer))
     print(

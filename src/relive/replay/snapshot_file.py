@@ -23,6 +23,10 @@ class SnapshotError(InputError):
     """A file is no snapshot, is damaged, or comes from a newer release."""
 
 
+class NewerSnapshotError(SnapshotError):
+    """A snapshot comes from a newer release. It is whole, so nothing older should take its place."""
+
+
 class Writer:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._checksum = file, 0
@@ -58,7 +62,7 @@ class Reader:
         if magic != MAGIC or self.version < 1:
             raise self.damaged("its header is wrong")
         if self.version > VERSION:
-            raise SnapshotError(
+            raise NewerSnapshotError(
                 f"{name} has format version {self.version}, which is newer than this release reads "
                 f"(up to {VERSION}). Upgrade relive."
             )

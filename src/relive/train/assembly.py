@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from gymnasium.spaces import Dict, Tuple
 from threadpoolctl import threadpool_limits
 
 from relive.agents import BaseAgent, get_policy_class
@@ -16,18 +17,34 @@ from relive.nets.products import WORK_FOR_A_THREAD
 from relive.nets.spaces import is_image, leaf_spaces
 from relive.train.config import Config
 from relive.train.goal_functions import with_goal_functions
+from relive.train.policies import spaces_of
 from relive.train.run_source import RunSource
 from relive.train.sources import Envs
 
 _WIDE_LAYER = 512
 
 
-def build_agents(config: Config, source: RunSource, envs: Envs) -> dict[str, BaseAgent]:
-    """Return an agent for each of the source's sides."""
-    return {
-        side: _build_agent(config, source, envs, spaces, config.train.seed + (number << 32))
-        for number, (side, spaces) in enumerate(source.sides().items())
-    }
+def build_agents(
+    config: Config, source: RunSource, envs: Envs, earlier: dict[str, Any] | None = None
+) -> dict[str, BaseAgent]:
+    """Return an agent for each of the source's sides. `earlier` is the policy file whose weights they will take."""
+    agents = {}
+    for number, (side, spaces) in enumerate(source.sides().items()):
+        stored = None if earlier is None else earlier.get("sides", {side: earlier}).get(side)
+        if stored is not None:
+            observations, actions = map(_in_order_of, spaces_of(stored), spaces)
+            spaces = observations, actions
+        agents[side] = _build_agent(config, source, envs, spaces, config.train.seed + (number << 32))
+    return agents
+
+
+def _in_order_of(model: Any, space: Any) -> Any:
+    """Return `space` with the keys of each Dict in the order of `model`, so that weights meet the parts they know."""
+    if isinstance(model, Dict) and isinstance(space, Dict) and set(model) == set(space):
+        return Dict([(key, _in_order_of(part, space[key])) for key, part in model.items()])
+    if isinstance(model, Tuple) and isinstance(space, Tuple) and len(model) == len(space):
+        return Tuple(map(_in_order_of, model, space))
+    return space
 
 
 def _build_agent(config: Config, source: RunSource, envs: Envs, spaces: tuple[Any, Any], seed: int) -> BaseAgent:

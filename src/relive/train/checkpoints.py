@@ -1,8 +1,8 @@
 """Saving everything that a run depends on, and taking it up again."""
 
-import time
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,16 @@ import torch
 from relive.agents import BaseAgent
 from relive.core.errors import InputError
 from relive.replay import SnapshotError, load
+from relive.replay.snapshot_file import NewerSnapshotError
 from relive.replay.snapshots import FUNCTIONS
 from relive.replay.stored import StoredBuffer
 from relive.train.config import Config
-from relive.train.policies import require_spaces, side_of, write_policy
+from relive.train.config_layers import SECTIONS, override_layers
+from relive.train.config_values import is_same
+from relive.train.policies import read_policy, require_inputs_in_order, side_of, stored_sections, write_policy
 from relive.train.run_folder import BUFFER_FILES, POLICY_FILE, STATE_FILE, RunFolder
 from relive.train.source_configs import LeagueConfig, ServerConfig
 from relive.train.state_files import DamagedError, read_state, write_state
-from relive.train.stored_configs import as_meant
 
 _FREE_TO_CHANGE = (
     "name",
@@ -49,6 +51,7 @@ def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAge
         "other_agents": [agent.state_dict() for agent in others],
         "progress": progress,
         "torch": torch.get_rng_state(),
+        "device_generators": {device.type: _backend(device).get_rng_state(device) for device in _accelerators(first)},
         "has_buffer": has_buffer,
     }
     with run.new_checkpoint(progress["env_steps"], config.train.keep_checkpoints) as folder:
@@ -64,36 +67,55 @@ def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, Base
     for folder in reversed(run.numbered_checkpoints().values()):
         try:
             progress = _restore(folder, config, agents)
+        except NewerSnapshotError:
+            raise
         except (DamagedError, SnapshotError, FileNotFoundError) as error:
-            if "newer" in str(error):
-                raise
             damaged[folder] = error
             continue
         for bad, cause in damaged.items():
             warnings.warn(f"{cause} Resuming from step {progress['env_steps']:,} instead.", stacklevel=2)
-            bad.rename(bad.with_name(f"{bad.name}.damaged-{time.time_ns()}"))
+            run.set_aside(bad, "damaged")
         return progress
     if damaged:
         raise InputError(f"Every checkpoint of {run.path} is damaged. {next(iter(damaged.values()))}")
+    _drop_best_of_other_settings(run, config, agents)
     return None
 
 
-def check_same_run(stored: Mapping[str, Any], config: Config) -> None:
-    """Refuse a config under which the stored state would mean something else."""
-    for key, before, now in _differences(stored, config.plain(), ""):
+def _conflict(policy: Mapping[str, Any], config: Config) -> str | None:
+    """Name a key under which the state that goes with a stored policy would mean something else."""
+    absent = dict.fromkeys(SECTIONS)
+    stored, current = stored_sections(policy), override_layers(config.model_dump())[0].data
+    for key, before, now in _differences(absent | stored, absent | current, ""):
         if key == "train.seed" or not any(f"{key}.".startswith(f"{free}.") for free in _FREE_TO_CHANGE):
-            raise InputError(
-                f"Cannot resume: {key} is {now!r}, but the checkpoint has {before!r}. "
-                "To start a new run from its weights, use --init-from."
-            )
+            return f"{key} is {now!r:.200}, but the checkpoint has {before!r:.200}"
+    return None
+
+
+def _drop_best_of_other_settings(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> None:
+    """A run that was killed before its first checkpoint starts again, and may do so with any settings."""
+    if not run.best_file.is_file():
+        return
+    with suppress(InputError):
+        best = read_policy(run.best_file)
+        for side, agent in agents.items():
+            require_inputs_in_order(side_of(best, side), agent)
+        if _conflict(best, config) is None:
+            return
+    warnings.warn(f"{run.best_file} was trained with other settings, so it is set aside.", stacklevel=2)
+    run.set_aside(run.best_file, "replaced")
 
 
 def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any]:
-    policy, state = read_state(folder / POLICY_FILE), read_state(folder / STATE_FILE)
-    check_same_run(as_meant(policy["config"]), config)
+    state = read_state(folder / STATE_FILE)
+    if not (folder / POLICY_FILE).is_file():
+        raise DamagedError(f"{folder} is damaged: it has no {POLICY_FILE}.")
+    policy = read_policy(folder / POLICY_FILE)
+    if conflict := _conflict(policy, config):
+        raise InputError(f"Cannot resume: {conflict}. To start a new run from its weights, use --init-from.")
     states = [state["agent"], *state.get("other_agents", [])]
     for (side, agent), own_state, name in zip(agents.items(), states, BUFFER_FILES, strict=False):
-        require_spaces(side_of(policy, side), agent.observation_space, agent.action_space)
+        require_inputs_in_order(side_of(policy, side), agent)
         if state["has_buffer"]:
             functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
             agent.use_buffer(load(folder / name, directory=agent.buffer.directory, **functions))
@@ -101,13 +123,27 @@ def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> d
             warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
         agent.load_state_dict(own_state)
     torch.set_rng_state(state["torch"])
+    for device in _accelerators(next(iter(agents.values()))):
+        if (generator := state.get("device_generators", {}).get(device.type)) is not None:
+            _backend(device).set_rng_state(generator, device)
     return state["progress"]
 
 
+def _accelerators(agent: BaseAgent) -> list[torch.device]:
+    """The agent's device, if it has a random generator apart from the CPU's."""
+    device = torch.device(getattr(agent, "device", "cpu"))
+    return [device] if hasattr(_backend(device), "get_rng_state") else []
+
+
+def _backend(device: torch.device) -> Any:
+    return getattr(torch, device.type, None)
+
+
 def _differences(before: Any, now: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    if is_same(before, now):
+        return
     if not (isinstance(before, Mapping) and isinstance(now, Mapping)):
-        if before != now:
-            yield key, before, now
+        yield key, before, now
         return
     for part in {**before, **now}:
         # A typed key that the checkpoint lacks was added by a later release.

@@ -1,18 +1,17 @@
 """The typed config. docs/config.md is generated from these classes."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Annotated, Any, get_args
 
-import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SerializeAsAny
 
 from relive.agents import AgentConfig
 from relive.core.settings import Section
 from relive.envs import EnvConfig
 from relive.train.config_layers import Layer
+from relive.train.config_values import plain
 from relive.train.run_configs import SystemConfig, TrainConfig
-from relive.train.source_configs import HIDDEN, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
+from relive.train.source_configs import LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 
 
 class ReplaySection(dict[str, Any]):
@@ -58,7 +57,8 @@ class Config(Section):
 
     def plain(self) -> dict[str, Any]:
         """Return the config as data that JSON and YAML can hold."""
-        return _plain(self.model_dump())
+        data: dict[str, Any] = plain(self.model_dump())
+        return data
 
     @property
     def source_name(self) -> str:
@@ -79,20 +79,3 @@ def section_class(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(section_class, get_args(annotation))), None)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, SecretStr):
-        return HIDDEN
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if value is None or isinstance(value, str | int | float):
-        return value
-    # An object given from Python can only be named.
-    return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"

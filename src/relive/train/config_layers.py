@@ -15,7 +15,7 @@ MAX_EXTENDS = 16
 SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray")
 _LISTS = (("imports",), ("code_paths",), ("train", "log_info"), ("env", "info_keys"), ("env", "wrappers"))
 _SPACES = ("observation_space", "action_space")
-_FILES = (
+FILE_KEYS = (
     ("offline", "path"),
     ("agent", "normalize_observations"),
     ("server", "certificate"),
@@ -126,7 +126,7 @@ def _tidy(layer: Layer) -> None:
         holder = data.get(sections[0], {}) if sections else data
         if key in holder and not isinstance(holder[key], list | tuple):
             holder[key] = [] if holder[key] is None else [holder[key]]
-    for section, key in _FILES:
+    for section, key in FILE_KEYS:
         value = data.get(section, {}).get(key)
         if isinstance(value, str | os.PathLike):
             file = Path(layer.path.parent if layer.path else "", os.path.expanduser(value))

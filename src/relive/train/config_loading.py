@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from relive.replay.registry import buffer_arguments
 from relive.replay.stored import StoredBuffer
 from relive.train.config import Config, Origin, section_class
 from relive.train.config_layers import PRESETS, Layer, merged, override_layers, read_layers
+from relive.train.config_values import unsaved_keys
 
 DEFAULT_AGENT = "dqn"
 
@@ -50,6 +52,8 @@ def resolve(layers: Sequence[Layer], stored: Layer | None = None) -> Config:
         config = _validated(_stacked(parts) | code, every)
     except InputError as error:
         raise InputError(_place_of(str(error), every) + str(error)) from None
+    for key in unsaved_keys(dict(config.env) | {"wrappers": [dict(each) for each in config.env.wrappers]}, "env"):
+        warnings.warn(f"{key} was a Python object, and the run holds only its name. Set it again.", stacklevel=2)
     config._origin = Origin(list(layers), config.model_dump())
     return config
 
@@ -94,7 +98,7 @@ def code_references(data: Mapping[str, Any]) -> list[str]:
     names += [replay.get("compute_reward"), replay.get("compute_terminated")]
     scripted = league.get("scripted")
     names += [league.get("outcome"), league.get("eval_opponent"), *(scripted if isinstance(scripted, dict) else ())]
-    return [*(data.get("imports") or []), *(name for name in names if isinstance(name, str) and ":" in name)]
+    return [*map(str, data.get("imports") or []), *(name for name in names if isinstance(name, str) and ":" in name)]
 
 
 def _stacked(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:

@@ -3,24 +3,22 @@
 Presets and defaults change between releases, so they give way to what is stored. What the user sets does not.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relive.agents import POLICY_REGISTRY
+from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.settings import former_values
 from relive.train.config import Config
 from relive.train.config_layers import Layer, read_layers
 from relive.train.config_loading import chosen_settings, layers_of, load_code_of, load_config, resolve
-from relive.train.policies import read_policy, stored_sections
+from relive.train.config_values import restored
+from relive.train.policies import NETWORK_KEYS, newest_policy, read_policy, stored_sections
+from relive.train.relocation import relocated
 from relive.train.run_folder import RunFolder
 from relive.train.stored_configs import as_meant
-
-NETWORK_KEYS = (
-    *("hidden", "activation", "convolutions", "dueling", "context", "critic_layer_norm"),
-    *("gru_size", "state_size", "belief_size", "label_size", "representation_size", "eigenvectors"),
-)
-"""The agents' keys that give stored weights their shape or meaning, besides those marked `Formerly`."""
 
 
 def config_for_run(
@@ -30,8 +28,8 @@ def config_for_run(
     if resume:
         layers = layers_of(source) if isinstance(source, Config) else read_layers(source)
         run = run_to_resume(layers, run_dir)
-        if run.config_file.exists():
-            return resumed_config(layers, run)
+        if (resumed := resumed_config(layers, run)) is not None:
+            return resumed
     config = source if isinstance(source, Config) else load_config(source)
     return config if init_from is None else config_for_weights(config, init_from)
 
@@ -47,15 +45,20 @@ def run_to_resume(layers: Sequence[Layer], run_dir: PathLike | None) -> RunFolde
     return RunFolder.latest(None, prefix=f"{env_ids[-1]}-" if env_ids else "")
 
 
-def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config:
-    """Return the run's stored settings, changed by those that the user's own layers set."""
-    *_, stored = read_layers(run.config_file)
+def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config | None:
+    """Return the run's stored settings, changed by those that the user's own layers set.
+
+    None means that the layers stand as they are: there is nothing to continue, or they name another preset.
+    """
     own_file = run.config_file.resolve()
-    files = [layer for layer in layers if layer.path]
-    if files and files[-1].is_preset and stored.data.get("name") not in (_name(layers), _name(files[-1:], keys=False)):
-        return resolve(layers)  # Not the preset that the run began with, so it is a choice like any other.
     given = [layer for layer in layers if not (layer.path and layer.path.resolve() == own_file)]
-    if any(layer.path for layer in given) and not any("ray" in layer.data for layer in given):
+    stored = _stored_layer(run, is_needed=not any(layer.path or layer.has(["env", "id"]) for layer in given))
+    if stored is None:
+        return None
+    files = [layer for layer in given if layer.path]
+    if files and files[-1].is_preset and stored.data.get("name") not in (_name(given), _name(files[-1:], keys=False)):
+        return None
+    if files and not any("ray" in layer.data for layer in given):
         stored.data.pop("ray", None)  # Leaving the section out is the only way to go on without a cluster.
     load_code_of([stored, *given])
     stored.data = as_meant(stored.data)
@@ -71,10 +74,43 @@ def config_for_weights(config: Config, path: PathLike) -> Config:
     settings, chosen = type(config.agent), chosen_settings(layers_of(config)).get("agent", {})
     keys = [key for key in (*NETWORK_KEYS, *former_values(settings)) if key in settings.model_fields]
     inherited = {key: stored[key] for key in keys if key in stored and key not in chosen}
+    inherited = {key: value for key, value in inherited.items() if value != getattr(config.agent, key)}
     was_normalised = bool(stored.get("normalize_observations"))
     if "normalize_observations" not in chosen and was_normalised != bool(config.agent.normalize_observations):
         inherited["normalize_observations"] = was_normalised  # The weights hold the statistics, so no file is needed.
-    return load_config(config, {"agent": inherited})
+    if not inherited:
+        return config
+    return resolve([*layers_of(config), Layer({"agent": inherited})])
+
+
+def earlier_policy(resuming: RunFolder | None, init_from: PathLike | None) -> dict[str, Any] | None:
+    """Return the contents of the policy file whose weights a run will start with, if there is one."""
+    newest = None if resuming is None else newest_policy(resuming)
+    return read_policy(init_from) if newest is None and init_from is not None else newest
+
+
+def _stored_layer(run: RunFolder, *, is_needed: bool) -> Layer | None:
+    """Return config.yaml with the checkpoint's exact values. `is_needed` says that nothing else describes the run."""
+    policy = newest_policy(run)
+    if policy is None and not (is_needed and run.config_file.exists()):
+        return None
+    if policy is not None and not run.config_file.exists():
+        return Layer(policy["config"])
+    try:
+        *_, layer = read_layers(run.config_file)
+        if "agent" not in layer.data:
+            raise InputError(f"{run.config_file} has no `agent` section.")
+    except InputError as error:
+        if policy is None:
+            raise
+        if is_needed:
+            raise InputError(f"{error} Mend the file, or remove it to use the checkpoint's settings.") from None
+        warnings.warn(f"{error} Using the checkpoint's settings.", stacklevel=2)
+        return Layer(policy["config"])
+    layer.data = relocated(layer.data, run.config_file)
+    if policy is not None:
+        layer.data = restored(layer.data, policy["config"])
+    return layer
 
 
 def _name(layers: Sequence[Layer], *, keys: bool = True) -> str | None:

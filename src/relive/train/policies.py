@@ -2,22 +2,50 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from relive.agents import POLICY_REGISTRY, BaseAgent, get_policy_cfg_class, get_policy_class
 from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.imports import imports_limited
 from relive.envs.space_specs import from_spec, to_spec
+from relive.nets.spaces import leaf_spaces
+from relive.spaces.matching import difference
 from relive.train.config import Config
 from relive.train.config_layers import override_layers
 from relive.train.config_loading import load_code, spelled
+from relive.train.config_values import exact
+from relive.train.relocation import relocated
 from relive.train.run_folder import POLICY_FILE, RunFolder
 from relive.train.state_files import DamagedError, read_state, write_state
 from relive.train.stored_configs import as_meant
+
+NETWORK_KEYS = (
+    *("hidden", "activation", "convolutions", "dueling", "context", "critic_layer_norm", "gru_size"),
+    *("state_size", "belief_size", "label_size", "representation_size", "eigenvectors"),
+)
+"""The agents' keys that give stored weights their shape or meaning, besides those marked `Formerly`."""
+
+
+class _Side(BaseModel):
+    """What a policy file holds for each policy."""
+
+    weights: dict[str, Any]
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+
+
+class _About(BaseModel):
+    """What a policy file holds once."""
+
+    config: dict[str, Any]
+    env_steps: int = Field(strict=True)
+    score: float | None = Field(None, strict=True)
+    sides: dict[str, _Side] = Field(default_factory=dict, min_length=1)
 
 
 def write_policy(
@@ -25,9 +53,8 @@ def write_policy(
 ) -> None:
     """`agents` are by side. The only one has the name ""."""
     sides = {side: {"weights": agent.policy.state_dict(), **space_specs(agent)} for side, agent in agents.items()}
-    write_state(
-        path, sides.get("", {"sides": sides}) | {"config": config.plain(), "env_steps": env_steps, "score": score}
-    )
+    about = {"config": exact(config.model_dump()), "env_steps": env_steps, "score": score}
+    write_state(path, sides.get("", {"sides": sides}) | about)
 
 
 def side_of(stored: Mapping[str, Any], side: str | None) -> dict[str, Any]:
@@ -55,8 +82,11 @@ def start_from(path: PathLike, agents: Mapping[str, BaseAgent]) -> None:
     contents = read_policy(path)
     for side, agent in agents.items():
         stored = side_of(contents, side if "sides" in contents else None)
-        require_spaces(stored, agent.observation_space, agent.action_space)
-        load_weights(agent.policy, stored)
+        require_inputs_in_order(stored, agent)
+        try:
+            load_weights(agent.policy, stored)
+        except InputError as error:
+            raise InputError(f"--init-from: {_misfit(stored, agent, path) or error}") from None
         if isinstance(agent.config.normalize_observations, str):
             agent.policy.normalizer.read(agent.config.normalize_observations)
         agent.adopt_policy()
@@ -71,6 +101,14 @@ def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any
         except DamagedError as error:
             warnings.warn(f"{error} Using the checkpoint before it.", stacklevel=3)
     return _read(oldest)
+
+
+def newest_policy(run: RunFolder) -> dict[str, Any] | None:
+    """Return the contents of the newest checkpoint's policy file that is whole, or None."""
+    for folder in reversed(run.numbered_checkpoints().values()):
+        with suppress(DamagedError):
+            return read_policy(folder / POLICY_FILE)
+    return None
 
 
 def build_policy(stored: Mapping[str, Any], *, trust: bool) -> Any:
@@ -101,7 +139,7 @@ def stored_sections(stored: Mapping[str, Any]) -> dict[str, Any]:
 def load_weights(policy: Any, stored: Mapping[str, Any]) -> None:
     try:
         policy.load_state_dict(stored["weights"])
-    except (RuntimeError, KeyError) as error:
+    except (RuntimeError, KeyError, AttributeError, ValueError) as error:
         raise InputError(
             f"The stored weights do not fit this agent's networks. {' '.join(str(error).split())}"
         ) from None
@@ -118,26 +156,53 @@ def spaces_of(stored: Mapping[str, Any]) -> tuple[Any, Any]:
 def require_spaces(stored: Mapping[str, Any], observation_space: Any, action_space: Any) -> None:
     """Bounds of observations may differ, since no network depends on those of floats."""
     observations, actions = spaces_of(stored)
-    if _shapes(to_spec(observations)) != _shapes(to_spec(observation_space)) or actions != action_space:
+    cause = difference(observations, observation_space, "the observation", bounds=False)
+    if cause := cause or difference(actions, action_space, "the action"):
         raise InputError(
             f"The stored policy maps {observations} to {actions}, "
-            f"but the env has {observation_space} and {action_space}."
+            f"but the env has {observation_space} and {action_space}: {cause}."
         )
 
 
-def _shapes(spec: Any) -> Any:
-    if isinstance(spec, list):
-        return list(map(_shapes, spec))
-    if not isinstance(spec, dict):
-        return spec
-    return spec["shape"] if spec.get("type") == "box" else [(key, _shapes(part)) for key, part in spec.items()]
+def require_inputs_in_order(stored: Mapping[str, Any], agent: BaseAgent) -> None:
+    """Networks lay a Dict's parts side by side, so an agent that takes stored weights needs their order too."""
+    require_spaces(stored, agent.observation_space, agent.action_space)
+    for old, new in zip(spaces_of(stored), (agent.observation_space, agent.action_space), strict=True):
+        if [path for path, _ in leaf_spaces(old)] != [path for path, _ in leaf_spaces(new)]:
+            raise InputError(f"The stored weights take the parts in the order of {old}, but this agent has {new}.")
+
+
+def _misfit(stored: Mapping[str, Any], agent: BaseAgent, path: PathLike) -> str | None:
+    """Say which settings make the stored networks other than the agent's."""
+    theirs, ours = stored_sections(stored)["agent"], agent.config.model_dump()
+    keys = ("name", *NETWORK_KEYS, "encoder", "encoder_kwargs", "normalize_observations")
+    differing = [key for key in keys if key in theirs and key in ours and theirs[key] != ours[key]]
+    causes = "; ".join(f"agent.{key} is {theirs[key]!r} there and {ours[key]!r} here" for key in differing)
+    if not differing:
+        return None
+    return (
+        f"{path} is a {theirs['name'].upper()} run, and its weights do not fit this agent's networks: {causes}. "
+        "Set them as they are there."
+    )
 
 
 def _read(file: Path) -> dict[str, Any]:
     stored = read_state(file)
     if not isinstance(stored, dict) or not {"weights", "sides"} & stored.keys() or "config" not in stored:
         raise InputError(f"{file} holds no policy.")
-    return stored
+    try:
+        _About.model_validate(stored)
+        if "sides" not in stored:
+            _Side.model_validate(stored)
+        sections = override_layers(stored["config"])[0].data
+        if not isinstance(sections.get("agent", {}).get("name"), str):
+            raise InputError("agent.name is not the name of an agent.")
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{file} is malformed. {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+    except InputError as error:
+        raise InputError(f"{file} holds a malformed config. {error}") from None
+    return stored | {"config": relocated(sections, file)}
 
 
 def _candidates(path: Path, checkpoint: str) -> list[Path]:

@@ -1,10 +1,8 @@
 """The layout of a run folder, and who may write to it."""
 
 import json
-import os
 import platform
 import re
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -15,9 +13,10 @@ from filelock import FileLock, Timeout
 
 import relive
 from relive.core.errors import InputError
-from relive.core.files import PathLike, sync_directory, write_text
+from relive.core.files import PathLike, remove, rename, sync_directory, write_text
 from relive.train.config import Config
 from relive.train.config_files import to_yaml
+from relive.train.config_values import readable
 
 RUNS = Path("runs")
 POLICY_FILE, STATE_FILE = "policy.safetensors", "state.safetensors"
@@ -93,15 +92,15 @@ class RunFolder:
     def discard(self) -> None:
         """Remove what a run that never took a step has written."""
         for events in self.path.glob("tensorboard/events.out.tfevents.*"):
-            events.unlink()
+            remove(events)
         for file in (self.config_file, self.metrics_file, self.path / "versions.json", self.path / ".lock"):
-            file.unlink(missing_ok=True)
+            remove(file)
         for folder in (self.path / "tensorboard", self.path):
             with suppress(OSError):
                 folder.rmdir()
 
     def describe(self, config: Config) -> None:
-        write_text(self.config_file, to_yaml(config.plain()))
+        write_text(self.config_file, to_yaml(readable(config.plain())))
         versions = {"relive": relive.__version__, "python": platform.python_version()}
         versions |= {name: sys.modules[name].__version__ for name in _LIBRARIES}
         write_text(self.path / "versions.json", json.dumps(versions, indent=2) + "\n")
@@ -114,19 +113,31 @@ class RunFolder:
     @contextmanager
     def new_checkpoint(self, env_steps: int, keep: int) -> Iterator[Path]:
         """Yield a folder that becomes the checkpoint, in one step, if the block ends without an error."""
-        draft = self.checkpoints / ".draft"
-        shutil.rmtree(draft, ignore_errors=True)
+        self._clear_leftovers()
+        draft = self.checkpoints / f".draft-{time.time_ns()}"
         draft.mkdir(parents=True)
         try:
             yield draft
-            os.rename(draft, self.checkpoints / f"{env_steps:010d}")
+            rename(draft, self.checkpoints / f"{env_steps:010d}")
             sync_directory(self.checkpoints)
             for old in list(self.numbered_checkpoints().values())[:-keep]:
-                os.rename(old, draft)  # Half removed, it must not pass for a checkpoint.
-                shutil.rmtree(draft)
+                # Half removed, it must not pass for a checkpoint. One that a reader keeps open goes next time.
+                with suppress(PermissionError):
+                    rename(old, old.with_name(f".draft-{time.time_ns()}-{old.name}"))
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            self._clear_leftovers()
+
+    def set_aside(self, path: Path, reason: str) -> None:
+        """Keep a checkpoint or policy file under a name that nothing reads."""
+        rename(path, path.with_name(f"{path.name}.{reason}-{time.time_ns()}"))
+
+    def _clear_leftovers(self) -> None:
+        for folder in self.checkpoints.glob(".draft*"):
+            with suppress(OSError):
+                remove(folder)
 
 
 def _safe(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:100] or "run"
+    encoding = sys.getfilesystemencoding()
+    storable = name.encode(encoding, "replace").decode(encoding)
+    return re.sub(r"[^\w.-]+", "-", storable).strip(".-")[:100] or "run"

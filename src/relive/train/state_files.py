@@ -12,8 +12,10 @@ from safetensors.torch import save
 
 from relive.core.errors import InputError
 from relive.core.files import atomic_write
+from relive.train.config_values import Unsaved
 
 VERSION = 1
+_CONTAINERS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
 class DamagedError(InputError):
@@ -21,8 +23,10 @@ class DamagedError(InputError):
 
 
 def write_state(path: Path, state: Any) -> None:
+    """Write `state`, unless it would not load again. The file at `path` is then left as it was."""
     tensors: dict[str, torch.Tensor] = {}
     skeleton = json.dumps(_encode(state, "", tensors))
+    _decode(json.loads(skeleton), tensors)
     metadata = {"relive_format": str(VERSION), "state": skeleton, "crc32": _checksum(skeleton, tensors)}
     with atomic_write(path) as file:
         file.write(save(tensors, metadata))
@@ -31,10 +35,13 @@ def write_state(path: Path, state: Any) -> None:
 def read_state(path: Path) -> Any:
     try:
         with safe_open(path, "pt") as file:
+            # The header is judged first, since someone else's file may hold gigabytes.
             metadata = file.metadata() or {}
+            if not {"relive_format", "state", "crc32"} <= metadata.keys():
+                raise ValueError("its header lacks relive's entries")
+            if int(metadata["relive_format"]) > VERSION:
+                raise InputError(f"{path} has a newer format than this release reads. Upgrade relive.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if int(metadata["relive_format"]) > VERSION:
-            raise InputError(f"{path} has a newer format than this release reads. Upgrade relive.")
         if metadata["crc32"] != _checksum(metadata["state"], tensors):
             raise ValueError("its checksum does not match")
         return _decode(json.loads(metadata["state"]), tensors)
@@ -61,12 +68,19 @@ def _encode(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
         tensors[name] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         return {"tensor" if tensor is value else "array": name}
     if isinstance(value, dict):
-        return {"dict": [[key, _encode(item, f"{name}/{key}", tensors)] for key, item in value.items()]}
-    if isinstance(value, list | tuple):
-        items = [_encode(item, f"{name}/{key}", tensors) for key, item in enumerate(value)]
-        return items if isinstance(value, list) else {"tuple": items}
+        pairs = ([_encode(part, f"{name}/{key}", tensors) for part in (key, item)] for key, item in value.items())
+        return {"dict": list(pairs)}
+    if isinstance(value, list):
+        return [_encode(item, f"{name}/{index}", tensors) for index, item in enumerate(value)]
+    for kind, container in _CONTAINERS.items():
+        if isinstance(value, container):
+            return {kind: _encode(list(value), name, tensors)}  # type: ignore[call-overload]
     if isinstance(value, np.generic):
-        return value.item()
+        return _encode(value.item(), name, tensors)
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, Unsaved):
+        return {"unsaved": value}
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(f"Cannot save {name}, a {type(value).__name__}. State holds tensors, arrays and plain data.")
@@ -79,7 +93,16 @@ def _decode(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
         return value
     ((kind, content),) = value.items()
     if kind == "dict":
-        return {key: _decode(item, tensors) for key, item in content}
-    if kind == "tuple":
-        return tuple(_decode(content, tensors))
+        return {_as_key(_decode(key, tensors)): _decode(item, tensors) for key, item in content}
+    if kind in _CONTAINERS:
+        return _CONTAINERS[kind](_decode(content, tensors))
+    if kind == "bytes":
+        return bytes.fromhex(content)
+    if kind == "unsaved":
+        return Unsaved(content)
     return tensors[content] if kind == "tensor" else tensors[content].numpy()
+
+
+def _as_key(key: Any) -> Any:
+    """The first release wrote a tuple that was a key as a list."""
+    return tuple(map(_as_key, key)) if isinstance(key, list) else key
