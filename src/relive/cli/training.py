@@ -10,7 +10,7 @@ from relive.cli.quoting import quoted
 from relive.core.errors import InputError
 from relive.train import Config, Report, Trainer
 from relive.train.clock import PARTS
-from relive.train.config_layers import Layer, override_layers, read_layers
+from relive.train.config_layers import Layer, layers_from
 from relive.train.config_loading import resolve
 from relive.train.continuing import config_for_weights, resumed_config, run_to_resume
 from relive.train.run_folder import RunFolder
@@ -31,8 +31,7 @@ def config_from(
 
 
 def _layers(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> list[Layer]:
-    layers = [layer for source in (preset, file) if source is not None for layer in read_layers(source)]
-    return [*layers, *override_layers(overrides)]
+    return layers_from([source for source in (preset, file) if source is not None], overrides)
 
 
 def run_training(

@@ -43,6 +43,13 @@ def value_at(setting: float | Schedule, step: int) -> float:
     return setting.start * (1 - done) + setting.end * done
 
 
+def completed(setting: Any, default: Any) -> Any:
+    """Return a schedule that is given in part, such as `{steps: 500}`, with the rest from the default schedule."""
+    if isinstance(setting, dict) and isinstance(default, Schedule) and {"start", "end", "steps"} - setting.keys():
+        return default.model_dump() | setting
+    return setting
+
+
 def _tag(value: Any) -> str:
     return UNION_TAGS[isinstance(value, dict | Schedule)]
 

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ _WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "fal
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)+([eE][-+]?\d+)?")
 _SPLIT_NUMBER = re.compile(r"\d+([eE][-+]?\d+)?")
 _COMMA_ADVICE = "Write a decimal point, as in 0.5, and no commas in a number; quote it if it is text"
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000]"
+_ODD_SPACE_BY_A_KEY = re.compile(
+    rf"""^[ \t-]*{_ODD_SPACE}|(^|[{{,])[ \t-]*[\w.]+ *({_ODD_SPACE}+ *[:=]|[:=] *{_ODD_SPACE})"""
+)
 _PLAIN_TAGS = ("str", "int", "float", "bool", "null", "timestamp", "value")
 
 
@@ -44,6 +49,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_file(path: Path, text: str) -> dict[str, Any]:
+    _refuse_odd_spaces(path, text)
     try:
         if path.suffix.lower() == ".toml":
             data = tomllib.loads(text)
@@ -55,6 +61,10 @@ def parse_file(path: Path, text: str) -> dict[str, Any]:
     except InputError:
         raise
     except json.JSONDecodeError as error:
+        before = text[: error.pos].rstrip()
+        if before.endswith(",") and text[error.pos :].startswith(("}", "]")):
+            line = before.count("\n") + 1
+            raise InputError(f"{path}, line {line}: JSON allows no trailing comma. Remove it.") from None
         raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from None
     except RecursionError:
         raise InputError(f"{path} is nested deeper than {MAX_DEPTH} levels.") from None
@@ -104,7 +114,8 @@ def to_yaml(data: dict[str, Any]) -> str:
 class _Representer(SafeRepresenter):
     def represent_text(self, text: str) -> Any:
         is_ambiguous = text.lower() in _WORDS or _DECIMAL_COMMA.fullmatch(text)
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if is_ambiguous else None)
+        style = '"' if re.search(_ODD_SPACE, text) else "'" if is_ambiguous else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
 _Representer.add_representer(str, _Representer.represent_text)
@@ -140,9 +151,10 @@ class _Builder:
         merged: dict[Any, Any] = {}
         own: dict[Any, Any] = {}
         for key_node, value_node in node.value:
-            if not isinstance(key_node, ScalarNode):
-                raise self._refusal(key_node, "a key must be a name")
             value = self.build(value_node, depth + 1)
+            if not isinstance(key_node, ScalarNode):
+                own[self._tuple_key(key_node, depth + 1)] = value
+                continue
             if str(key_node.tag).endswith(":merge"):
                 for part in value if isinstance(value, list) else [value]:
                     if not isinstance(part, dict):
@@ -157,8 +169,26 @@ class _Builder:
             own[key] = value
         return merged | own
 
+    def _tuple_key(self, node: Any, depth: int) -> Any:
+        """`[0, 1]: 2.0` has the key (0, 1)."""
+        if isinstance(node, MappingNode):
+            raise self._refusal(node, "a key must be a name")
+        if isinstance(node, ScalarNode) or depth > MAX_DEPTH:
+            return self.build(node, depth)
+        return tuple(self._tuple_key(item, depth + 1) for item in node.value)
+
     def _refusal(self, node: Any, cause: str) -> InputError:
         return InputError(f"{self._name}, line {node.start_mark.line + 1}: {cause}.")
+
+
+def _refuse_odd_spaces(path: Path, text: str) -> None:
+    """Text from a web page or a word processor has them. They look like spaces, but become part of a key or value."""
+    for number, line in enumerate(text.split("\n"), 1):
+        without_text = re.sub(r"""(^|\s)#.*|"[^"]*"|'[^']*'""", "text", line)
+        if found := _ODD_SPACE_BY_A_KEY.search(without_text):
+            (character, *_) = re.findall(_ODD_SPACE, found[0])
+            name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
+            raise InputError(f"{path}, line {number}: this line has a {name}. Replace it with an ordinary space.")
 
 
 def _too_big(name: str) -> InputError:

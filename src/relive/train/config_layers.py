@@ -9,6 +9,7 @@ from typing import Any
 from relive.core import old_names
 from relive.core.errors import InputError, suggest
 from relive.train.config_files import find_line, parse_file, read_text
+from relive.train.zoo import from_zoo, is_zoo_file
 
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_EXTENDS = 16
@@ -52,8 +53,19 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def read_layers(source: Any, folder: Path | None = None, seen: tuple[Path, ...] = ()) -> list[Layer]:
-    """Return the layers of a preset, a file or a dict, the most basic first."""
+def layers_from(sources: Sequence[Any], overrides: Mapping[str, Any]) -> list[Layer]:
+    """Return the layers of presets, files or dicts, and then that of the overrides."""
+    (last,) = override_layers(overrides)
+    return [*(layer for source in sources for layer in read_layers(source, overrides=last.data)), last]
+
+
+def read_layers(
+    source: Any, folder: Path | None = None, seen: tuple[Path, ...] = (), overrides: Mapping[str, Any] | None = None
+) -> list[Layer]:
+    """Return the layers of a preset, a file or a dict, the most basic first.
+
+    `overrides` are the sections that will go on top. They choose among the entries of an RL Zoo file.
+    """
     if isinstance(source, Mapping):
         layer = Layer(_copied(source))
     else:
@@ -64,11 +76,13 @@ def read_layers(source: Any, folder: Path | None = None, seen: tuple[Path, ...] 
             raise InputError(f"{path}: `extends` is more than {MAX_EXTENDS} files deep.")
         text, folder, seen = read_text(path), path.resolve().parent, (*seen, path.resolve())
         layer = Layer(parse_file(path, text), path, text)
+        if is_zoo_file({key: value for key, value in layer.data.items() if str(key).lower() not in SECTIONS}):
+            layer = Layer(from_zoo(layer.data, path, overrides or {}), path, text)
     _tidy(layer)
     parent = layer.data.pop("extends", None)
     if not isinstance(parent, str | os.PathLike | None):
         raise InputError(f"{layer.place(['extends'])}extends: expected a preset or a file, got {parent!r}.")
-    return [*([] if parent is None else read_layers(parent, folder, seen)), layer]
+    return [*([] if parent is None else read_layers(parent, folder, seen, merged(layer.data, overrides or {}))), layer]
 
 
 def override_layers(overrides: Mapping[str, Any]) -> list[Layer]:

@@ -11,19 +11,20 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from relive.agents import POLICY_REGISTRY, get_policy_cfg_class, get_policy_class
-from relive.agents.buffers import with_defaults
+from relive.agents.buffers import SET_ELSEWHERE, with_defaults
 from relive.agents.on_policy import OnPolicyAgent
 from relive.agents.registry import agents_reading
-from relive.core.errors import InputError, suggest
+from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.imports import import_module
-from relive.core.schedules import UNION_TAGS
+from relive.core.schedules import UNION_TAGS, completed
 from relive.replay import get_buffer_class
 from relive.replay.registry import buffer_arguments
 from relive.replay.stored import StoredBuffer
 from relive.train.config import Config, Origin, section_class
-from relive.train.config_layers import PRESETS, Layer, merged, override_layers, read_layers
+from relive.train.config_layers import PRESETS, Layer, layers_from, merged, override_layers, read_layers
 from relive.train.config_values import unsaved_keys
+from relive.train.key_hints import hint
 
 DEFAULT_AGENT = "dqn"
 
@@ -35,9 +36,9 @@ def load_config(
 
     This imports the modules that the config lists under `imports`.
     """
-    changes = override_layers(overrides or {})
     if not isinstance(source, Config):
-        return resolve([*read_layers(source or {}), *changes])
+        return resolve(layers_from([source or {}], overrides or {}))
+    changes = override_layers(overrides or {})
     config = resolve([*read_layers(source.model_dump()), *changes])
     config._origin.layers = [*layers_of(source), *changes]
     return config
@@ -170,12 +171,24 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
     cls, settings = get_policy_class(name), get_policy_cfg_class(name)
     if "replay" in data["agent"]:
         raise InputError("agent.replay: `replay` is a section of its own.")
-    agent = _built(settings, spelled(data["agent"], settings.model_fields) | {"name": name}, ("agent",))
+    section = spelled(data["agent"], settings.model_fields) | {"name": name}
+    section |= {
+        key: completed(section[key], field.default) for key, field in settings.model_fields.items() if key in section
+    }
+    agent = _built(settings, section, ("agent",), name)
     replay = data["replay"]
     if cls.default_replay is not None:
         buffer = get_buffer_class(replay.get("buffer_name", cls.default_replay.get("buffer_name", "ReplayBuffer")))
         defaults = buffer_arguments(buffer)
-        replay = with_defaults(spelled(replay, defaults), cls.default_replay)
+        replay = spelled(replay, defaults)
+        try:
+            replay = with_defaults(replay, cls.default_replay)
+        except InputError:
+            key = next(key for key in replay if key in SET_ELSEWHERE or key not in ("buffer_name", *defaults))
+            if key in SET_ELSEWHERE:
+                raise
+            advice = hint(["replay", key], defaults, name)
+            raise InputError(f"Unknown key replay.{key} for {buffer.__name__}. {advice}") from None
         replay |= {key: _like(value, defaults.get(key)) for key, value in replay.items()}
     elif replay and cls.__module__.startswith("relive."):
         raise InputError(f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer.")
@@ -188,7 +201,7 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
     default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
     train = {**cls.default_train, **data["train"]}
     config: Config = _built(
-        Config, {"name": default_name} | data | {"agent": agent, "replay": replay, "train": train}, ()
+        Config, {"name": default_name} | data | {"agent": agent, "replay": replay, "train": train}, (), name
     )
     return config
 
@@ -212,7 +225,7 @@ def _like(value: Any, default: Any) -> Any:
     return value.lower() if isinstance(value, str) and default in ("future", "priority", "single") else value
 
 
-def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...]) -> Any:
+def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...], agent: str) -> Any:
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -222,7 +235,9 @@ def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...]
     name = ".".join(map(str, (*prefix, *keys)))
     if problem["type"] == "extra_forbidden":
         owner = f" for {data['name']}" if prefix and len(keys) == 1 else ""
-        raise InputError(f"Unknown key {name}{owner}. {suggest(str(keys[-1]), _keys_at(model, keys[:-1]))}")
+        raise InputError(
+            f"Unknown key {name}{owner}. {hint([*prefix, *map(str, keys)], _keys_at(model, keys[:-1]), agent)}"
+        )
     if problem["type"] == "missing":
         raise InputError(f"{name} is not set, and has no default.")
     given = "" if name in ("server", "server.token") else f", got {problem['input']!r:.80}"
