@@ -9,28 +9,33 @@ from relive.agents.reinforce import Reinforce
 from relive.train.config import Config
 from relive.train.run_configs import DEFAULT_EVAL_MAX_STEPS
 
-SHORTEST_CUT = 1_000
+LONG_EPISODE = 1_000
 """Steps that an episode may always last without being taken for endless."""
+_SHORTEST_CUT = 100
 
 
 class EpisodeLimit:
     """The length at which an evaluation cuts an episode.
 
-    A `train.eval_max_steps` that the user chose is that length. Otherwise it starts where an evaluation would take
-    as many steps as the training before it, and doubles until it is twice the longest episode known to end.
-    It counts steps and not seconds, so that seeded runs repeat.
+    A `train.eval_max_steps` that the user chose is that length. Otherwise it starts where an evaluation takes half
+    as many steps as the training before it. Once episodes are known to end, it doubles until it is `LONG_EPISODE`
+    and twice the longest of them. It counts steps and not seconds, so that seeded runs repeat.
     """
 
     def __init__(self, config: Config) -> None:
         settings = config.train
         self.is_chosen = settings.eval_max_steps != DEFAULT_EVAL_MAX_STEPS
         steps_between = min(settings.eval_interval or config.total_steps, config.total_steps)
-        share = max(SHORTEST_CUT, steps_between // max(settings.eval_episodes, 1))
+        share = max(_SHORTEST_CUT, steps_between // max(2 * settings.eval_episodes, 1))
         self.steps = settings.eval_max_steps if self.is_chosen else min(share, DEFAULT_EVAL_MAX_STEPS)
+        self.episodes_end = False
 
     def allow(self, length: int) -> None:
-        """Make room for episodes like one that ended after `length` steps."""
-        while not self.is_chosen and self.steps < min(2 * length, DEFAULT_EVAL_MAX_STEPS):
+        """Make room for episodes like one that ended after `length` steps. 0 stands for no episode."""
+        if not length or self.is_chosen:
+            return
+        self.episodes_end = True
+        while self.steps < min(max(2 * length, LONG_EPISODE), DEFAULT_EVAL_MAX_STEPS):
             self.steps = min(2 * self.steps, DEFAULT_EVAL_MAX_STEPS)
 
 
@@ -55,7 +60,7 @@ class EndlessWarning:
         self._give(f"No episode has ended in {steps_per_env:,} steps of each env, so there is no return to report.")
 
     def in_evaluation(self, limit: int) -> None:
-        self._give(f"An evaluation episode had not ended after {limit:,} steps, so it is cut and counted as it stands.")
+        self._give(f"Evaluation episodes do not end, so they are cut after {limit:,} steps and counted as they stand.")
 
     @property
     def blocks_learning(self) -> bool:
@@ -68,7 +73,8 @@ class EndlessWarning:
         if self.blocks_learning:
             finding += " REINFORCE learns only from episodes that have ended, and has made 0 updates."
         warnings.warn(
-            f"{finding} If episodes never end, give the env a time limit: --set env.kwargs.max_episode_steps=N, or "
-            "the wrapper TimeLimit. If they are only long, set train.eval_max_steps above their length.",
+            f"{finding} If episodes never end, give the env a time limit in the config: "
+            "`env: {wrappers: [{name: TimeLimit, kwargs: {max_episode_steps: 500}}]}`. "
+            "If they are only long, set train.eval_max_steps above their length.",
             stacklevel=2,
         )

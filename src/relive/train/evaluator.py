@@ -13,7 +13,7 @@ from relive.envs import VectorSource
 from relive.envs.seeding import derive_seed
 from relive.train.best import BestPolicy
 from relive.train.config import Config
-from relive.train.endless import EndlessWarning, EpisodeLimit, declared_time_limit
+from relive.train.endless import LONG_EPISODE, EndlessWarning, EpisodeLimit, declared_time_limit
 from relive.train.episodes import Finished
 from relive.train.evaluation import DURING_TRAINING, Evaluation, play
 from relive.train.policies import require_spaces, space_specs
@@ -24,8 +24,8 @@ from relive.train.sampling import describe_gap, may_need_sampling, play_better_w
 from relive.train.sources import Envs
 from relive.train.spectrum import compare_spectrum, has_spectrum, plot_spectrum
 
-_SECOND_TRY_STEPS = 5_000
-"""Once a run, this many steps go into seeing whether an episode that was cut is only long."""
+_TRIAL_STEPS = 5_000
+"""Once a run, this many steps may go into seeing whether episodes are endless or only long."""
 
 
 class Evaluator:
@@ -38,7 +38,7 @@ class Evaluator:
         self._endless = endless
         self._source: VectorSource | None = None
         self._limit = EpisodeLimit(config)
-        self._had_second_try = False
+        self._had_trial = False
         self.is_on = config.train.eval_episodes > 0 and envs.exist
         self.gap_warning: str | None = None
         """Set while the latest evaluation shows sampled actions far ahead of greedy ones."""
@@ -99,18 +99,26 @@ class Evaluator:
         assert self._source is not None
         limit, episodes = self._limit, self._config.train.eval_episodes
         play_up_to = partial(play, policy, self._source, seed=seed, deterministic=deterministic, on_step=on_step)
+        if not limit.episodes_end:
+            self._try_long_episode(play_up_to, self._source.num_envs)
         result = play_up_to(episodes, max_steps=limit.steps)
-        if not result.cut_episodes or limit.is_chosen:
-            return result
-        longer = _SECOND_TRY_STEPS // self._source.num_envs
-        if not self._had_second_try and longer > limit.steps:
-            self._had_second_try = True
-            second_try = play_up_to(1, max_steps=longer)
-            if not second_try.cut_episodes and second_try.lengths[0] > limit.steps:
-                limit.allow(second_try.lengths[0])
-                return self._play(policy, seed, on_step, deterministic)
-        self._endless.in_evaluation(limit.steps)
+        if result.cut_episodes and self._try_long_episode(play_up_to, self._source.num_envs):
+            result = play_up_to(episodes, max_steps=limit.steps)
+        if result.cut_episodes and not limit.is_chosen:
+            self._endless.in_evaluation(limit.steps)
         return result
+
+    def _try_long_episode(self, play_up_to: Callable[..., Evaluation], num_envs: int) -> bool:
+        """Once a run, let one episode go past the limit. Return whether it ended, and so raised the limit."""
+        before = self._limit.steps
+        patience = max(LONG_EPISODE, _TRIAL_STEPS // num_envs)
+        if self._had_trial or self._limit.is_chosen or patience <= before:
+            return False
+        self._had_trial = True
+        trial = play_up_to(1, max_steps=patience)
+        if not trial.cut_episodes:
+            self._limit.allow(trial.lengths[0])
+        return self._limit.steps > before
 
 
 def _as_metrics(result: Evaluation) -> dict[str, float]:

@@ -21,7 +21,7 @@ from relive.train.clock import Clock
 from relive.train.config import Config
 from relive.train.config_loading import load_config
 from relive.train.control import Controls
-from relive.train.endless import SHORTEST_CUT, EndlessWarning, declared_time_limit
+from relive.train.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
 from relive.train.episodes import EpisodeStats, mean_info
 from relive.train.evaluation import EvaluationProgress
 from relive.train.evaluator import Evaluator
@@ -252,7 +252,7 @@ class Trainer:
         if self._episodes.count or self.config.source_name != "env":
             return
         spec = self.source.envs.spec if isinstance(self.source, VectorSource) else None
-        expected = max(SHORTEST_CUT, declared_time_limit(self.config, spec, in_evaluation=False))
+        expected = max(LONG_EPISODE, declared_time_limit(self.config, spec, in_evaluation=False))
         steps_per_env = self.env_steps // self.config.env_count
         if steps_per_env > expected or (self.is_finished and self._endless.blocks_learning):
             self._endless.in_training(steps_per_env)
