@@ -6,6 +6,7 @@ So they cannot allocate: callers pass every output and scratch array.
 
 import hashlib
 import inspect
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -15,8 +16,24 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import extending
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+
+from relive.core.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+if numba.config.DISABLE_JIT:
+    raise InputError(
+        "NUMBA_DISABLE_JIT is set, but relive's kernels work on raw memory and run only when compiled. Unset it. "
+        "To debug a compiled function of your own, call its py_func."
+    )
+
+# A child that is forked while another thread compiles would wait for this lock for ever.
+_COMPILER_LOCK = global_compiler_lock._lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_COMPILER_LOCK.acquire, after_in_parent=_COMPILER_LOCK.release, after_in_child=_COMPILER_LOCK.release
+    )
 
 BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -25,10 +42,24 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Before it loads machine code, Numba sets up its whole compiler, SciPy included. Kernels need none of it."""
+    """Before it loads machine code, Numba sets up its whole compiler, SciPy included. Kernels need none of it.
+
+    A cache is only a saving, so one that cannot be read or written never stops a kernel.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        return super().load_overload(signature, _WithoutCompiler(context))
+        try:
+            return super().load_overload(signature, _WithoutCompiler(context))
+        except Exception:  # Unpickling a damaged file can raise anything.
+            try:
+                self.flush()  # An empty index, so that the kernel is compiled and saved anew.
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk.
+            super().save_overload(signature, compiled)
 
 
 class _WithoutCompiler:
@@ -76,6 +107,14 @@ class HotKernel:
 def inline(function: F, **options: Any) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(**_OPTIONS, **options, forceinline=True, no_cpython_wrapper=True)(function))
+
+
+def is_compiling() -> bool:
+    """Say whether another thread is compiling, or loading a kernel from the cache."""
+    if not _COMPILER_LOCK.acquire(blocking=False):
+        return True
+    _COMPILER_LOCK.release()
+    return False
 
 
 @cache
