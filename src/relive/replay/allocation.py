@@ -1,13 +1,16 @@
 """Memory for the store's columns: RAM, or files mapped into it."""
 
+import errno
 import math
 import mmap
 import os
+import shutil
 import tempfile
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -49,7 +52,7 @@ class Column:
         """Make sure that the first `rows` rows can be written."""
 
     def release(self) -> None:
-        """Give up what the garbage collector would be slow to."""
+        """Remove the column's file now, where the system allows it. The rows stay usable."""
 
 
 class MappedColumn(Column):
@@ -59,10 +62,14 @@ class MappedColumn(Column):
         directory.mkdir(parents=True, exist_ok=True)
         remove_abandoned(directory, _WORKING_FILE)
         self._descriptor, path = tempfile.mkstemp(".bin", f"relive-{name}-{os.getpid()}-", directory)
-        self._remove = weakref.finalize(self, _remove_file, self._descriptor, path, os.getpid())
+        self._directory = directory
+        self._remove = partial(_remove_file, path, os.getpid())
+        weakref.finalize(self, self._remove)
+        weakref.finalize(self, os.close, self._descriptor)  # At exit, the later one runs first.
         size = max(1, rows * width * np.dtype(dtype).itemsize)
         os.ftruncate(self._descriptor, size)
-        mapping: Any = mmap.mmap(self._descriptor, size)
+        mapping = _Mapping(self._descriptor, size)
+        mapping.when_closed = self._remove
         if hasattr(mmap, "MADV_RANDOM"):
             mapping.madvise(mmap.MADV_RANDOM)  # Reading ahead would multiply the traffic of sampling.
         self.array = np.ndarray((rows, width), dtype, mapping)
@@ -70,17 +77,34 @@ class MappedColumn(Column):
 
     def reserve(self, rows: int) -> None:
         # Writing to a mapped hole on a full disk kills the process; this raises OSError instead.
-        size = rows * self.array.shape[1] * self.array.itemsize
-        if size > self._reserved and hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self._descriptor, self._reserved, size - self._reserved)
-            self._reserved = size
+        missing = rows * self.array.shape[1] * self.array.itemsize - self._reserved
+        if missing <= 0:
+            return
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._descriptor, self._reserved, missing)
+        elif shutil.disk_usage(self._directory).free < missing:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), os.fspath(self._directory))
+        else:  # macOS. Writing to every page makes the system find room for it now.
+            pages = self.array.reshape(-1).view(np.uint8)[self._reserved : self._reserved + missing : mmap.PAGESIZE]
+            pages |= 0
+        self._reserved += missing
 
     def release(self) -> None:
         self._remove()
 
 
-def _remove_file(descriptor: int, path: str, owner: int) -> None:
-    os.close(descriptor)
+class _Mapping(mmap.mmap):
+    """Windows cannot remove a file while it is mapped, so the removal is tried again once the last array is gone."""
+
+    when_closed: Callable[[], None] | None = None
+
+    def __del__(self) -> None:
+        self.close()
+        if self.when_closed is not None:
+            self.when_closed()
+
+
+def _remove_file(path: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked worker must not remove its parent's files.
         with suppress(OSError):
             os.unlink(path)

@@ -9,6 +9,7 @@ import numpy as np
 from relive.core import nested
 from relive.core.nested import Nested
 from relive.replay.casting import as_rewards, as_streams
+from relive.replay.forks import fork_safe_lock
 from relive.replay.layout import Layout, infer
 from relive.replay.staging import Staging
 
@@ -22,6 +23,9 @@ class _Step(NamedTuple):
 
 
 class EpisodeCollector:
+    _lock: threading.RLock
+    _added = 0
+
     def __init__(self, buffer: Any) -> None:
         self._buffer = buffer
         parameters = inspect.signature(buffer.add_episode).parameters
@@ -30,14 +34,15 @@ class EpisodeCollector:
         )
         self._layouts: tuple[Layout, Layout] | None = None
         self._open: dict[int, list[_Step]] = {}
-        self._lock = threading.RLock()
+        fork_safe_lock(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A lock cannot be copied, and the buffer is not yet whole when its attributes are rebuilt.
         return object.__new__, (EpisodeCollector,), {**vars(self), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state)
+        fork_safe_lock(self)
 
     def add(
         self,
@@ -63,6 +68,7 @@ class EpisodeCollector:
             staging.take(obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
             staging.check_scalars()
             self._layouts = layouts
+            self._added += staging.rows
             obs, next_obs, action, extras = staging.trees()
             reward, bonus, terminated, truncated = staging.scalars
             reward = (reward + getattr(self._buffer, "bonus_weight", 1) * bonus).astype(np.float32)
@@ -80,6 +86,12 @@ class EpisodeCollector:
             for stream in as_streams(env_ids).tolist():
                 if stream in self._open:
                     self._finish(stream, terminated=False)
+
+    def _before_fork(self) -> None:
+        """The waiting steps are in RAM, which the system copies."""
+
+    def _write_count(self) -> int:
+        return self._added
 
     def _finish(self, stream: int, *, terminated: bool) -> None:
         obs, action, reward, next_obs, extras = zip(*self._open.pop(stream), strict=True)

@@ -1,5 +1,6 @@
 """The steps themselves. The store knows nothing of priorities or of how steps are read."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from relive.core.nested import Array, Nested
 from relive.replay.allocation import Column, MappedColumn, aligned_zeros, check_fits_in_memory
+from relive.replay.forks import Sharing
 from relive.replay.kernels import episodes, gather, write
 from relive.replay.kernels.tables import COUNTERS, ENTRY, EPISODE, NONE, OPEN, Ledger, Tables
 from relive.replay.layout import Layout, Shape
@@ -39,6 +41,9 @@ class Store:
     ) -> None:
         self.obs_layout, self.payload_layout, self._directory = obs_layout, payload_layout, directory
         self.is_ring = capacity is not None
+        self._made_in = self._files_made_in = os.getpid()
+        self._sharings: list[Sharing] = []
+        """Not empty after a fork, until this process has made sure that no other uses its files."""
         header_words = 3 if obs_layout.is_stacked else 2
         slot_words = header_words + -(-payload_layout.row_bytes // 4)
         self._step_bytes = 4 * slot_words + obs_layout.frame_bytes
@@ -85,6 +90,8 @@ class Store:
 
     def write(self, staging: Staging) -> None:
         """Add the staged steps, or none of them if a reward or flag is invalid."""
+        if self._sharings:
+            self._stop_sharing()
         done = 0
         while True:
             done = write.write_steps.call(
@@ -106,6 +113,8 @@ class Store:
             self.make_room()
 
     def cut(self, streams: Array) -> None:
+        if self._sharings:  # The owner may go on to drop an episode, which writes.
+            self._stop_sharing()
         episodes.cut_streams(self.tables.counters, self.tables.episodes, self.ledger.buckets, streams)
 
     def drop(self, number: int) -> None:
@@ -178,6 +187,22 @@ class Store:
         self._grow_columns(["slots", "frames"], rows)
         self._add_spares("spare_slots", before, rows)
 
+    def before_fork(self) -> None:
+        """The system copies RAM for a child, but mapped files would be shared. So the next writer copies them."""
+        if self._directory is not None and not (self._sharings and self._sharings[-1].is_counting()):
+            self._sharings.append(Sharing())
+
+    def _stop_sharing(self) -> None:
+        if os.getpid() != self._files_made_in or any(sharing.has_others() for sharing in self._sharings):
+            copies = {}
+            for name, column in self._columns.items():
+                rows = len(column.array)
+                used = int(self._counters["usable_slots"]) if self.is_ring and name != "wholes" else rows
+                copies[name] = self._copied(name, rows, used)
+            self._replace_columns(copies)
+            self._files_made_in = os.getpid()
+        self._sharings = []
+
     def _check_capacity(self, capacity: int, selector_bytes: int) -> None:
         in_ram = _INDEX_BYTES_PER_STEP + selector_bytes
         if self._directory is None:
@@ -191,17 +216,25 @@ class Store:
     def _column(self, name: str, rows: int, width: int, dtype: DTypeLike) -> Column:
         if self._directory is None:
             return Column(rows, width, dtype)
-        return MappedColumn(rows, width, dtype, self._directory, name)
+        column = MappedColumn(rows, width, dtype, self._directory, name)
+        if os.getpid() != self._made_in:  # A forked child usually exits without cleaning up.
+            column.release()
+        return column
+
+    def _copied(self, name: str, rows: int, used: int) -> Column:
+        """Return a new column of `rows` rows, the first `used` of which can be written and hold the old ones."""
+        old = self._columns[name].array[:used]
+        column = self._column(name, rows, old.shape[1], old.dtype)
+        column.reserve(used)
+        column.array[: len(old)] = old
+        return column
+
+    def _replace_columns(self, columns: dict[str, Column]) -> None:
+        self.tables = self.tables._replace(**{name: column.array for name, column in columns.items()})
+        self._columns |= columns
 
     def _grow_columns(self, names: list[str], rows: int) -> None:
-        grown = {}
-        for name in names:
-            old = self._columns[name].array
-            grown[name] = self._column(name, rows, old.shape[1], old.dtype)
-            grown[name].reserve(rows)
-            grown[name].array[: len(old)] = old
-        self.tables = self.tables._replace(**{name: column.array for name, column in grown.items()})
-        self._columns |= grown
+        self._replace_columns({name: self._copied(name, rows, rows) for name in names})
 
     def _add_spares(self, name: str, begin: int, end: int) -> None:
         """Put the new rows under those already on a stack of the ledger."""

@@ -1,5 +1,6 @@
 """The built-in buffers' common part: a store, a selector, and every way of writing to them."""
 
+import math
 import threading
 import warnings
 from abc import abstractmethod
@@ -14,8 +15,10 @@ from relive.core.files import PathLike, atomic_write
 from relive.core.nested import Array, Nested
 from relive.replay import arguments, snapshots
 from relive.replay.arguments import Fixed, Setting
+from relive.replay.autoreset import AutoresetCheck
 from relive.replay.base import BaseReplayBuffer
 from relive.replay.casting import as_ids, as_rewards, as_streams
+from relive.replay.forks import fork_safe_lock
 from relive.replay.kernels.priorities import importance_weights
 from relive.replay.kernels.read import RewardRule
 from relive.replay.layout import Layout, Shape, check_frame_stack, infer, with_stacks
@@ -41,6 +44,8 @@ class StoredBuffer(BaseReplayBuffer):
     bonus_weight = Setting(arguments.number)
 
     _given: tuple[tuple[Any, ...], dict[str, Any]]
+    _lock: threading.RLock
+    _autoreset_check: AutoresetCheck
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         buffer = super().__new__(cls)
@@ -81,9 +86,10 @@ class StoredBuffer(BaseReplayBuffer):
             self._as_tensors = TensorMaker(device)
         entropy = None if seed is None else arguments.count("seed", seed, 0, 2**128)
         self._rng = np.random.SeedSequence(entropy).generate_state(1, np.uint64)
-        self._lock = threading.RLock()
         self._selector = Uniform()
         self._store: Store | None = None
+        self._autoreset_check_due = math.inf
+        fork_safe_lock(self)
 
     def add(
         self,
@@ -164,6 +170,17 @@ class StoredBuffer(BaseReplayBuffer):
         with self._lock:
             return self._selector.ids()
 
+    def spaced_ids(self, count: int) -> Array:
+        """Return at most `count` ids from all over the buffer, in a time that does not depend on its size."""
+        with self._lock:
+            return self._selector.spaced_ids(arguments.count("count", count))
+
+    @property
+    def newest_id(self) -> int:
+        """The largest id that can be sampled, or -1."""
+        with self._lock:
+            return self._selector.issued - 1
+
     def priorities(self, ids: Any) -> Array:
         """Return float64 [B]; ones in a buffer without priorities."""
         with self._lock:
@@ -241,6 +258,12 @@ class StoredBuffer(BaseReplayBuffer):
                 store.write(staging)
             finally:
                 self._selector.admit(store)
+            if self._selector.issued >= self._autoreset_check_due:
+                self._check_autoreset(store)
+
+    def _check_autoreset(self, store: Store) -> None:
+        self._autoreset_check_due = math.inf  # The warning may be raised as an error.
+        self._autoreset_check_due = self._autoreset_check.run(store, self._selector)
 
     def _add_first(self, lead: Shape, *step: Any) -> None:
         """Shapes and dtypes come from this step, unless it is refused."""
@@ -252,6 +275,8 @@ class StoredBuffer(BaseReplayBuffer):
             staging.take(*step)
             staging.check_scalars()
         self._attach(store)
+        self._autoreset_check = AutoresetCheck(staging.trees()[0], staging.rows)
+        self._autoreset_check_due = 0
         self._add(lead, *step)
 
     def _add_trajectories(self, data: Trajectories) -> None:
@@ -290,6 +315,13 @@ class StoredBuffer(BaseReplayBuffer):
     def _attach(self, store: Store) -> None:
         self._selector.attach(store)
         self._store = store
+
+    def _before_fork(self) -> None:
+        if self._store is not None:
+            self._store.before_fork()
+
+    def _write_count(self) -> int:
+        return 0 if self._store is None else self._store.added
 
     def _saved_arrays(self) -> list[Array]:
         """Return views of what a snapshot keeps besides the steps. Loading reads into them."""

@@ -15,10 +15,9 @@ def replay_health(agent: BaseAgent) -> dict[str, float]:
     health: dict[str, float] = {"replay/size": len(agent.buffer)}
     if not (isinstance(agent, OffPolicyAgent) and isinstance(agent.buffer, StoredBuffer)) or agent.last_ids is None:
         return health
-    ids = agent.buffer.ids()
     health["replay/reuse"] = agent.updates * agent.config.batch_size / max(agent.env_steps, 1)
-    health["replay/sample_age"] = float(ids.max(initial=0) - np.mean(agent.last_ids))
+    health["replay/sample_age"] = float(agent.buffer.newest_id - np.mean(agent.last_ids))
     if getattr(agent.buffer, "alpha", 0):
-        priorities = agent.buffer.priorities(ids[:: len(ids) // _PROBED + 1])
+        priorities = agent.buffer.priorities(agent.buffer.spaced_ids(_PROBED))
         health["replay/priority_spread"] = float(priorities.std() / (priorities.mean() or 1))
     return health

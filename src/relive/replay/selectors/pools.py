@@ -9,12 +9,10 @@ from relive.replay import arguments
 from relive.replay.kernels import priorities
 from relive.replay.kernels.random import fill_uniform
 from relive.replay.kernels.tables import OPEN
+from relive.replay.selectors.lowest import LowestFirst
 from relive.replay.selectors.prioritized import Prioritized
 from relive.replay.selectors.sum_tree import SumTree
 from relive.replay.store import Store
-
-_POOLED = np.dtype([("number", np.int64), ("first_id", np.int64), ("length", np.int64), ("score", np.float64)])
-"""A finished episode. Its steps have consecutive ids. A score of NaN is worked out when next needed."""
 
 RECENT, TOP = range(2)
 
@@ -23,6 +21,7 @@ class Pools(Prioritized):
     """Episodes are listed in the order in which they finished, so the last ones are the recent pool.
 
     An episode that changes pool stays where it is in the store. Only its mass moves to the other tree.
+    An episode's steps have consecutive ids. A dropped one keeps its row, with a length of 0, until the list is full.
     """
 
     def __init__(
@@ -31,7 +30,11 @@ class Pools(Prioritized):
         super().__init__(alpha)
         self._recent_capacity, self._top_capacity = recent_capacity, top_capacity
         self._recent_fraction, self._rank_by = recent_fraction, rank_by
-        self._episodes = np.zeros(0, _POOLED)
+        self._numbers, self._first_ids, self._lengths = np.zeros((3, 0), np.int64)
+        self._rows = 0
+        self._top_count = 0
+        self._top_by_score = LowestFirst()
+        """The first ids of the top pool's episodes."""
         self._id_by_slot = np.zeros(0, np.int64)
         self._trees = [SumTree(0), SumTree(0)]
 
@@ -43,12 +46,12 @@ class Pools(Prioritized):
         self._grow()
         for number in store.take_closed():
             self._enter(number, self.issued)
-            slots = self._slots(-1)
+            slots = self._slots(self._rows - 1)
             self.issued += len(slots)
             self.by_slot[slots] = self.largest
             self._set_masses(RECENT, slots)
-            if self._top_count:
-                slots = self._slots(self._top_count - 1)
+            if self._first_recent:
+                slots = self._slots(self._first_recent - 1)
                 self._trees[RECENT].set(slots, 0.0)
                 self._set_masses(TOP, slots)
             if self._top_count > self._top_capacity:
@@ -57,16 +60,22 @@ class Pools(Prioritized):
     def ids(self) -> Array:
         return self._nth_ids(np.arange(self.size))
 
+    def spaced_ids(self, count: int) -> Array:
+        if self.size <= count:
+            return self.ids()
+        ids = self._id_by_slot[:: len(self._id_by_slot) // count + 1]
+        return np.append(ids[self.holds(ids)][: count - 1], self.issued - 1)
+
     def holds(self, ids: Array) -> Array:
         if not self.size:
             return np.zeros(len(ids), bool)
         rows, times = self._find(ids)
-        return (rows >= 0) & (times < self._episodes["length"][rows])
+        return (rows >= 0) & (times < self._lengths[rows])
 
     def positions(self, ids: Array) -> Array:
         rows, times = self._find(ids)
         tables = self._store.tables
-        starts = tables.episodes["start"][self._episodes["number"][rows]]
+        starts = tables.episodes["start"][self._numbers[rows]]
         return tables.index["slot"][starts + times].astype(np.int64)
 
     def ages(self, slots: Array, states: Array) -> Array:
@@ -91,7 +100,7 @@ class Pools(Prioritized):
         for pool, tree in enumerate(self._trees):
             within = tree.masses[slots] / tree.total if tree.total else 1 / max(self._steps(pool), 1)
             chances.append(self._share(pool) * within)
-        return np.where(self._find(ids)[0] >= self._top_count, *chances)
+        return np.where(self._find(ids)[0] >= self._first_recent, *chances)
 
     def update(self, ids: Array, errors: Array, eps: float) -> None:
         self.check_update(ids, errors, eps)
@@ -103,17 +112,18 @@ class Pools(Prioritized):
             self.by_slot, slots, errors[held], 0, len(self.by_slot), eps, self._limit
         )
         self.largest = max(self.largest, largest)
-        self._set_masses(RECENT, slots[rows >= self._top_count])
-        self._set_masses(TOP, slots[rows < self._top_count])
+        is_top = rows < self._first_recent
+        self._set_masses(RECENT, slots[~is_top])
+        self._set_masses(TOP, slots[is_top])
         if self._rank_by == "priority":
-            self._episodes["score"][rows] = np.nan
+            self._top_by_score.rescore(self._first_ids[rows[is_top]].tolist())
 
     def finished(self) -> list[int]:
         """Return the store's numbers of the pooled episodes, oldest first."""
-        return self._episodes["number"].tolist()
+        return self._numbers[self._held_rows()].tolist()
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"issued": self.issued, "first_ids": self._episodes["first_id"].tolist()}
+        return super().state() | {"issued": self.issued, "first_ids": self._first_ids[self._held_rows()].tolist()}
 
     def arrays(self) -> list[Array]:
         return [self.by_slot]
@@ -122,41 +132,46 @@ class Pools(Prioritized):
         super().restore(state)
         for number, first_id in zip(self._store.take_closed(), state["first_ids"], strict=True):
             self._enter(number, arguments.count("first_ids", first_id, self.issued))
-            self.issued = first_id + len(self._slots(-1))
+            self.issued = first_id + len(self._slots(self._rows - 1))
         self.issued = arguments.count("issued", state["issued"], self.issued)
-        for row in range(len(self._episodes)):
-            self._set_masses(TOP if row < self._top_count else RECENT, self._slots(row))
+        for row in range(self._rows):
+            self._set_masses(TOP if row < self._first_recent else RECENT, self._slots(row))
 
     @property
     def nbytes(self) -> int:
         return super().nbytes + sum(tree.nbytes for tree in self._trees)
 
     @property
-    def _top_count(self) -> int:
-        return max(0, len(self._episodes) - self._recent_capacity)
+    def _first_recent(self) -> int:
+        """The row at which the recent pool begins. None of its episodes has been dropped."""
+        return max(0, self._rows - self._recent_capacity)
+
+    def _held_rows(self) -> Array:
+        return np.flatnonzero(self._lengths[: self._rows])
 
     def _share(self, pool: int) -> float:
         recent = self._recent_fraction if self._top_count else 1.0
         return recent if pool == RECENT else 1 - recent
 
     def _steps(self, pool: int) -> int:
-        top = int(self._episodes["length"][: self._top_count].sum())
-        return top if pool == TOP else self.size - top
+        recent = int(self._lengths[self._first_recent : self._rows].sum())
+        return recent if pool == RECENT else self.size - recent
 
     def _find(self, ids: Array) -> tuple[Array, Array]:
         """Return, for ids [B], the last episode that starts no later, and the distance from its start."""
-        first_ids = self._episodes["first_id"]
+        first_ids = self._first_ids[: self._rows]
         rows = first_ids.searchsorted(ids, "right") - 1
         return rows, ids - first_ids[rows]
 
     def _nth_ids(self, places: Array) -> Array:
         """Return the ids at these places [B] of the list of all held ids."""
-        starts = np.cumsum(self._episodes["length"]) - self._episodes["length"]
+        lengths = self._lengths[: self._rows]
+        starts = np.cumsum(lengths) - lengths
         rows = starts.searchsorted(places, "right") - 1
-        return self._episodes["first_id"][rows] + places - starts[rows]
+        return self._first_ids[rows] + places - starts[rows]
 
     def _slots(self, row: int) -> Array:
-        return self._store.entries(self._episodes["number"][row])["slot"].astype(np.int64)
+        return self._store.entries(self._numbers[row])["slot"].astype(np.int64)
 
     def _set_masses(self, pool: int, slots: Array) -> None:
         tree = self._trees[pool]
@@ -165,32 +180,50 @@ class Pools(Prioritized):
     def _enter(self, number: int, first_id: int) -> None:
         slots = self._store.entries(number)["slot"]
         self._id_by_slot[slots] = np.arange(first_id, first_id + len(slots))
-        self._episodes = np.append(self._episodes, np.array((number, first_id, len(slots), np.nan), _POOLED))
+        if self._rows == len(self._numbers):
+            self._make_rows()
+        row = self._rows
+        self._numbers[row], self._first_ids[row], self._lengths[row] = number, first_id, len(slots)
+        self._rows += 1
         self.size += len(slots)
+        if self._first_recent:
+            self._top_count += 1
+            self._top_by_score.rescore([int(self._first_ids[self._first_recent - 1])])
+
+    def _make_rows(self) -> None:
+        """Remove the rows of dropped episodes. Free rows in proportion keep the cost per episode constant."""
+        held = self._held_rows()
+        self._numbers, self._first_ids, self._lengths = (
+            np.pad(column[held], (0, len(held) + 16)) for column in (self._numbers, self._first_ids, self._lengths)
+        )
+        self._rows = len(held)
+
+    def _row_of(self, first_id: int) -> int:
+        return int(self._first_ids[: self._rows].searchsorted(first_id))
+
+    def _score(self, first_id: int) -> float:
+        entries = self._store.entries(self._numbers[self._row_of(first_id)])
+        if self._rank_by == "return":
+            return float(entries["reward"].sum(dtype=np.float64))
+        values = self.by_slot[entries["slot"]]
+        # Taken about one of its values, the mean of equal priorities is exact, so ties stay ties.
+        return float(values[0] + (values - values[0]).mean())
 
     def _drop_lowest(self) -> None:
-        scores = self._episodes["score"][: self._top_count]
-        for row in np.flatnonzero(np.isnan(scores)).tolist():
-            entries = self._store.entries(self._episodes["number"][row])
-            if self._rank_by == "return":
-                scores[row] = entries["reward"].sum(dtype=np.float64)
-            else:
-                values = self.by_slot[entries["slot"]]
-                # Taken about one of its values, the mean of equal priorities is exact, so ties stay ties.
-                scores[row] = values[0] + (values - values[0]).mean()
-        lowest = int(scores.argmin())
-        slots, number = self._slots(lowest), int(self._episodes["number"][lowest])
+        row = self._row_of(self._top_by_score.pop(self._score))
+        slots = self._slots(row)
         self._trees[TOP].set(slots, 0.0)
-        self._episodes = np.delete(self._episodes, lowest)
+        self._lengths[row] = 0
+        self._top_count -= 1
         self.size -= len(slots)
-        self._store.drop(number)
+        self._store.drop(int(self._numbers[row]))
 
     def _grow(self) -> None:
         before, slots = len(self.by_slot), len(self._store.tables.slots)
         if slots == before:
             return
         self.by_slot = np.pad(self.by_slot, (0, slots - before))
-        self._id_by_slot = np.pad(self._id_by_slot, (0, slots - before))
+        self._id_by_slot = np.pad(self._id_by_slot, (0, slots - before), constant_values=-1)
         for pool, old in enumerate(self._trees):
             tree = self._trees[pool] = SumTree(slots)
             tree.masses[:before] = old.masses

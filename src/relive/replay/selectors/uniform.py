@@ -30,6 +30,10 @@ class Uniform:
     def ids(self) -> Array:
         return np.arange(self.oldest, self.issued, dtype=np.int64)
 
+    def spaced_ids(self, count: int) -> Array:
+        """Return at most `count` held ids, evenly spaced."""
+        return np.arange(self.oldest, self.issued, self.size // count + 1, dtype=np.int64)
+
     def holds(self, ids: Array) -> Array:
         """Return bool [B]."""
         return (ids >= self.oldest) & (ids < self.issued)
