@@ -70,6 +70,9 @@ class SB3ReplayBuffer(ReplayBuffer):
         dtype = self._maybe_cast_dtype(self.action_space.dtype)
         action = np.asarray(action, dtype).reshape(len(ended), self.action_dim)
         self.buffer.add(self._shaped(obs), action, reward, self._shaped(next_obs), ended & ~timed_out, ended)
+        # Callbacks read these. As in Stable-Baselines3, a position holds one step of every env.
+        laps, self.pos = divmod(self.buffer.added // self.n_envs, max(self.buffer_size // self.n_envs, 1))
+        self.full = laps > 0
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         return self.sample_with_batch(batch_size, env)[0]
