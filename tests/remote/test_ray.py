@@ -38,7 +38,8 @@ class Stamped(gym.Env):
 def ray():
     """A cluster of two nodes with one CPU each, so that two actors cannot share a node."""
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {**LOCAL_ENVIRONMENT, "PYTHONPATH": os.getcwd()}.items():
+        paths = os.pathsep.join([os.getcwd(), os.path.abspath("src")])
+        for name, value in {**LOCAL_ENVIRONMENT, "PYTHONPATH": paths}.items():
             patch.setenv(name, value)
         import ray
         from ray.cluster_utils import Cluster

@@ -9,6 +9,7 @@ from relive.remote import protocol
 from relive.remote.connection import Connection
 from relive.remote.listening import Listener
 from relive.remote.protocol import ProtocolError
+from relive.remote.selecting import new_selector
 from relive.remote.streams import Streams
 from relive.train.source_configs import ServerConfig
 
@@ -20,7 +21,7 @@ _SPARE_CONNECTIONS = 256
 class GameServer:
     def __init__(self, listener: Listener, settings: ServerConfig, streams: Streams) -> None:
         self._listener, self._settings, self._streams = listener, settings, streams
-        self._selector = selectors.DefaultSelector()
+        self._selector = new_selector()
         self._selector.register(listener.socket, selectors.EVENT_READ)
         self._connections: dict[Connection, None] = {}
         self._unfinished: dict[Connection, None] = {}
