@@ -171,3 +171,37 @@ def test_runs_on_two_windows_drives_are_named_in_full():
     paths = [PureWindowsPath(name) for name in (r"C:\runs\a\x", r"C:\runs\b\x", r"D:\runs\a\x")]
     assert run_names(paths[:2]) == ["a/x", "b/x"]
     assert run_names(paths) == ["C:/runs/a/x", "C:/runs/b/x", "D:/runs/a/x"]
+
+
+@pytest.mark.parametrize("find_masks", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        duel(reset=lambda self, seed: (Duel.reset(self)[0], both({"action_masks": [0, 1, 0]}))),
+        type("Masked", (PaysAgain,), {"action_masks": lambda self: [0, 1, 0]}),
+    ],
+)
+def test_masks_under_other_names_are_used_unless_a_run_began_without_them(make, find_masks):
+    table, _ = played(make, {"league": {"find_masks": find_masks}})
+    table.reset(0)
+    obs = table.waiting["a"]
+    assert obs["action_mask"].tolist() == [0, 1, 0] if find_masks else obs.tolist() == [0]
+
+
+def test_a_list_becomes_the_tuple_that_a_game_declares():
+    def make(prizes: tuple[int, int]):
+        return Duel({(1, 2): 3}[prizes])
+
+    assert played(make, {"env": {"kwargs": {"prizes": [1, 2]}}})[0].returns["a"] == 3
+
+
+class Endless(Duel):
+    def step(self, actions):
+        return both(np.zeros(1)), both(0), both(False), both(False), both({})
+
+
+def test_evaluation_of_an_endless_game_is_cut_and_says_so(tmp_path):
+    options = {"train__total_timesteps": 64, "train__eval_episodes": 1, "train__eval_actions": "sampled"}
+    with pytest.warns(UserWarning, match="not ended after 1,000 turns"):
+        metrics = league(tmp_path, f"{__name__}:Endless", **options).train().metrics
+    assert (metrics["eval/cut_episodes"], metrics["eval/mean_length"], metrics["eval/sampled"]) == (1, 1000, 1)

@@ -204,3 +204,9 @@ def test_a_table_holds_and_adds_what_single_episodes_would(make):
     table = table_of(buffer)
     table.add_to(copy)
     assert listed(table) == listed(episodes_of(buffer)) == listed(episodes_of(copy))
+
+
+def test_text_in_observations_is_left_out_with_a_note(tmp_path):
+    arrays = {"observations/x": [0, 1], "observations/mission": ["go", "go"], "actions": [0, 1]}
+    with pytest.warns(UserWarning, match="not used: observations/mission"):
+        assert list(read(write(tmp_path / "d.npz", arrays)).states) == ["x"]

@@ -1,11 +1,12 @@
 """Moves episodes between our buffers and Minari data sets."""
 
-import inspect
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import Space, spaces
 
 from relive.core import nested
 from relive.core.errors import InputError, suggest
@@ -52,8 +53,7 @@ def to_minari(buffer: StoredBuffer, dataset_id: str, env: Any = None, **options:
         episodes.append(EpisodeBuffer(observations=states, actions=actions, rewards=rewards, infos=infos, **flags))
     if not episodes:
         raise ValueError("The buffer is empty: there is nothing to export.")
-    if "jpeg_encoding" in inspect.signature(minari.create_dataset_from_buffers).parameters:
-        options.setdefault("jpeg_encoding", False)  # JPEG would change the pixels.
+    options.setdefault("jpeg_encoding", False)  # JPEG would change the pixels.
     return minari.create_dataset_from_buffers(dataset_id, episodes, env=env, **options)
 
 
@@ -61,13 +61,25 @@ def read_minari(name: str, info_keys: tuple[str, ...]) -> tuple[list[EpisodeTabl
     """Return the episodes and the spaces, for offline training."""
     dataset = _opened(name)
     episodes = [_episode(stored, info_keys) for stored in dataset.iterate_episodes() if len(stored.rewards)]
-    tables = []
+    observation_space, tables = _without_text(dataset.observation_space), []
+    if observation_space is not dataset.observation_space:
+        episodes = [each._replace(states={key: each.states[key] for key in observation_space}) for each in episodes]
     if episodes:
         states, actions, rewards, extras = nested.concatenate([episode[:4] for episode in episodes])
         lengths = np.array([len(episode.rewards) for episode in episodes])
         terminated = np.array([episode.terminated for episode in episodes])
         tables.append(EpisodeTable.packed(states, actions, rewards, extras, lengths, terminated))
-    return tables, {"observation": dataset.observation_space, "action": dataset.action_space}
+    return tables, {"observation": observation_space, "action": dataset.action_space}
+
+
+def _without_text(space: Space[Any]) -> Any:
+    """Leave out keys such as MiniGrid's `mission`, as is done for an env."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {}
+    texts = [key for key, part in parts.items() if isinstance(part, spaces.Text)]
+    if not texts:
+        return space
+    warnings.warn(f"offline.path: left out of the observations for being text: {', '.join(texts)}.", stacklevel=2)
+    return spaces.Dict([(key, part) for key, part in parts.items() if key not in texts])
 
 
 def _opened(dataset: PathLike | Any) -> Any:

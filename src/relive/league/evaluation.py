@@ -1,6 +1,6 @@
 """A league's policies against a scripted player, from both sides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from typing import Any
@@ -20,18 +20,33 @@ from relive.train.video import Video
 
 
 def against_script(
-    game: Game, policies: Sequence[Any], config: Config, episodes: int, seed: int, **options: Any
+    game: Game,
+    policies: Sequence[Any],
+    config: Config,
+    episodes: int,
+    seed: int,
+    *,
+    on_step: Callable[[int], None] | None = None,
+    **options: Any,
 ) -> Evaluation:
-    """Each side's policy plays half of the games against `league.eval_opponent`. `options` go to the referee."""
+    """Each side's policy plays half of the games against `league.eval_opponent`.
+
+    Before every turn, `on_step` is told how many games are done. `options` go to the referee.
+    """
     assert config.league is not None
     result, scores = Evaluation([], []), dict[str, list[float]]()
     options = {"env_kwargs": config.train.eval_kwargs, "first_rank": config.env_count, **options}
-    with closing(Referee(game, max_turns=config.train.eval_max_steps, **options)) as referee:
+    options.setdefault("max_turns", config.train.eval_max_steps)
+    if on_step is not None:
+        options["on_turn"] = lambda _: on_step(result.episodes)
+    with closing(Referee(game, **options)) as referee:
+        result.sampled = not referee.deterministic
         for side in range(min(2, episodes)):
             players = [deepcopy(policies[side]), scripted_player(config.league.eval_opponent, *game.spaces[1 - side])]
             games = referee.play(players[:: -1 if side else 1], (episodes + 1 - side) // 2, derive_seed(seed, side))
             result.returns += [played.returns[side] for played in games]
             result.lengths += [played.moves[side] for played in games]
+            result.cut_episodes += sum(played.was_cut for played in games)
             scores[f"{game.sides[side]}/"] = [abs(side - played.score) for played in games]
     for prefix, column in ({"": [score for part in scores.values() for score in part]} | scores).items():
         rates = {"win_rate": np.equal(column, 1).mean(), "loss_rate": np.equal(column, 0).mean()}

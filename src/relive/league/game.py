@@ -12,14 +12,15 @@ from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_object
 from relive.core.nested import Nested
-from relive.envs.factory import check_arguments, fill_rank
+from relive.envs.arguments import accepts, as_declared, check_arguments
+from relive.envs.factory import fill_rank
 from relive.envs.layout import layout_of
 from relive.envs.lookup import explain_missing_packages, find_wrapper
 from relive.league.lookup import find_game
-from relive.league.protocol import check_attributes, reset_game, space_of, takes_seed
+from relive.league.protocol import check_attributes, reset_game, space_of
 from relive.league.table import Mask, Table
 from relive.nets.actions import ActionCodec
-from relive.spaces.masks import MaskReader, has_mask, mask_key, space_with_mask
+from relive.spaces.masks import ACTION_MASK, MaskReader, has_mask, mask_key, space_with_mask
 from relive.spaces.matching import difference
 from relive.train.config import Config
 from relive.train.sources import FACTORY
@@ -45,11 +46,12 @@ class Game:
             if ":" not in self._outcome:
                 raise InputError("league.outcome: expected return, final_reward, info.KEY or module:function.")
             import_object(self._outcome)
+        self._seeks_other_masks = config.league.find_masks
         self._masks: dict[Any, Mask] = {}
         self.seats: dict[Any, tuple[int, int]] = {}
         with closing(self.new_table(0)) as table:
             self.is_turn_based = table.is_turn_based
-            reset_game(table.env, 0, pass_seed=takes_seed(table.env))
+            reset_game(table.env, 0, pass_seed=accepts(table.env.reset, "seed"))
             check_attributes(table.env)
             everyone = getattr(table.env, "possible_agents", None) or table.env.agents
             self.players = _teams(list(everyone), config.league.sides)
@@ -73,12 +75,15 @@ class Game:
         """For each side, the name of the agent that plays it."""
 
     def new_table(self, rank: int, **kwargs: Any) -> Table:
-        arguments = fill_rank(self._env.kwargs, rank) | kwargs
+        arguments = as_declared(self._make, fill_rank(self._env.kwargs, rank) | kwargs)
         check_arguments(self.name, self._make, **arguments)
         with explain_missing_packages(self.name):
             env = self._make(**arguments)
             for wrapper in self._env.wrappers:
-                env = find_wrapper(wrapper.name)(env, **fill_rank(wrapper.kwargs, rank))
+                wrap = find_wrapper(wrapper.name)
+                options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))
+                check_arguments(wrapper.name, wrap, env, **options)
+                env = wrap(env, **options)
         if not isinstance(env, AECEnv | ParallelEnv):
             raise InputError(f"A league needs a PettingZoo game, but {self.name} gave a {type(env).__name__}.")
         return Table(env, self.seats, self._masks)
@@ -133,15 +138,10 @@ class Game:
                 table.reset(int(rng.integers(2**31)))
             for player in table.waiting:
                 side = self.seats[player][0]
-                obs_space, action_space = self.spaces[side]
-                key = mask_key(table.infos[player])
-                if side in unseen and key and self._codecs[side].logit_count and not has_mask(obs_space):
-                    reader = MaskReader(action_space)
-                    given = table.infos[player][key]
-                    keeps_shape = isinstance(given, np.ndarray) and given.size == reader.size
-                    shape = given.shape if keeps_shape else (reader.size,)
-                    self._masks.update(dict.fromkeys(self.players[side], Mask(key, reader, shape)))
-                    self.spaces[side] = space_with_mask(obs_space, shape), action_space
+                if side in unseen and (mask := self._separate_mask(table, player)):
+                    self._masks.update(dict.fromkeys(self.players[side], mask))
+                    obs_space, action_space = self.spaces[side]
+                    self.spaces[side] = space_with_mask(obs_space, mask.shape), action_space
                     table.reset(0)
                     unseen.discard(side)
                     break
@@ -151,6 +151,18 @@ class Game:
             if not unseen:
                 return
         raise InputError(f"In {_PROBE_MOVES:,} random moves of {self.name}, {self.sides[min(unseen)]} never moved.")
+
+    def _separate_mask(self, table: Table, player: Any) -> Mask | None:
+        """Say how to read the mask of a player who is to move, if the game gives one outside the observation."""
+        obs_space, action_space = self.spaces[self.seats[player][0]]
+        reader, key = MaskReader(action_space), mask_key(table.infos[player])
+        if has_mask(obs_space) or not reader.size or not (key == ACTION_MASK or self._seeks_other_masks):
+            return None
+        if key is None:
+            return None if table.mask_method is None else Mask(None, reader, (reader.size,))
+        given = table.infos[player][key]
+        keeps_shape = isinstance(given, np.ndarray) and given.size == reader.size
+        return Mask(key, reader, given.shape if keeps_shape else (reader.size,))
 
 
 def _teams(players: list[Any], sides: dict[str, list[Any]]) -> list[list[Any]]:

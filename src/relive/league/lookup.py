@@ -1,18 +1,16 @@
 """Finds a PettingZoo game by name."""
 
 import importlib
-import re
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import pettingzoo
 from gymnasium.envs.registration import load_env_creator
 
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module, import_object
+from relive.envs.game_ids import bundled_games, registered_game, registered_games, short_name
 from relive.envs.lookup import explain_missing_packages
 
 
@@ -23,14 +21,13 @@ def find_game(name: str) -> Callable[..., Any]:
     """
     module_name, _, game_id = name.rpartition(":")
     module = import_module(module_name, name) if module_name else None
-    spec = _registered(game_id)
+    spec = registered_game(game_id)
     if module is not None and (spec is None or hasattr(module, game_id)):
         return import_object(name)
     if spec is not None and not str(spec.entry_point).startswith("pettingzoo."):
         return _creator(spec)
-    files = Path(pettingzoo.__file__).parent.glob("*/*_v[0-9]*.py")
-    families = {file.stem: file.parent.name for file in files if file.parent.name != "test"}
-    short = re.split(r"[./]", _folded(game_id if spec is None else spec.id))[-1]
+    families = bundled_games()
+    short = short_name(game_id if spec is None else spec.id)
     if short in families and not (spec and (spec.kwargs or spec.max_cycles)):
         with warnings.catch_warnings(), explain_missing_packages(name):
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -38,26 +35,9 @@ def find_game(name: str) -> Callable[..., Any]:
         # The classic games' wrappers only catch illegal moves, which masks rule out, and they double the cost.
         return module.raw_env if families[short] == "classic" else getattr(module, "parallel_env", module.env)
     if spec is None:
-        known = [*families, *(spec.id for spec in _specs())]
+        known = [*families, *(spec.id for spec in registered_games())]
         raise InputError(f"Unknown game {name!r}. {suggest(short, known)} Name your own as module:Name.")
     return _creator(spec)
-
-
-def _specs() -> list[Any]:
-    """List the registered games, parallel ones first. Older versions of PettingZoo have no registry."""
-    registries = (getattr(pettingzoo, name, {}) for name in ("parallel_registry", "aec_registry"))
-    return [spec for registry in registries for spec in registry.values()]
-
-
-def _registered(game_id: str) -> Any:
-    """Accept any letter case, and a missing version as the newest."""
-    wanted = _folded(game_id)
-    matches = [spec for spec in _specs() if wanted in (_folded(spec.id), re.sub(r"_v\d+$", "", _folded(spec.id)))]
-    return max(matches, key=lambda spec: spec.version or 0, default=None)
-
-
-def _folded(game_id: str) -> str:
-    return re.sub(r"-v(?=\d+$)", "_v", game_id.lower())
 
 
 def _creator(spec: Any) -> Callable[..., Any]:

@@ -19,6 +19,8 @@ class Played(NamedTuple):
     """Side 0's: 1 for a win, 0.5 for a draw."""
     returns: tuple[float, float]
     moves: tuple[int, int]
+    was_cut: bool
+    """Whether the game was still running at the turn limit."""
 
 
 @dataclass
@@ -75,6 +77,7 @@ class Referee:
                 0.5 if table.waiting else game.score(table),
                 (game.side_mean(table.returns, 0), game.side_mean(table.returns, 1)),
                 (first, second),
+                bool(table.waiting),
             )
             for table, (first, second) in zip(tables, counts.tolist(), strict=True)
         ]

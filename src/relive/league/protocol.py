@@ -9,14 +9,8 @@ from gymnasium import Space
 from pettingzoo import AECEnv
 
 from relive.core.errors import InputError
-from relive.envs.factory import parameters_of
 
 ByPlayer = Mapping[Any, Any]
-
-
-def takes_seed(env: Any) -> bool:
-    parameters = parameters_of(env.reset)
-    return "seed" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def reset_game(env: Any, seed: int, *, pass_seed: bool) -> Any:

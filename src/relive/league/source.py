@@ -1,6 +1,7 @@
 """A league as the trainer's source: alternations, snapshots, and the plan that the games follow."""
 
 import json
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from relive.league.scripted import scripted_player
 from relive.league.snapshots import Snapshots, snapshot_name
 from relive.train.config import Config
 from relive.train.control import Controls
+from relive.train.endless import EpisodeLimit
 from relive.train.evaluation import Evaluation
 from relive.train.run_folder import RunFolder
 from relive.train.run_source import RunSource
@@ -48,6 +50,7 @@ class LeagueSource(RunSource):
         self._owed: dict[str, dict[str, float]] = {}
         self._began_at = dict.fromkeys(("side", "pool", "deal"), 0)
         self._was_switched = False
+        self._has_seen_an_end = False
         self.play_evaluation = self._evaluate
         open_arena = partial(_open_arena, config, envs.factory)
         self._games: Any = (
@@ -91,6 +94,7 @@ class LeagueSource(RunSource):
         self._was_switched = False
         for opponent, score in self._games.take_results():
             self.records.add_game(label(self._rivals[self.side], opponent), score)
+            self._has_seen_an_end = True
         return steps
 
     def end_turn(self, updated: bool) -> None:
@@ -187,7 +191,18 @@ class LeagueSource(RunSource):
 
     def _evaluate(self, episodes: int, seed: int, on_step: Callable[[int], None]) -> Evaluation:
         policies = [self._agents[name].policy for name in self._game.policy_names]
-        return against_script(self._game, policies, self._config, episodes, seed, on_turn=lambda _: on_step(0))
+        settings = self._config.train
+        # Until some game has ended, this one may be endless, and evaluation gets a bounded share of the run.
+        limit = settings.eval_max_steps if self._has_seen_an_end else EpisodeLimit(self._config).steps
+        options = {"max_turns": limit, "deterministic": settings.eval_actions != "sampled"}
+        result = against_script(self._game, policies, self._config, episodes, seed, on_step=on_step, **options)
+        if result.cut_episodes:
+            warnings.warn(
+                f"An evaluation game had not ended after {limit:,} turns, so it counts as a draw. If games never end, "
+                "give the game a time limit. If they are only long, set train.eval_max_steps above their length.",
+                stacklevel=2,
+            )
+        return result
 
 
 def _open_arena(config: Config, factory: Any, ranks: range) -> Arena:

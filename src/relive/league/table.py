@@ -10,8 +10,9 @@ from pettingzoo import AECEnv
 from relive.core import nested
 from relive.core.errors import InputError, NotFiniteError
 from relive.core.nested import Array, Nested
-from relive.league.protocol import read_reset, read_reward, read_step, reset_game, takes_seed
-from relive.spaces.masks import MaskReader, with_masks
+from relive.envs.arguments import accepts
+from relive.league.protocol import read_reset, read_reward, read_step, reset_game
+from relive.spaces.masks import MaskReader, mask_method, with_masks
 
 
 class Arrival(NamedTuple):
@@ -26,9 +27,10 @@ class Arrival(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """How a player's mask moves from its `info` into its observation."""
+    """How a player's mask moves into its observation."""
 
-    key: str
+    key: str | None
+    """Of the mask in `info`. With None it comes from the game's method instead."""
     reader: MaskReader
     shape: tuple[int, ...]
 
@@ -37,12 +39,14 @@ class Table:
     """Observations may be the env's own arrays, and hold only until the next move."""
 
     def __init__(self, env: Any, players: Container[Any], masks: Mapping[Any, Mask]) -> None:
-        """`players` are all who may take part, and `masks` has those of them whose masks are in `info`."""
+        """`players` are all who may take part, and `masks` has those of them whose masks come apart."""
         self.env = env
         self.is_turn_based = isinstance(env, AECEnv)
         self._players = players
         self._masks = masks
-        self._takes_seed = takes_seed(env)
+        self.mask_method = mask_method(env) if self.is_turn_based else None
+        """Gives the mask of the player who is to move."""
+        self._takes_seed = accepts(env.reset, "seed")
         self.waiting: dict[Any, Nested] = {}
         """The observations of those who are to move. Empty once the game is over."""
         self.returns: dict[Any, float] = {}
@@ -134,9 +138,14 @@ class Table:
 
     def _mask_of(self, player: Any, info: Mapping[str, Any], is_out: bool) -> Array:
         key, reader, shape = self._masks[player]
-        if key not in info and not is_out:
+        if key is None:
+            assert self.mask_method is not None
+            given = None if is_out else self.mask_method()
+        elif key in info or is_out:
+            given = info.get(key)
+        else:
             raise InputError(f"The info of {player} has no {key!r}, though other turns do.")
-        legal = reader.read(info.get(key))
+        legal = reader.read(given)
         if self.is_turn_based and not is_out:  # In a parallel game, no action may mean "not my turn".
             reader.warn_if_no_action(legal)
         return legal.view(np.int8).reshape(shape)

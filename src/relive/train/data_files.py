@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.core.errors import InputError
+from relive.core.imports import how_to_install
 from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
 
@@ -48,7 +49,7 @@ class Part(NamedTuple):
 
 class _Header(NamedTuple):
     shape: tuple[int, ...]
-    item_bytes: int
+    dtype: np.dtype[Any]
 
 
 def is_hdf5(file: Path) -> bool:
@@ -72,10 +73,10 @@ def read_parts(files: Sequence[Path], info_keys: tuple[str, ...]) -> Iterator[Pa
     size, ignored, contents = 0, set[str](), {}
     for file in files:
         with blaming(file), _opened(file) as (headers, _):
-            contents[file] = [_paths(names, info_keys, ignored) for names in _by_episode(list(headers))]
+            contents[file] = [_paths(names, headers, info_keys, ignored) for names in _by_episode(list(headers))]
         used = [headers[name] for paths in contents[file] for name in paths]
         rows = max(header.shape[0] if header.shape else 1 for header in used)
-        size += _COPIES * sum(math.prod(shape) * item_bytes for shape, item_bytes in used)
+        size += _COPIES * sum(math.prod(shape) * dtype.itemsize for shape, dtype in used)
         size += _INDEX_BYTES_PER_ROW * rows
         require_memory(size, f"offline.path: with the {rows:,} rows of {file}, the data", "Use a part of it.")
     for file, parts in contents.items():
@@ -98,12 +99,12 @@ def _opened(file: Path) -> Iterator[tuple[dict[str, _Header], Callable[[str], Ar
     try:
         import h5py  # type: ignore[import-untyped, unused-ignore]
     except ModuleNotFoundError:
-        raise InputError(f"{file} is an HDF5 file, which needs h5py. Install it with: pip install h5py") from None
+        raise InputError(f"{file} is an HDF5 file, which needs h5py. {how_to_install('hdf5')}") from None
     headers = {}
 
     def note(name: str, item: object) -> None:
         if isinstance(item, h5py.Dataset):
-            headers[name] = _Header(item.shape or (), item.dtype.itemsize)
+            headers[name] = _Header(item.shape or (), item.dtype)
 
     with h5py.File(file, "r") as groups:
         groups.visititems(note)
@@ -115,7 +116,7 @@ def _npy_header(archive: zipfile.ZipFile, member: str) -> _Header:
         is_first_version = np.lib.format.read_magic(stream) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         shape, _, dtype = read(stream)
-    return _Header(shape, dtype.itemsize)
+    return _Header(shape, dtype)
 
 
 def _by_episode(names: list[str]) -> list[dict[str, str]]:
@@ -130,7 +131,9 @@ def _by_episode(names: list[str]) -> list[dict[str, str]]:
     return [episodes[number] for number in sorted(episodes)] or [{name: name for name in names}]
 
 
-def _paths(names: Mapping[str, str], info_keys: tuple[str, ...], ignored: set[str]) -> dict[str, tuple[str, ...]]:
+def _paths(
+    names: Mapping[str, str], headers: Mapping[str, _Header], info_keys: tuple[str, ...], ignored: set[str]
+) -> dict[str, tuple[str, ...]]:
     """Say where each array belongs: `obs.camera` and `obs/camera` at ("obs", "camera"). Adds to `ignored`."""
     split = {name: own.split("/" if re.match(r"[^.]*/", own) else ".") for name, own in names.items()}
     # Beside observations, states are the simulator's own.
@@ -140,10 +143,12 @@ def _paths(names: Mapping[str, str], info_keys: tuple[str, ...], ignored: set[st
         spelling = first.lower()
         if spelling in ("infos", "info") and rest and rest[0] in info_keys:
             spelling = "extras"
-        if spelling in _FIELDS and not (has_observations and "state" in spelling):
-            paths[name] = (_FIELDS[spelling], *rest)
-        else:
+        if spelling not in _FIELDS or (has_observations and "state" in spelling):
             ignored.add(f"{first}/*" if rest else first)
+        elif rest and headers[name].dtype.kind in "SUO":  # Text, such as MiniGrid's `mission`.
+            ignored.add(names[name])
+        else:
+            paths[name] = (_FIELDS[spelling], *rest)
     for field in ("obs", "actions"):
         if not any(path[0] == field for path in paths.values()):
             found = ", ".join(sorted({keys[0] for keys in split.values()})[:20]) or "nothing"

@@ -4,7 +4,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
-from relive.core.settings import ANY_CASE, Count, Fraction, NonNegative, Number, Positive, PositiveCount, Section
+from relive.core.settings import (
+    ANY_CASE,
+    Count,
+    Formerly,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    Section,
+)
 
 HIDDEN = "<hidden>"
 """What a stored config says in place of a secret."""
@@ -62,6 +72,8 @@ class LeagueConfig(Section):
     """Above 0, the pool is chosen again this often within an alternation."""
     opening_moves: Annotated[Count, Field(le=MAX_OPENING_MOVES)] = 0
     """Each game starts with up to this many random moves, which are not learned from. At most 10,000."""
+    find_masks: Annotated[bool, Formerly(False)] = True
+    """Whether masks are also taken from `info["action_masks"]`, or a turn-based game's `action_masks()` method."""
     cache_size: PositiveCount = 64
     """Snapshots kept in memory; at least the pool."""
     eval_opponent: str = "random"
