@@ -1,5 +1,6 @@
 """PettingZoo games as people write them."""
 
+import random
 from contextlib import closing
 from pathlib import PureWindowsPath
 
@@ -16,7 +17,7 @@ from relive.league.game import Game
 from relive.league.lookup import find_game
 from relive.league.tournament import run_names
 from relive.train import load_config
-from tests.league.helpers import league
+from tests.league.helpers import league, watch
 
 OBS, ACTIONS = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
 
@@ -205,3 +206,23 @@ def test_evaluation_of_an_endless_game_is_cut_and_says_so(tmp_path):
     with pytest.warns(UserWarning, match="not ended after 1,000 turns"):
         metrics = league(tmp_path, f"{__name__}:Endless", **options).train().metrics
     assert (metrics["eval/cut_episodes"], metrics["eval/mean_length"], metrics["eval/sampled"]) == (1, 1000, 1)
+
+
+class Dice(Duel):
+    def __init__(self):
+        self.bias = random.random()
+
+    def step(self, actions):
+        self.prize = self.bias + random.random() + np.random.rand()  # noqa: NPY002
+        return super().step(actions)
+
+
+def test_a_game_that_draws_from_the_global_generators_repeats(tmp_path):
+    def rewards(name, seed):
+        options = {"train__total_timesteps": 64, "train__eval_episodes": 2, "train__seed": seed}
+        run = league(tmp_path / name, f"{__name__}:Dice", **options)
+        seen = watch(run)
+        score = run.train().metrics["eval/mean_return"]
+        return score, [steps.reward.tolist() for _, steps in seen]
+
+    assert rewards("a", 5) == rewards("b", 5) != rewards("c", 6)

@@ -12,6 +12,7 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.core.steps import ChooseActions, Steps
+from relive.envs.global_generators import seed_global_generators
 from relive.envs.seeding import derive_seed
 from relive.envs.source import require_finite
 from relive.league.game import Game
@@ -67,7 +68,10 @@ class Arena(RunSource):
         self._policies = [agents[name].policy for name in self._game.policy_names]
 
     def restart(self, seed: int) -> None:
-        self._rng, self._is_running = np.random.default_rng(derive_seed(seed, self._seats[0].rank)), False
+        seed = derive_seed(seed, self._seats[0].rank)
+        self._rng = np.random.default_rng(seed)
+        seed_global_generators(seed)  # For games that draw from `random` or `np.random`.
+        self._is_running = False
 
     def follow(self, plan: Plan) -> None:
         """A change of sides abandons the running games."""

@@ -16,8 +16,9 @@ from relive.envs.arguments import accepts, as_declared, check_arguments
 from relive.envs.factory import fill_rank
 from relive.envs.layout import layout_of
 from relive.envs.lookup import explain_missing_packages, find_wrapper
+from relive.envs.seeding import derive_seed
 from relive.league.lookup import find_game
-from relive.league.protocol import check_attributes, reset_game, space_of
+from relive.league.protocol import check_attributes, reset_game, seeded_draws, space_of
 from relive.league.table import Mask, Table
 from relive.nets.actions import ActionCodec
 from relive.spaces.masks import ACTION_MASK, MaskReader, has_mask, mask_key, space_with_mask
@@ -49,7 +50,8 @@ class Game:
         self._seeks_other_masks = config.league.find_masks
         self._masks: dict[Any, Mask] = {}
         self.seats: dict[Any, tuple[int, int]] = {}
-        with closing(self.new_table(0)) as table:
+        self._seed = config.train.seed
+        with closing(self.new_table(0)) as table, seeded_draws(0):
             self.is_turn_based = table.is_turn_based
             reset_game(table.env, 0, pass_seed=accepts(table.env.reset, "seed"))
             check_attributes(table.env)
@@ -77,7 +79,7 @@ class Game:
     def new_table(self, rank: int, **kwargs: Any) -> Table:
         arguments = as_declared(self._make, fill_rank(self._env.kwargs, rank) | kwargs)
         check_arguments(self.name, self._make, **arguments)
-        with explain_missing_packages(self.name):
+        with explain_missing_packages(self.name), seeded_draws(derive_seed(self._seed, rank)):
             env = self._make(**arguments)
             for wrapper in self._env.wrappers:
                 wrap = find_wrapper(wrapper.name)

@@ -9,6 +9,7 @@ import numpy as np
 from relive.core.nested import Nested
 from relive.envs.seeding import derive_seed
 from relive.league.game import Game
+from relive.league.protocol import seeded_draws
 from relive.league.table import Table
 
 MAX_TABLES = 50
@@ -45,8 +46,9 @@ class Referee:
         for side, player in enumerate(players):
             player.rng = np.random.default_rng(derive_seed(seed, side))
         rng, played = np.random.default_rng(seed), list[Played]()
-        while len(played) < games:
-            played += self._play_round(players, self._tables[: games - len(played)], rng)
+        with seeded_draws(seed):
+            while len(played) < games:
+                played += self._play_round(players, self._tables[: games - len(played)], rng)
         return played
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """PettingZoo's API as people write it: older forms are read, and what cannot work is refused."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,17 @@ from gymnasium import Space
 from pettingzoo import AECEnv
 
 from relive.core.errors import InputError
+from relive.envs.global_generators import global_generators_restored, seed_global_generators
 
 ByPlayer = Mapping[Any, Any]
+
+
+@contextmanager
+def seeded_draws(seed: int) -> Iterator[None]:
+    """Make what games draw from `random` and `np.random` in the block repeat, and leave the caller's draws alone."""
+    with global_generators_restored():
+        seed_global_generators(seed)
+        yield
 
 
 def reset_game(env: Any, seed: int, *, pass_seed: bool) -> Any:
