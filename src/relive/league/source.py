@@ -26,7 +26,7 @@ from relive.league.scripted import scripted_player
 from relive.league.snapshots import Snapshots, snapshot_name
 from relive.train.config import Config
 from relive.train.control import Controls
-from relive.train.endless import EpisodeLimit
+from relive.train.endless import LONG_EPISODE, EpisodeLimit
 from relive.train.evaluation import Evaluation
 from relive.train.run_folder import RunFolder
 from relive.train.run_source import RunSource
@@ -192,8 +192,9 @@ class LeagueSource(RunSource):
     def _evaluate(self, episodes: int, seed: int, on_step: Callable[[int], None]) -> Evaluation:
         policies = [self._agents[name].policy for name in self._game.policy_names]
         settings = self._config.train
-        # Until some game has ended, this one may be endless, and evaluation gets a bounded share of the run.
-        limit = settings.eval_max_steps if self._has_seen_an_end else EpisodeLimit(self._config).steps
+        limit = settings.eval_max_steps
+        if not self._has_seen_an_end:  # Games may be endless, so evaluation gets a bounded share of the run.
+            limit = min(limit, max(EpisodeLimit(self._config).steps, LONG_EPISODE))
         options = {"max_turns": limit, "deterministic": settings.eval_actions != "sampled"}
         result = against_script(self._game, policies, self._config, episodes, seed, on_step=on_step, **options)
         if result.cut_episodes:

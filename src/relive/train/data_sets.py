@@ -10,7 +10,7 @@ from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
 from relive.nets.spaces import count_rows
-from relive.replay import load
+from relive.replay import SnapshotError, load
 from relive.replay.episode_table import EpisodeTable, table_of
 from relive.replay.trajectories import read_episode
 from relive.train.data_files import Part, blaming, is_hdf5, read_parts
@@ -25,9 +25,7 @@ def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[EpisodeTable, 
         if files := _array_files(path):
             tables = [_table(part) for part in read_parts(files, info_keys)]
         elif path.is_file():
-            # Nothing is sampled, so a hindsight buffer's functions are never called.
-            held = table_of(load(path, compute_reward=print, compute_terminated=print))
-            tables = [] if held is None else [held]
+            tables = _read_snapshot(path)
         elif path.is_dir() or name.rpartition("-v")[2].isdecimal():
             read_minari = import_object("relive.integrations.minari:read_minari")
             tables, spaces = read_minari(str(path) if path.is_dir() else name, info_keys)
@@ -51,6 +49,15 @@ def _array_files(path: Path) -> list[Path]:
     npz = [file for file in files if file.suffix.lower() == ".npz"]
     is_minari = (path / "metadata.json").is_file() and (path / "main_data.hdf5").is_file()
     return npz or [file for file in files if file.suffix.lower() in (".h5", ".hdf5") and not is_minari]
+
+
+def _read_snapshot(file: Path) -> list[EpisodeTable]:
+    try:
+        # Nothing is sampled, so a hindsight buffer's functions are never called.
+        held = table_of(load(file, compute_reward=print, compute_terminated=print))
+    except SnapshotError as error:
+        raise SnapshotError(f"offline.path: {error} Other data can be saved as .npz or HDF5 arrays.") from None
+    return [] if held is None else [held]
 
 
 def _row_shapes(table: EpisodeTable) -> dict[str, tuple[int, ...]]:
@@ -88,7 +95,7 @@ def _rows(tree: Nested, name: str) -> int:
 
 def _without_env_axis(data: dict[str, Nested]) -> dict[str, Nested]:
     """Stable-Baselines3's buffers are [steps, envs, ...]. Put one env's rows after another's."""
-    lead = np.shape(data.get("dones", data.get("episode_starts")))
+    lead = np.shape(data.get("dones", data.get("episode_starts", ())))
     if len(lead) != 2 or any(leaf.ndim < 3 for _, leaf in nested.named_leaves(data["actions"], "")):
         return data
     for name, leaf in nested.named_leaves(data, "the array "):
