@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import relive
-from relive.cli import config_commands, run_commands
+from relive.cli import checking, config_commands, run_commands
 from relive.cli.options import with_one_seed_per_flag
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR)
@@ -31,10 +31,12 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    if not {"-h", "--help"} & set(sys.argv):
-        relive.train  # noqa: B018  Every command needs it, and the package's own import is the quick one.
+    # `check` does its work in another process.
+    if context.invoked_subcommand != "check" and not {"-h", "--help"} & set(sys.argv):
+        relive.train  # noqa: B018  The others need it, and the package's own import is the quick one.
 
 
 app.command()(config_commands.train)
@@ -45,6 +47,7 @@ app.command()(run_commands.report)
 app.command()(run_commands.export)
 app.command()(run_commands.tournament)
 app.command()(run_commands.play)
+app.command()(checking.check)
 app.command()(config_commands.verify)
 app.command("list")(config_commands.list_choices)
 

@@ -1,0 +1,1 @@
+"""Checks of whether an env is fit to train on. Imports no torch."""

@@ -1,0 +1,103 @@
+"""`relive check`. The config is read in the checking process too, since that runs the user's code."""
+
+from __future__ import annotations
+
+import json
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from relive.cli import options
+
+if TYPE_CHECKING:
+    from relive.checks.findings import Report, Result
+    from relive.checks.supervisor import Clock
+
+_WIDTH = 110
+
+
+def check(
+    preset: options.Preset = None,
+    config: options.ConfigFile = None,
+    env: options.EnvId = None,
+    settings: options.Settings = None,
+    seconds: Annotated[float, typer.Option(metavar="N", min=3, max=86_400, help="The most time to take.")] = 13,
+    as_json: options.AsJson = False,
+) -> None:
+    """Tell whether an env or a game is fit to train on. Exits with 1 if it has errors."""
+    from relive.checks.findings import LEVELS
+    from relive.checks.supervisor import run_supervised
+
+    report = run_supervised(partial(run_checks, preset, config, env, settings), seconds)
+    if as_json:
+        findings = [finding._asdict() for finding in report.findings]
+        print(json.dumps({"ok": not report.has_errors, **report.facts, "findings": findings}))
+    else:
+        print(*_facts(report), "", sep="\n")
+        for finding in report.findings:
+            print(_paragraph(f"{finding.level:9}", f"[{finding.check}] {finding.problem}"))
+            print(_paragraph(" " * 9, finding.advice), end="\n\n")
+        counts = Counter(finding.level for finding in report.findings)
+        tally = ", ".join(f"{counts[level]} {level}{'s' * (counts[level] > 1)}" for level in LEVELS if counts[level])
+        print(f"{'Not fit' if report.has_errors else 'Fit'} to train on: {tally or 'nothing found'}.")
+    if report.has_errors:
+        raise typer.Exit(1)
+
+
+def run_checks(
+    preset: str | None, file: Path | None, env_id: str | None, settings: list[str] | None, clock: Clock
+) -> Iterator[Result]:
+    """Check the env or the game that the flags name."""
+    from relive.checks.findings import Fact
+    from relive.checks.statistics import Scaling
+    from relive.checks.suite import check_env, open_env
+    from relive.core.errors import InputError
+    from relive.envs import EnvConfig
+
+    if env_id and not (preset or file or settings):
+        # Reading a whole config imports torch, which would take seconds of the time.
+        sys.path.insert(0, str(Path.cwd()))
+        if subject := open_env(EnvConfig(id=env_id), [], Scaling(), clock):
+            yield Fact("env", env_id)
+            yield from check_env(subject)
+            return
+
+    from relive.cli.training import config_from
+
+    config = config_from(preset, file, options.overrides_from(settings, {"env.id": env_id}))
+    if config.env.id is None:
+        raise InputError("env.id is not set, so there is no env to check. Name one with --env.")
+    yield Fact("env", config.env.id)
+    scaling = Scaling.of(config.agent)
+    if config.league is None and (subject := open_env(config.env, config.imports, scaling, clock)):
+        yield from check_env(subject)
+    else:
+        from relive.league.checks import check_game
+
+        yield from check_game(config, scaling, clock)
+
+
+def _facts(report: Report) -> Iterator[str]:
+    facts = report.facts
+    rows = {name.replace("_", " "): facts.get(name) for name in ("env", "players", "observation_space", "action_space")}
+    if "steps" in facts:
+        play = f"{facts['episodes']:,} episodes in {facts['steps']:,} steps"
+        if "mean_return" in facts:
+            play = f"return {facts['mean_return']:.4g} ± {facts['std_return']:.3g} over {play}"
+        rows["random play"] = play + (f", as {facts['seat']}" if "seat" in facts else "")
+        speed = float(facts["steps_per_second"])
+        rows["speed"] = f"{speed:,.{0 if speed >= 10 else 2}f} steps a second"
+    for name, value in rows.items():
+        if value is not None:
+            yield f"{name:19}{textwrap.shorten(str(value), 2 * _WIDTH, placeholder=' ...')}"
+
+
+def _paragraph(label: str, text: str) -> str:
+    indents = {"initial_indent": label, "subsequent_indent": " " * len(label)}
+    return textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False, **indents).fill(text)  # type: ignore[arg-type]
