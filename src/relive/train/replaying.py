@@ -43,7 +43,7 @@ def evaluate_run(
     seed = derive_seed(seed, FRESH)
     evaluate_sides = import_object("relive.league.evaluation:evaluate_stored")
     with config_to_play(stored, overrides or {}, trust=trust) as config:
-        way = config.train.eval_actions
+        way: str = config.train.eval_actions
         if way == "auto":
             way = stored_way(path, stored)
         if deterministic is None and way != "auto":
