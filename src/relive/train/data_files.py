@@ -64,7 +64,16 @@ def blaming(file: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, TypeError, LookupError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        LookupError,
+        EOFError,
+        MemoryError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(f"Cannot read {file}: {error}") from None
 
 
@@ -97,7 +106,7 @@ def _opened(file: Path) -> Iterator[tuple[dict[str, _Header], Callable[[str], Ar
             yield {member.removesuffix(".npy"): _npy_header(archive, member) for member in members}, arrays.__getitem__
         return
     try:
-        import h5py  # type: ignore[import-untyped, unused-ignore]
+        import h5py
     except ModuleNotFoundError:
         raise InputError(f"{file} is an HDF5 file, which needs h5py. {how_to_install('hdf5')}") from None
     headers = {}
