@@ -147,14 +147,19 @@ def test_the_probe_works_where_there_is_no_fork(monkeypatch):
 
 
 def test_envs_that_share_a_world_get_one_each():
-    with pytest.warns(UserWarning, match="share state.*env.isolate"), closing(create_env(InModule, 3)) as envs:
+    with pytest.warns(UserWarning, match="share state.*env.isolate"):
+        envs = create_env(InModule, 3)
+    with closing(envs):
         envs.reset()
         assert envs.step([0, 0, 0])[0].tolist() == [[1], [1], [1]]
 
 
 @pytest.mark.parametrize("env", [InModule, Singleton])
 def test_a_later_copy_keeps_out_of_the_first_ones_process(env):
-    with closing(create_env(env)) as first, pytest.warns(UserWarning, match="own"), closing(create_env(env)) as second:
+    first = create_env(env)
+    with pytest.warns(UserWarning, match="process of its own"):
+        second = create_env(env)
+    with closing(first), closing(second):
         first.reset()
         first.step([0])
         second.reset()

@@ -13,6 +13,7 @@ import psutil
 from relive.core import nested
 from relive.envs.factory import EnvFactory
 from relive.envs.global_generators import global_generators_restored
+from relive.spaces.masks import ACTION_MASK, MaskReader, mask_key
 
 _MAX_STEPS = 25
 _BUDGET_SECONDS = 0.05
@@ -66,20 +67,35 @@ def workers_pay(cost: StepCost | None, num_envs: int, cores: int) -> bool:
 def _time_steps(env: gym.Env[Any, Any]) -> StepCost:
     obs, info = env.reset(seed=0)
     size = sum(np.asarray(leaf).nbytes for _, leaf in nested.named_leaves(obs, "obs"))
+    elapsed: list[float] = []
     busy: list[float] = []
-    waiting: list[float] = []
-    while len(busy) < 3 or (len(busy) < _MAX_STEPS and sum(busy[1:] + waiting[1:]) < _BUDGET_SECONDS):
+    slept: list[bool] = []
+    while len(busy) < 3 or (len(busy) < _MAX_STEPS and sum(elapsed[1:]) < _BUDGET_SECONDS):
         action = random_action(env.action_space, obs, info)
-        sleeps, wall, processor = _sleeps(), time.perf_counter(), time.thread_time()
+        sleeps = _sleeps()
+        wall = time.perf_counter()
+        processor = time.thread_time()
         obs, _, terminated, truncated, info = env.step(action)
         busy.append(time.thread_time() - processor)
-        idle = max(0.0, time.perf_counter() - wall - busy[-1])
-        # On a busy machine a step is also held up by other programs, and more workers would not help with that.
-        waiting.append(idle if _sleeps() > sleeps else 0.0)
+        elapsed.append(time.perf_counter() - wall)
+        slept.append(_sleeps() > sleeps)
         if terminated or truncated:
             obs, info = env.reset()
     # The first step pays for checkers and lazy imports.
-    return StepCost(statistics.median_low(busy[1:]), statistics.median_low(waiting[1:]), size)
+    return StepCost(*_split_time(elapsed[1:], busy[1:], slept[1:]), size)
+
+
+def _split_time(elapsed: list[float], busy: list[float], slept: list[bool]) -> tuple[float, float]:
+    """Return the seconds that a typical step computes and waits."""
+    seconds = statistics.median_low(elapsed)
+    # On a busy machine a step is also held up by other programs, and more workers would not help with that.
+    waits = statistics.median_low(slept)
+    if min(busy) > 0:
+        busy_seconds = statistics.median_low(busy)
+    else:
+        # Windows counts processor time in ticks of 15.6 ms, so only the sum over all steps means anything.
+        busy_seconds = seconds * min(1.0, sum(busy) / sum(elapsed)) if waits else seconds
+    return busy_seconds, max(0.0, seconds - busy_seconds) if waits else 0.0
 
 
 def _sleeps() -> int:
@@ -88,7 +104,12 @@ def _sleeps() -> int:
 
 def random_action(space: gym.Space[Any], obs: Any, info: dict[str, Any]) -> Any:
     """Sample an action, a legal one where the env gives a mask."""
-    mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
-    if mask is not None and isinstance(space, gym.spaces.Discrete):
-        return space.sample(np.asarray(mask, np.int8))
-    return space.sample()
+    key = mask_key(info)
+    mask = info[key] if key else obs.get(ACTION_MASK) if isinstance(obs, dict) else None
+    if mask is None or not isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        return space.sample()
+    reader = MaskReader(space)
+    legal = reader.read(mask)
+    weights = space.np_random.random(reader.size) * legal
+    choices = np.array([weights[columns].argmax() for columns in reader.columns], space.dtype)
+    return space.start + choices.reshape(space.shape)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import warnings
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,7 @@ from relive.envs.probe import find_sharing
 from relive.envs.sharing import Sharing
 from relive.envs.shipping import ShippingError
 from relive.envs.vector import SameStepVectorEnv
+from relive.envs.worker import WorkerError
 
 _OUTSIDE_THE_PROCESS = (
     'If copies share a port or a file, give each its own in env.kwargs, as in port: "5000 + rank" or path: '
@@ -26,6 +28,8 @@ _ONE_COPY = "To run only one copy, set system.num_envs to 1 and train.eval_episo
 
 _opened: WeakKeyDictionary[VectorEnv[Any, Any, Any], EnvFactory] = WeakKeyDictionary()
 """A new env may clash with these, as evaluation's does with training's."""
+_opened_here: set[str] = set()
+"""The names of envs that this process has held. Some emulators cannot start a second time, even after `close`."""
 
 
 def open_envs(factory: EnvFactory, ranks: range, config: EnvConfig, seed: int | None) -> SameStepVectorEnv:
@@ -46,6 +50,8 @@ def open_envs(factory: EnvFactory, ranks: range, config: EnvConfig, seed: int | 
     envs = SameStepVectorEnv(group, ranks, "async" if isinstance(group, WorkerPool) else "sync", seed)
     envs.metadata["relive_isolated"] = isinstance(group, WorkerPool) and group.isolates
     _opened[envs] = factory
+    if isinstance(group, EnvGroup):
+        _opened_here.add(factory.name)
     return envs
 
 
@@ -60,15 +66,21 @@ def _open_group(
         return _open_together(factory, ranks, config, seed)
     would_share = len(ranks) > usable_cores() if config.mode == "async" else len(ranks) > 1 or here is not None
     sharing = find_sharing(factory, ranks.start, beside=here) if would_share and not is_well_known(factory) else None
-    if sharing is None:
-        try:
-            return _open_together(factory, ranks, config, seed)
-        except Exception as error:
-            if not (isinstance(error, CopyError) or (here is not None and not isinstance(error, InputError))):
-                raise
-            cause = error if isinstance(error, CopyError) else CopyError.of(error)
-            sharing = Sharing("exclusive", f"a second copy fails while one is open ({cause})")
-    return _open_apart(factory, ranks, config, seed, sharing)
+    if sharing is not None:
+        return _open_apart(factory, ranks, config, seed, sharing)
+    try:
+        return _open_together(factory, ranks, config, seed)
+    except CopyError as error:
+        evidence = f"a second copy fails while one is open ({error})"
+        return _open_apart(factory, ranks, config, seed, Sharing("exclusive", evidence))
+    except InputError:
+        raise
+    except Exception as error:
+        if factory.name in _opened_here:
+            evidence = f"a second copy fails in the process of the first ({CopyError.of(error)})"
+            with suppress(WorkerError, ShippingError):
+                return _open_apart(factory, ranks, config, seed, Sharing("exclusive", evidence))
+        raise
 
 
 def _open_together(factory: EnvFactory, ranks: range, config: EnvConfig, seed: int | None) -> EnvGroup | WorkerPool:
@@ -98,7 +110,7 @@ def _open_apart(
     except ShippingError as error:
         remedy = f"env.isolate cannot give each a process. {error} Keep all state on the env's instance."
         if sharing.kind == "exclusive":
-            raise InputError(f"{finding} {remedy} {_ONE_COPY}") from error
+            raise ShippingError(f"{finding} {remedy} {_ONE_COPY}") from error
         warnings.warn(f"{finding} {remedy}", stacklevel=5)
         return EnvGroup(factory, ranks, seed)
     remedy = "Each now runs in a process of its own; set env.isolate to true to skip this check."

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
@@ -26,7 +27,7 @@ _STEPS_BETWEEN_RESETS = 7
 # Each observation is summed into this many numbers.
 _WIDTH = 64
 _COMPARED_STEPS = 12
-_MIN_ROUNDS, _MAX_ROUNDS = 3, 30
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 20
 _SECONDS_FOR_ROUNDS = 2.0
 # With this many rounds, chance alone rarely makes runs that can differ look repeatable.
 _CONCLUSIVE_ROUNDS = 10
@@ -81,7 +82,6 @@ class _Copy:
             self._env = self._generators.run(0, make)
         stack.callback(self._close)
         self._actions = deepcopy(self._env.action_space)
-        self.seconds_of_interruption = 0.0
 
     def reset(self) -> None:
         self._generators.seed(0, self._seed)
@@ -97,6 +97,7 @@ class _Copy:
             return _summary(0.0, False, self._obs)
         action = random_action(self._actions, self._obs, self._info)
         self._obs, reward, terminated, truncated, self._info = self._generators.run(0, self._env.step, action)
+        self._generators.count_step()
         self._ended = bool(terminated or truncated)
         return _summary(reward, self._ended, self._obs)
 
@@ -118,14 +119,12 @@ class _Copy:
 
     def interrupt(self, step: int) -> None:
         """Play on, between two steps of the other copy."""
-        start = time.perf_counter()
         with suppress(Exception):
             if step % _STEPS_BETWEEN_RESETS == 1:
                 # Another seed each time: what a reset draws may happen to equal what the other copy drew.
                 self._seed += 1
                 self.reset()
             self.step()
-        self.seconds_of_interruption = time.perf_counter() - start
 
     def _close(self) -> None:
         with suppress(Exception):
@@ -134,42 +133,48 @@ class _Copy:
 
 def _playing_interferes(first: _Copy, second: _Copy) -> bool:
     alone = first.play(_MAX_STEPS, seconds=_SECONDS_FOR_A_TRAJECTORY)
-    interrupted = first.play(len(alone) - 1, second.interrupt)
+    pauses = np.zeros(len(alone) - 1)
+
+    def timed_interruption(step: int) -> None:
+        start = time.perf_counter()
+        second.interrupt(step)
+        pauses[step] = time.perf_counter() - start
+
+    interrupted = first.play(len(pauses), timed_interruption)
     differing = np.flatnonzero((alone != interrupted).any(axis=1))
     if not len(differing):
         return False
     # The env may merely not repeat itself, so compare many runs of both kinds.
     steps = min(len(alone) - 1, int(differing[0]) + _COMPARED_STEPS - 2)
-    runs, were_interrupted = _runs_in_random_order(first, second, steps)
+    if np.array_equal(first.play(steps), alone[: 1 + steps]):
+        pauses[:] = 0  # It does not go by the clock.
+    runs, were_interrupted = _runs_in_random_order(first, second, pauses[:steps])
     if len(runs) < 2 * _CONCLUSIVE_ROUNDS:
         return _only_interrupted_runs_differ(runs, were_interrupted)
     return _groups_differ(runs[:, -_COMPARED_STEPS:], were_interrupted)
 
 
-def _runs_in_random_order(first: _Copy, second: _Copy, steps: int) -> tuple[Array, Array]:
+def _runs_in_random_order(first: _Copy, second: _Copy, pauses: Array) -> tuple[Array, Array]:
     """Return trajectories [R, 1 + steps, 2 + WIDTH], and which were interrupted [R].
 
-    The order is random, so that an env which changes from episode to episode favours neither kind.
+    The order is random, so that an env which changes from episode to episode favours neither kind. Both kinds
+    wait equally long between steps, somewhat longer than `pauses` [steps], so that one in real time does not either.
     """
     rng = np.random.default_rng(0)
 
-    def pause(step: int) -> None:
-        # An env that runs in real time would otherwise tell the two kinds apart by the clock.
-        until = time.perf_counter() + rng.uniform(0, 2) * pauses[step]
+    def between(is_interrupted: bool, step: int) -> None:
+        until = time.perf_counter() + rng.uniform(1, 3) * pauses[step]
+        if is_interrupted:
+            second.interrupt(step)
         while time.perf_counter() < until:
             pass
 
-    def interrupt(step: int) -> None:
-        second.interrupt(step)
-        pauses[step] = second.seconds_of_interruption
-
-    pauses = np.zeros(steps)
     runs: list[Array] = []
     kinds: list[bool] = []
     start = time.perf_counter()
     for rounds in range(1, _MAX_ROUNDS + 1):
         for is_interrupted in rng.permutation([True, False]):
-            runs.append(first.play(steps, interrupt if is_interrupted else pause))
+            runs.append(first.play(len(pauses), partial(between, is_interrupted)))
             kinds.append(is_interrupted)
         is_suspect = rounds < _CONCLUSIVE_ROUNDS and _only_interrupted_runs_differ(np.array(runs), np.array(kinds))
         seconds = _SECONDS_FOR_CONCLUSIVE_ROUNDS if is_suspect else _SECONDS_FOR_ROUNDS
