@@ -23,13 +23,13 @@ from relive.checks.supervisor import Clock
 from relive.checks.time_limits import check_time_limit
 from relive.core.errors import InputError
 from relive.core.nested import Nested
-from relive.envs.arguments import check_arguments
+from relive.envs.arguments import accepts, as_declared, check_arguments
 from relive.envs.config import EnvConfig
 from relive.envs.factory import fill_rank
 from relive.envs.lookup import explain_missing_packages, find_wrapper
 from relive.league.game import Game
 from relive.league.lookup import find_game
-from relive.league.protocol import check_attributes, reset_game, space_of, takes_seed
+from relive.league.protocol import check_attributes, reset_game, space_of
 from relive.league.table import Arrival, Table
 from relive.spaces.masks import MaskReader
 from relive.train.config import Config
@@ -115,7 +115,7 @@ def check_game(config: Config, scaling: Scaling, clock: Clock) -> Iterator[Resul
     clock.tick()
     with closing(make(0)) as game:
         try:
-            reset_game(game, 0, pass_seed=takes_seed(game))
+            reset_game(game, 0, pass_seed=accepts(game.reset, "seed"))
             check_attributes(game)
             players = list(getattr(game, "possible_agents", None) or game.agents)
             for player in players:
@@ -140,12 +140,15 @@ def check_game(config: Config, scaling: Scaling, clock: Clock) -> Iterator[Resul
 
 def make_game(make: Callable[..., Any], name: str, settings: EnvConfig, rank: int, /, **kwargs: Any) -> Any:
     """Return the PettingZoo game of one rank, with its wrappers. `name` is for messages."""
-    arguments = fill_rank(settings.kwargs, rank) | kwargs
+    arguments = as_declared(make, fill_rank(settings.kwargs, rank) | kwargs)
     check_arguments(name, make, **arguments)
     with explain_missing_packages(name):
         env = make(**arguments)
         for wrapper in settings.wrappers:
-            env = find_wrapper(wrapper.name)(env, **fill_rank(wrapper.kwargs, rank))
+            wrap = find_wrapper(wrapper.name)
+            options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))
+            check_arguments(wrapper.name, wrap, env, **options)
+            env = wrap(env, **options)
     if not isinstance(env, AECEnv | ParallelEnv):
         raise InputError(f"A league needs a PettingZoo game, but {name} gave a {type(env).__name__}.")
     return env
