@@ -17,7 +17,6 @@ from typing import TypeAlias
 
 from relive.checks.findings import OUT_OF_TIME, Finding, Report, Result, describe_error, user_place
 from relive.core.errors import InputError
-from relive.envs.worker_main import kill_descendants
 
 _DUMP_SECONDS = 0.3
 """How long the process gets, after the deadline, to write where it is stuck."""
@@ -61,6 +60,9 @@ def run_supervised(checks: Checks, seconds: float) -> Report:
         process = context.Process(target=_serve, args=(checks, clock, their_results, stacks), name="relive-check")
         process.start()
         their_results.close()
+        # Imported only now, while the other process starts, so that it adds nothing to the time.
+        from relive.envs.worker_main import kill_descendants
+
         try:
             while clock.seconds_left() > -_DUMP_SECONDS:
                 if results.poll(0.1):
@@ -110,6 +112,8 @@ def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    from relive.envs.worker_main import kill_descendants
+
     kill_descendants(os.getpid())
     os._exit(1)
 
