@@ -57,12 +57,17 @@ class AutoresetCheck:
         if not _nearly_all(pays_nothing & (obs == final).all(axis=1)):
             return False
         # A right loop can look like this too, if its world goes on after an ending or ends where it starts.
-        distance_before = np.abs(obs - self._start).mean()
-        distance_after = np.abs(next_obs - self._start).mean()
+        distance_before = self._distance_from_start(obs)
+        distance_after = self._distance_from_start(next_obs)
         returns_to_start = distance_after < distance_before / 4
         other_rewards = np.concatenate([store.entries(number)["reward"][1:] for number in ended])
         only_these_pay_nothing = _nearly_all(other_rewards != 0) and distance_before > 0 and (obs != next_obs).any()
         return bool(returns_to_start or only_these_pay_nothing)
+
+    def _distance_from_start(self, observations: Array) -> float:
+        """Sum over `observations` [M, values], one at a time since they may be large. NaN counts as no distance."""
+        with np.errstate(all="ignore"):
+            return sum(float(np.nansum(np.abs(row.astype(np.float64) - self._start))) for row in observations)
 
 
 def _successions(store: Store, selector: Uniform) -> tuple[Array, Array]:
@@ -79,9 +84,9 @@ def _successions(store: Store, selector: Uniform) -> tuple[Array, Array]:
 
 
 def _as_vectors(tree: Nested, rows: int) -> Array:
-    """Return the leaves [rows, ...] side by side, as finite float64 [rows, values]."""
+    """Return the leaves [rows, ...] side by side, as one array [rows, values]."""
     leaves = [leaf.reshape(rows, -1) for _, leaf in nested.named_leaves(tree, "") if leaf is not None]
-    return np.nan_to_num(np.concatenate(leaves, axis=1, dtype=np.float64)).clip(-1e100, 1e100)
+    return np.concatenate(leaves, axis=1)
 
 
 def _nearly_all(flags: Array) -> bool:
