@@ -95,7 +95,7 @@ def _rows(tree: Nested, name: str) -> int:
 
 def _without_env_axis(data: dict[str, Nested]) -> dict[str, Nested]:
     """Stable-Baselines3's buffers are [steps, envs, ...]. Put one env's rows after another's."""
-    lead = np.shape(data.get("dones", data.get("episode_starts", ())))
+    lead = next((np.shape(data[key]) for key in ("dones", "episode_starts") if key in data), ())
     if len(lead) != 2 or any(leaf.ndim < 3 for _, leaf in nested.named_leaves(data["actions"], "")):
         return data
     for name, leaf in nested.named_leaves(data, "the array "):
