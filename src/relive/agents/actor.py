@@ -54,7 +54,9 @@ class Recipe:
         if agent.policy_class is None:
             raise InputError(f"{type(agent).__name__} has no `policy_class`, so no copy of it can act elsewhere.")
         # Storing is the learner's job, and a normaliser's statistics come with the weights.
-        changes = {"diversity": None, "normalize_observations": bool(agent.config.normalize_observations)}
+        changes: dict[str, Any] = {"diversity": None}
+        if agent.config.observation_statistics_file:
+            changes["normalize_observations"] = True
         changes = {key: value for key, value in changes.items() if hasattr(agent.config, key)}
         config = agent.config.model_copy(update=changes | ({"replay": {}} if agent.default_replay else {}))
         return cls(type(agent), (agent.observation_space, agent.action_space), config)

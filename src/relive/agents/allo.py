@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
+from relive.agents.config import BatchSize
 from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
 from relive.agents.policy import BasePolicy
 from relive.agents.registry import register_policy, register_policy_cfg
@@ -29,9 +30,9 @@ class ALLOConfig(OffPolicyConfig):
     """Pairs lie k steps apart with chance proportional to gamma**k, which spreads the small eigenvalues."""
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
-    batch_size: Annotated[PositiveCount, Field(ge=2)] = 512
+    batch_size: Annotated[BatchSize, Field(ge=2)] = 512
     """Pairs in each batch."""
-    eigenvectors: PositiveCount = 10
+    eigenvectors: Annotated[PositiveCount, Field(le=4_096)] = 10
     """How many to learn, counting the constant one."""
     barrier: Positive = 2.0
     """The weight of the squared orthonormality errors at the start."""

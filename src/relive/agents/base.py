@@ -74,8 +74,8 @@ class BaseAgent(ABC):
         with self.seeded():
             self.policy = self.policy_class(observation_space, action_space, self.config).to(self.device).eval()
         self.policy.rng = self.rng
-        if isinstance(self.config.normalize_observations, str):
-            self.policy.normalizer.read(self.config.normalize_observations)
+        if file := self.config.observation_statistics_file:
+            self.policy.normalizer.read(file)
 
     @classmethod
     def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
@@ -174,7 +174,21 @@ class BaseAgent(ABC):
         return to_tensors(tree, self.device)
 
     def new_optimizer(self, module: nn.Module, eps: float = 1e-8) -> Adam:
-        return Adam(module.parameters(), self.config.max_grad_norm, compiled=self.config.fused, eps=eps)
+        first = [weight for part in module.modules() if isinstance(part, nn.RNNBase) for weight in part.parameters()]
+        return Adam(module.parameters(), self.config.max_grad_norm, compiled=self.config.fused, eps=eps, first=first)
+
+    def observe(self, obs: Nested) -> None:
+        """Add observations [N, ...] to the policy's running statistics, if it keeps any."""
+        if self.policy.normalizer is not None and self.config.learns_observation_statistics:
+            self.policy.normalizer.observe(obs)
+
+    def require_action_range(self) -> None:
+        """Refuse open bounds without `agent.action_range`, for an agent whose controls never leave [-1, 1]."""
+        if not (self.policy.codec.is_bounded or self.config.action_range):
+            raise InputError(
+                f"{type(self).__name__} acts within a range, but {self.action_space} has no real bounds. "
+                "Give the space its bounds, set agent.action_range to [lowest, highest], or choose ppo."
+            )
 
     @contextmanager
     def seeded(self) -> Iterator[None]:

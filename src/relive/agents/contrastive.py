@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
+from relive.agents.config import Width
 from relive.agents.off_policy import Metrics
 from relive.agents.policy import BasePolicy
 from relive.agents.registry import register_policy, register_policy_cfg
@@ -28,9 +29,9 @@ from relive.replay.hindsight import ACHIEVED, DESIRED
 
 @register_policy_cfg("contrastive")
 class ContrastiveConfig(SoftActorConfig):
-    batch_size: Annotated[PositiveCount, Field(ge=2)] = 256
+    batch_size: Annotated[PositiveCount, Field(ge=2, le=2**15)] = 256
     """Pairs in each batch. Each is the others' negative example."""
-    representation_size: PositiveCount = 16
+    representation_size: Width = 16
     """The length of the vectors that are compared."""
     random_goal_fraction: Fraction = 0.5
     """The share of the actor's goals that come from other pairs."""
@@ -51,7 +52,7 @@ class ContrastiveCritic(nn.Module):
     def __init__(self, policy: BasePolicy, config: ContrastiveConfig) -> None:
         super().__init__()
         space: Any = policy.observation_space
-        self.encoder, self.goal_encoder = policy.new_encoder(), Encoder(space[DESIRED])
+        self.encoder, self.goal_encoder = policy.new_encoder(), Encoder(space[DESIRED], channels=config.channels)
         shape = (config.hidden, config.representation_size, config.activation)
         self.state_action = MLP(self.encoder.size + policy.codec.control_count, *shape)
         self.goal = MLP(self.goal_encoder.size, *shape)

@@ -26,3 +26,13 @@ def advantages(
     terms: Array = np.asarray(reward + gamma * np.where(terminated, 0, next_value) - value, np.float64)
     _sum_backwards(terms, np.where(ends, 0.0, gamma * gae_lambda))
     return terms.astype(np.float32)
+
+
+def value_offset(reward: Array, value: Array, next_value: Array, terminated: Array, gamma: float) -> float:
+    """Return the constant that, added to every value, makes the mean TD error 0. All arrays are [T].
+
+    A critic takes many rollouts to learn that constant, and until then its error would drown the advantages.
+    """
+    discount = np.where(terminated, 0.0, gamma)
+    sensitivity = (1 - discount).sum()
+    return float((reward + discount * next_value - value).sum() / sensitivity) if sensitivity else 0.0

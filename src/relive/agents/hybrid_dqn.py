@@ -113,6 +113,7 @@ class HybridDQN(QLearner):
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
+        self.require_action_range()
         self.actor_optimizer = self.new_optimizer(self.policy.actor)
         self.critic_optimizer = self.new_optimizer(self.policy.critic)
         self.target = Target(self.policy.critic, self.critic_optimizer)
@@ -123,8 +124,8 @@ class HybridDQN(QLearner):
             codec = ActionCodec(action_space)
         except InputError:
             return f"cannot act in {action_space}"
-        if not (codec.logit_count and codec.control_count and codec.is_bounded):
-            return f"needs a Tuple or Dict of a Discrete and a bounded Box, but this is {action_space}"
+        if not (codec.logit_count and codec.control_count):
+            return f"needs a Tuple or Dict of a Discrete and a Box, but this is {action_space}"
         if codec.sizes.prod(dtype=float) > MAX_CHOICES:
             return f"takes at most {MAX_CHOICES} combinations of discrete choices, but this is {action_space}"
         return None

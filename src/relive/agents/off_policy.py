@@ -1,5 +1,6 @@
 """What the agents that learn from a buffer share: storing, exploring, and the loop over batches."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from itertools import repeat
@@ -13,15 +14,18 @@ from gymnasium import Space
 
 from relive.agents.base import TAG, BaseAgent
 from relive.agents.buffers import build_buffer, is_plain_uniform, uniform_batches, with_defaults
-from relive.agents.config import AgentConfig
+from relive.agents.config import AgentConfig, BatchSize
 from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
 from relive.agents.policy import streams_of
 from relive.agents.registry import agents_reading
+from relive.agents.reward_scale import RewardScaler
 from relive.core import nested
 from relive.core.errors import InputError
+from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, ScheduledChance
-from relive.core.settings import Count, PositiveCount
+from relive.core.settings import Count
+from relive.nets.spaces import leaf_spaces
 from relive.replay import BUFFER_REGISTRY, ReplayBuffer, TransitionBatch
 from relive.replay.stored import StoredBuffer
 
@@ -31,7 +35,7 @@ _FEWEST_DRAWN_TOGETHER = 8
 
 
 class OffPolicyConfig(AgentConfig):
-    batch_size: PositiveCount = 64
+    batch_size: BatchSize = 64
     """Rows in each batch."""
     learning_starts: Count = 1_000
     """Until this many steps, actions are random and nothing is learned."""
@@ -55,6 +59,8 @@ class OffPolicyAgent(BaseAgent):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         config = self.config
+        numbers = sum(math.prod(leaf.shape or ()) for _, leaf in leaf_spaces(observation_space)) + sum(config.hidden)
+        require_memory(16 * numbers * config.batch_size, "agent.batch_size: a batch", "Choose a smaller one.")
         section = with_defaults(config.replay, self.default_replay or {})
         cls = BUFFER_REGISTRY[section["buffer_name"]]
         if issubclass(cls, StoredBuffer) and not issubclass(cls, self.reads):
@@ -64,6 +70,8 @@ class OffPolicyAgent(BaseAgent):
                 f"Or set agent.name to one that can: {', '.join(agents_reading(cls))}."
             )
         self.use_buffer(build_buffer(section, config, int(self.rng.integers(2**63))))
+        is_unscaled = getattr(self.buffer, "reward_scale", None) == 1 and self.buffer.reward_clip is None
+        self.reward_scaler = RewardScaler() if config.normalize_rewards and is_unscaled else None
         self.visits = VisitCounts(config.diversity, self.policy.codec) if config.diversity else None
         self._expert = config.expert and load_expert(config.expert, observation_space, action_space)
 
@@ -115,12 +123,15 @@ class OffPolicyAgent(BaseAgent):
         )
         self.replay_seconds += perf_counter() - start
         self.env_steps += len(reward)
-        if self.config.normalize_observations is True:
-            self.policy.normalizer.observe(obs)
+        self.observe(obs)
+        if self.reward_scaler is not None and self.reward_scaler.scale is None:
+            self.reward_scaler.observe(reward)
 
     def update(self) -> dict[str, float]:
         if self.is_warming_up or not self.buffer.ready(1):
             return {}
+        if self.reward_scaler is not None:
+            self.reward_scaler.apply_to(self.buffer)
         self.begin_update()
         metrics: Metrics = {}
         start = perf_counter()

@@ -19,7 +19,7 @@ from relive.core.schedules import Scheduled
 from relive.core.settings import NonNegative, Number, Positive
 from relive.nets.actions import ActionCodec
 from relive.nets.distributions import HALF_LOG_TWO_PI, ILLEGAL, categorical, gaussian, masked
-from relive.nets.mlp import MLP
+from relive.nets.mlp import MLP, ScaledMLP, require_room_for
 from relive.nets.network import Network
 from relive.replay.casting import with_shape
 
@@ -48,11 +48,13 @@ class ActorCritic(BasePolicy):
         super().__init__(observation_space, action_space, config)
         encoder, codec = self.new_encoder(), self.codec
         self.state_size: int = getattr(config, "gru_size", 0)
+        require_room_for(3 * self.state_size * (encoder.size + self.state_size), "agent.gru_size")
         self.gru = nn.GRU(encoder.size, self.state_size, batch_first=True) if self.state_size else None
         width, outputs = encoder.size + self.state_size, codec.logit_count + codec.control_count
         actor = MLP(width, config.hidden, outputs, config.activation).orthogonal(0.01)
         self.actor = Network(encoder, actor, fused=config.fused)
-        self.critic = MLP(width, config.hidden, 1, config.activation).orthogonal(1.0)
+        critic_class = ScaledMLP if config.normalize_rewards else MLP
+        self.critic = critic_class(width, config.hidden, 1, config.activation).orthogonal(1.0)
         self.log_std = nn.Parameter(torch.full((codec.control_count,), config.initial_log_std))
 
     def features(self, obs: Nested, state: Tensor | None) -> Tensor:
@@ -137,8 +139,8 @@ class OnPolicyAgent(BaseAgent):
     def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
         try:
             ActionCodec(action_space)
-        except InputError:
-            return f"cannot act in {action_space}"
+        except InputError as error:
+            return f"cannot act here. {error}".rstrip(".")
         return None
 
     def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
@@ -210,6 +212,10 @@ class OnPolicyAgent(BaseAgent):
         steps, policy, config = self.rollout.take(finished_only=finished_only), self.policy, self.config
         if steps is None:
             return None
+        # A policy that has not learned yet acts alike whatever it sees, so its statistics may change now.
+        steps["was_observed"] = policy.normalizer is not None and policy.normalizer.is_undecided
+        if steps["was_observed"]:
+            self.observe(steps["obs"])
         bound = config.reward_clip or np.inf
         acted = steps.pop(_ACTED, _unknown(steps["reward"])[:, None])
         return steps | {
@@ -223,8 +229,16 @@ class OnPolicyAgent(BaseAgent):
 
     def end_update(self, steps: Columns) -> None:
         # Only now, so that the steps were judged with the statistics that chose them.
-        if self.config.normalize_observations is True:
-            self.policy.normalizer.observe(steps["obs"])
+        if not steps["was_observed"]:
+            self.observe(steps["obs"])
+
+    def fit_critic_to(self, returns: Array) -> float:
+        """Scale the critic's outputs for these targets [T]. Return the unit in which its error is measured."""
+        critic = self.policy.critic
+        if not isinstance(critic, ScaledMLP):
+            return 1.0
+        critic.fit_scale(returns)
+        return float(critic.std) or 1.0
 
     def pick(self, steps: Columns, name: str, rows: Any = slice(None)) -> Any:
         """Return some rows of a column as tensors, or None if the column is."""

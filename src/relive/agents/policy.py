@@ -15,7 +15,7 @@ from relive.nets.actions import ActionCodec
 from relive.nets.encoders import Encoder, UserEncoder
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
-from relive.nets.normalizer import Normalizer
+from relive.nets.normalizer import AutoNormalizer, Normalizer
 from relive.nets.spaces import count_rows, to_tensors
 
 
@@ -25,8 +25,8 @@ class BasePolicy(nn.Module):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: AgentConfig) -> None:
         super().__init__()
         self.observation_space, self.action_space, self.config = observation_space, action_space, config
-        self.codec = ActionCodec(action_space)
-        self.normalizer = Normalizer(observation_space) if config.normalize_observations else None
+        self.codec = ActionCodec(action_space, config.action_range)
+        self.normalizer = new_normalizer(observation_space, config)
         self.rng = np.random.default_rng()
         self.memory: dict[int, Array] = {}
         """What a recurrent policy keeps of each stream's running episode."""
@@ -75,12 +75,19 @@ class BasePolicy(nn.Module):
     def new_encoder(self, space: Space[Any] | None = None) -> Encoder | UserEncoder:
         space = self.observation_space if space is None else space
         if self.config.encoder is None:
-            return Encoder(space, convolutions=self.config.convolutions)
+            return Encoder(space, convolutions=self.config.convolutions, channels=self.config.channels)
         return UserEncoder(space, self.config.encoder, self.config.encoder_kwargs)
 
     def new_network(self, outputs: int) -> Network:
         encoder, config = self.new_encoder(), self.config
         return Network(encoder, MLP(encoder.size, config.hidden, outputs, config.activation), fused=config.fused)
+
+
+def new_normalizer(space: Space[Any], config: AgentConfig) -> Normalizer | None:
+    if config.normalize_observations == "auto":
+        # The user's own encoder is promised the values as they are.
+        return AutoNormalizer(space) if config.encoder is None else None
+    return Normalizer(space) if config.normalize_observations else None
 
 
 def streams_of(batch: Nested, env_ids: Any) -> Array:

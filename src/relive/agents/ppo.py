@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import torch
 from gymnasium import Space
+from pydantic import Field
 from torch import Tensor
 
 from relive.agents.base import TAG, training
-from relive.agents.estimators import ESTIMATORS, advantages
+from relive.agents.estimators import ESTIMATORS, advantages, value_offset
 from relive.agents.fused.ppo import METRICS, FusedPPO
 from relive.agents.fused.twin import Twin
 from relive.agents.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
@@ -28,7 +29,7 @@ class PPOConfig(OnPolicyConfig):
 
     batch_size: PositiveCount = 64
     """Steps in each gradient step."""
-    epochs: PositiveCount = 10
+    epochs: Annotated[PositiveCount, Field(le=10_000)] = 10
     """Passes over each rollout."""
     clip_range: Scheduled = 0.2
     """How far an action's probability may move, as a share, before it stops counting."""
@@ -36,9 +37,9 @@ class PPOConfig(OnPolicyConfig):
     """How advantages are estimated."""
     gae_lambda: Fraction = 0.95
     """For `gae`: 0 is one-step TD and 1 is Monte Carlo."""
-    gru_size: Count = 0
+    gru_size: Annotated[Count, Field(le=2**16)] = 0
     """Above 0, a GRU of this width gives the policy a memory."""
-    sequence_length: PositiveCount = 16
+    sequence_length: Annotated[PositiveCount, Field(le=2**16)] = 16
     """How many steps the GRU's gradient reaches back at most."""
 
 
@@ -69,10 +70,14 @@ class PPO(OnPolicyAgent):
         learner = self._twin.get() or self
         log_prob, value, next_value = learner.appraise(steps)
         steps["log_prob"] = np.where(np.isnan(steps["log_prob"]), log_prob, steps["log_prob"])
+        if config.normalize_rewards:
+            offset = value_offset(steps["reward"], value, next_value, steps["terminated"], config.gamma)
+            value, next_value = value + offset, next_value + offset
         steps["advantage"] = advantages(
             steps["reward"], value, next_value, steps["terminated"], steps["ends"], config.gamma, self._lambda
         )
         steps["return"] = steps["advantage"] + value
+        steps["value_unit"] = self.fit_critic_to(steps["return"])
         if self.error_watcher is not None:
             self.error_watcher(steps[TAG], steps["advantage"])
         length = config.sequence_length if config.gru_size else 1
@@ -129,7 +134,7 @@ class PPO(OnPolicyAgent):
             if self.config.normalize_advantages:
                 advantage = standardized(advantage)
             policy_loss = clipped_surrogate(log_ratio, advantage, clip_range)
-            value_loss = (policy.critic(features)[:, 0] - returns).square().mean()
+            value_loss = ((policy.critic(features)[:, 0] - returns) / steps["value_unit"]).square().mean()
             loss = policy_loss + self.config.value_weight * value_loss - entropy_weight * entropy.mean()
             self.optimizer.minimize(loss, rate)
         return torch.stack(

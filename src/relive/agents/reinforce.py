@@ -40,9 +40,8 @@ class Reinforce(OnPolicyAgent):
             with torch.no_grad():
                 final_obs = policy.tensors(nested.take(steps["next_obs"], cuts))
                 final_value[cuts] = policy.critic(policy.features(final_obs, None))[:, 0].cpu().numpy()
-        returns = self.tensor(
-            advantages(steps["reward"], blank, final_value, steps["terminated"], steps["ends"], config.gamma, 1.0)
-        )
+        totals = advantages(steps["reward"], blank, final_value, steps["terminated"], steps["ends"], config.gamma, 1.0)
+        returns, unit = self.tensor(totals), self.fit_critic_to(totals)
         rate = self.now(config.learning_rate)
         with training(policy):
             features = policy.features(policy.tensors(steps["obs"]), None)
@@ -54,7 +53,7 @@ class Reinforce(OnPolicyAgent):
                 "policy_loss": policy_gradient_loss(
                     log_prob, standardized(advantage) if config.normalize_advantages else advantage
                 ),
-                "value_loss": advantage.square().mean() * config.baseline,
+                "value_loss": (advantage / unit).square().mean() * config.baseline,
                 "entropy": entropy.mean(),
             }
             loss = losses["policy_loss"] + config.value_weight * losses["value_loss"]

@@ -6,12 +6,12 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from gymnasium import Space, spaces
+from gymnasium import Space
 from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
-from relive.agents.config import Widths
+from relive.agents.config import BatchSize, Widths
 from relive.agents.fused.sac import FusedSAC
 from relive.agents.fused.twin import Twin
 from relive.agents.losses import soft_target, td_error
@@ -24,14 +24,14 @@ from relive.nets.distributions import LOG_STD_RANGE, squashed_gaussian
 from relive.nets.fused import has_fused_twin
 from relive.nets.mlp import MLP
 from relive.nets.optimizer import Adam, Target
-from relive.nets.spaces import leaf_spaces
+from relive.nets.spaces import is_control, leaf_spaces
 from relive.replay import TransitionBatch
 
 
 class SoftActorConfig(OffPolicyConfig):
     hidden: Widths = Field(default=[256, 256])
     """The widths of the layers after the encoder."""
-    batch_size: PositiveCount = 256
+    batch_size: BatchSize = 256
     """Rows in each batch."""
     temperature: Positive = 1.0
     """The weight of the entropy at the start."""
@@ -100,6 +100,7 @@ class SoftActor(OffPolicyAgent):
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
+        self.require_action_range()
         self.temperature = Temperature(self.config, self.actor.codec.control_count, self.device)
         self.actor_optimizer = self.new_optimizer(self.actor.network)
         self.temperature_optimizer = Adam(self.temperature.parameters(), None, compiled=self.config.fused)
@@ -110,10 +111,9 @@ class SoftActor(OffPolicyAgent):
 
     @classmethod
     def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
-        for _, leaf in leaf_spaces(action_space):
-            if not (isinstance(leaf, spaces.Box) and leaf.is_bounded() and np.issubdtype(leaf.dtype, np.floating)):
-                return f"needs actions in a bounded float Box, but this is {action_space}"
-        return None
+        if all(is_control(leaf) for _, leaf in leaf_spaces(action_space)):
+            return None
+        return f"needs actions in a float Box, but this is {action_space}"
 
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
         if self.is_warming_up:

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
-from relive.agents.config import Widths
+from relive.agents.config import BatchSize, Width, Widths
 from relive.agents.off_policy import Metrics
 from relive.agents.policy import BasePolicy, streams_of
 from relive.agents.registry import register_policy, register_policy_cfg
@@ -22,9 +22,9 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
-from relive.core.settings import NonNegative, Positive, PositiveCount
+from relive.core.settings import NonNegative, Positive
 from relive.nets.distributions import kl_from_standard_normal
-from relive.nets.mlp import MLP
+from relive.nets.mlp import MLP, require_room_for
 from relive.replay import SequenceBatch, SequenceReplayBuffer, TransitionBatch
 
 STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
@@ -34,17 +34,17 @@ STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
 class BeliefConfig(SACConfig):
     hidden: Widths = Field(default=[128, 128])
     """The widths of the layers of actor, critics and predictor."""
-    batch_size: PositiveCount = 32
+    batch_size: BatchSize = 32
     """Windows in each batch."""
-    state_size: PositiveCount = 64
+    state_size: Width = 64
     """The width of the GRU."""
-    belief_size: PositiveCount = 8
+    belief_size: Width = 8
     """The dimensions of the Gaussian."""
     kl_weight: Scheduled = 0.01
     """The weight of the belief's KL divergence from a standard normal."""
     label: str | None = None
     """A key of `info` for the belief to predict. Without one it predicts the next observation and reward."""
-    label_size: PositiveCount = 1
+    label_size: Width = 1
     """How many numbers the label has."""
     change_scale: Positive = 10.0
     """Multiplies the change in the observation before it is predicted, as one step changes little."""
@@ -63,6 +63,7 @@ class Belief(nn.Module):
         super().__init__()
         self.encoder, controls = policy.new_encoder(), policy.codec.control_count
         features = self.encoder.size
+        require_room_for(7 * config.state_size**2, "agent.state_size")
         self.embedding = nn.Sequential(nn.Linear(features + controls + 1, config.state_size), nn.ReLU())
         self.gru = nn.GRU(config.state_size, config.state_size, batch_first=True)
         self.head = nn.Linear(config.state_size, 2 * config.belief_size)

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,7 +16,7 @@ from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.envs.step_info import ACTION_MASK
 from relive.nets.distributions import LOG_STD_RANGE
-from relive.nets.spaces import assemble, choices_of, leaf_spaces
+from relive.nets.spaces import assemble, choices_of, is_control, leaf_spaces
 
 Decision = tuple[Tensor | None, Tensor | None, Tensor | None]
 """Choices [B, D], controls [B, C] and the next state [B, size]."""
@@ -125,11 +124,10 @@ class ActingGraph(nn.Module):
         leaves = []
         for _, leaf in leaf_spaces(self.policy.action_space):
             width = math.prod(leaf.shape or ())
-            if isinstance(leaf, spaces.Box):
+            if is_control(leaf):
                 part, controls = controls[:, :width], controls[:, width:]
             else:
                 part, choices = choices[:, :width], choices[:, width:]
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 part = part + torch.from_numpy(choices_of(leaf)[1])
             leaves.append(part.reshape(-1, *leaf.shape or ()))
         return leaves

@@ -89,6 +89,8 @@ class Opponents:
 
 
 def _network(player: Any) -> Any:
+    if getattr(getattr(player, "normalizer", None), "is_active", False):
+        return None
     return player.actor if type(player) is ActorCritic else player.network if type(player) is QPolicy else None
 
 
@@ -97,4 +99,4 @@ def _mlp_network(policy: Any) -> Any:
     network = _network(policy)
     if network is None or not (policy.config.fused and Guard(network).holds()):
         return None
-    return None if policy.normalizer or policy.codec.control_count or getattr(policy, "state_size", 0) else network
+    return None if policy.codec.control_count or getattr(policy, "state_size", 0) else network

@@ -1,6 +1,7 @@
 """Any action space as D choices, counted from 0, and C controls, scaled to [-1, 1] where they are bounded."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,32 +12,38 @@ from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs.layout import layout_of
 from relive.envs.step_info import ACTION_MASK
-from relive.nets.spaces import assemble, choices_of, count_rows, leaf_at, leaf_spaces
+from relive.nets.spaces import assemble, choices_of, count_rows, is_control, leaf_at, leaf_spaces
+
+MAX_INTEGER_VALUES = 1_024
+"""An integer `Box` is a set of choices, each of at most this many values."""
 
 
 class ActionCodec:
-    def __init__(self, space: Space[Any]) -> None:
+    """Converts between actions and what networks put out. `open_range` is `agent.action_range`."""
+
+    def __init__(self, space: Space[Any], open_range: Sequence[float] | None = None) -> None:
         self._space, self._leaves = space, list(leaf_spaces(space))
         sizes, lowest, low, high = list[int](), list[int](), list[float](), list[float]()
         for _, leaf in self._leaves:
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                leaf_sizes, leaf_lowest = choices_of(leaf)
-                sizes, lowest = [*sizes, *leaf_sizes], [*lowest, *leaf_lowest]
-            elif isinstance(leaf, spaces.MultiBinary):
-                sizes, lowest = sizes + [2] * math.prod(leaf.shape), lowest + [0] * math.prod(leaf.shape)
-            elif isinstance(leaf, spaces.Box) and np.issubdtype(leaf.dtype, np.floating):
+            if isinstance(leaf, spaces.Box) and is_control(leaf):
                 low, high = [*low, *leaf.low.flat], [*high, *leaf.high.flat]
             else:
-                raise InputError(f"No built-in agent acts in {leaf}. Use Discrete, MultiDiscrete or a float Box.")
+                _require_choices(leaf)
+                leaf_sizes, leaf_lowest = choices_of(leaf)
+                sizes, lowest = [*sizes, *leaf_sizes], [*lowest, *leaf_lowest]
         self.sizes, self._lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
         self.logit_count, self.control_count = int(self.sizes.sum()), len(low)
         ends = np.cumsum(self.sizes).tolist()
         self.columns = [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
         """Where each choice lies among the logits, and in an action mask."""
         self._low, self._high = np.array(low, float), np.array(high, float)
-        bounded = (np.abs(self._low) < 1e30) & (np.abs(self._high) < 1e30)
-        self.is_bounded = bool(bounded.all())
-        ends_low, ends_high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
+        has_low, has_high = np.abs(self._low) < 1e30, np.abs(self._high) < 1e30
+        self.is_bounded = bool((has_low & has_high).all())
+        # Without a range, controls start next to the one bound that there is.
+        start = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1))
+        open_low, open_high = open_range or (start, start + 2)
+        ends_low = np.where(has_low & has_high, self._low, open_low)
+        ends_high = np.where(has_low & has_high, self._high, open_high)
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
         self.scaling = self._centre, self._radius, self._low, self._high
         """Each [C]: a control becomes centre + radius * control, clipped to the bounds."""
@@ -53,17 +60,20 @@ class ActionCodec:
             rest[True] = np.minimum(np.maximum(self._centre + self._radius * controls, self._low), self._high)
         leaves = []
         for _, leaf in self._leaves:
-            is_box, width = isinstance(leaf, spaces.Box), math.prod(leaf.shape or ())
+            is_box, width = is_control(leaf), math.prod(leaf.shape or ())
             leaves.append(rest[is_box][:, :width].reshape(-1, *leaf.shape or ()).astype(leaf.dtype))
             rest[is_box] = rest[is_box][:, width:]
         return assemble(self._space, iter(leaves))
 
     def choices(self, action: Nested) -> Array:
         """Return int64 [N, D] from actions [N, ...]. Refuses one outside the space."""
-        choices: Array = self._joined(action, boxes=False).astype(np.int64) - self._lowest
-        if ((choices < 0) | (choices >= self.sizes)).any():
-            raise InputError(f"An action lies outside the action space {self._space}.")
-        return choices
+        given = self._joined(action, boxes=False)
+        is_valid = (given >= self._lowest) & (given < self._lowest + self.sizes)
+        if given.dtype.kind == "f":
+            is_valid &= given == np.floor(given)
+        if not is_valid.all():
+            raise InputError(f"An action, {given[~is_valid][0]}, lies outside the action space {self._space}.")
+        return given.astype(np.int64) - self._lowest
 
     def controls(self, action: Nested) -> Array:
         """Return float32 [N, C] from actions [N, ...]."""
@@ -117,8 +127,16 @@ class ActionCodec:
     def _joined(self, action: Nested, *, boxes: bool) -> Array:
         rows = count_rows(action)
         parts = [
-            np.reshape(leaf_at(action, path), (rows, -1))
-            for path, leaf in self._leaves
-            if isinstance(leaf, spaces.Box) == boxes
+            np.reshape(leaf_at(action, path), (rows, -1)) for path, leaf in self._leaves if is_control(leaf) == boxes
         ]
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((rows, 0)), *parts], axis=1)
+
+
+def _require_choices(space: Space[Any]) -> None:
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise InputError(f"No built-in agent acts in {space}. Use Discrete, MultiDiscrete, MultiBinary or Box.")
+    if isinstance(space, spaces.Box) and (space.high.astype(float) - space.low >= MAX_INTEGER_VALUES).any():
+        raise InputError(
+            f"The actions of {space} have over {MAX_INTEGER_VALUES:,} values each, too many to choose among. "
+            "Make it a float32 Box, and round the action in `step`."
+        )

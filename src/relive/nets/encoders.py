@@ -15,14 +15,14 @@ from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
 from relive.envs.factory import check_arguments
 from relive.envs.step_info import ACTION_MASK
-from relive.nets.spaces import assemble, choices_of, is_image, leaf_at, leaf_spaces
+from relive.nets.spaces import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
 
 
 class Flatten(nn.Module):
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
         self.size = math.prod(space.shape or ())
-        self._scale = _byte_scale(space)
+        self._scale = byte_scale(space)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, self.size).float()
@@ -57,17 +57,16 @@ class OneHot(nn.Module):
 class Convolutions(nn.Module):
     """The Atari network of Mnih et al. (2015) for large images, and two small layers for boards."""
 
-    def __init__(self, space: Space[Any]) -> None:
+    def __init__(self, space: Space[Any], channels: str) -> None:
         super().__init__()
-        self._shape, self._scale = space.shape or (), _byte_scale(space)
-        # Channels are the shorter end. A stack of colour frames is [frames, height, width, colours].
-        self._channels_last = len(self._shape) == 4 or (len(self._shape) == 3 and self._shape[2] < self._shape[0])
+        self._shape, self._scale = space.shape or (), byte_scale(space)
+        self._channels_last = has_channels_last(self._shape, channels)
         example = self._channels_first(torch.zeros(1, *self._shape))
         is_large = min(example.shape[2:]) >= 36
-        channels, layers = example.shape[1], list[nn.Module]()
+        inputs, layers = example.shape[1], list[nn.Module]()
         for width, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)) if is_large else ((16, 3, 1), (32, 3, 1)):
-            layers += [nn.Conv2d(channels, width, kernel, stride, padding=0 if is_large else 1), nn.ReLU()]
-            channels = width
+            layers += [nn.Conv2d(inputs, width, kernel, stride, padding=0 if is_large else 1), nn.ReLU()]
+            inputs = width
         convolutions = nn.Sequential(*layers, nn.Flatten())
         self.size = 512 if is_large else 128
         self.layers = nn.Sequential(*convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU())
@@ -84,12 +83,12 @@ class Convolutions(nn.Module):
 class Encoder(nn.Module):
     """Encodes each array of the observation by its space, and joins the results. Masks are left out."""
 
-    def __init__(self, space: Space[Any], *, convolutions: bool = True) -> None:
+    def __init__(self, space: Space[Any], *, convolutions: bool = True, channels: str = "auto") -> None:
         super().__init__()
         leaves = {path: leaf for path, leaf in leaf_spaces(space) if path[:1] != (ACTION_MASK,)}
         if not leaves:
             raise InputError("The observation holds nothing to learn from, besides any action mask.")
-        self.parts = nn.ModuleList(_encoder_of(leaf, convolutions) for leaf in leaves.values())
+        self.parts = nn.ModuleList(_encoder_of(leaf, convolutions, channels) for leaf in leaves.values())
         self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
         self.size: int = sum(part.size for _, part in self._steps)
         self.has_weights = any(isinstance(part, Convolutions) for part in self.parts)
@@ -141,14 +140,9 @@ class UserEncoder(nn.Module):
         return features
 
 
-def _encoder_of(space: Space[Any], convolutions: bool) -> nn.Module:
+def _encoder_of(space: Space[Any], convolutions: bool, channels: str) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         raise InputError(f"No built-in encoder reads a {type(space).__name__} space. Set agent.encoder.")
-    return Convolutions(space) if convolutions and is_image(space) else Flatten(space)
-
-
-def _byte_scale(space: Space[Any]) -> float:
-    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
-    return 1 / max(1, int(space.high.max())) if is_bytes and isinstance(space, spaces.Box) else 1
+    return Convolutions(space, channels) if convolutions and is_image(space) else Flatten(space)

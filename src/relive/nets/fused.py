@@ -17,7 +17,7 @@ from torch.nn.modules import module as torch_module
 from relive.core.nested import Array
 from relive.nets.encoders import Encoder, Flatten, OneHot
 from relive.nets.kernels.layers import IDENTITY, RELU, TANH, add_bias_and_activate, back_through_activation
-from relive.nets.mlp import MLP
+from relive.nets.mlp import MLP, ScaledMLP
 from relive.nets.normalizer import Moments, Normalizer
 from relive.nets.optimizer import Adam
 from relive.nets.products import Dense, choose_products
@@ -36,7 +36,7 @@ def has_fused_twin(cls: type[Any]) -> Any:
     return cls
 
 
-for _cls in (MLP, Encoder, Flatten, OneHot, Normalizer, Moments, nn.Linear, nn.ModuleList):
+for _cls in (MLP, ScaledMLP, Encoder, Flatten, OneHot, Normalizer, Moments, nn.Linear, nn.ModuleList):
     has_fused_twin(_cls)
 
 

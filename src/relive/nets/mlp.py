@@ -8,7 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from relive.core.memory import require_memory
+from relive.core.nested import Array
+
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
+
+
+def require_room_for(weights: int, key: str) -> None:
+    """Refuse a network that could not be trained here. Each float32 weight has a gradient, two moments and a target."""
+    require_memory(5 * 4 * weights, f"{key}: a network of {weights:,} weights", "Choose a smaller size.")
 
 
 class MLP(nn.Module):
@@ -25,6 +33,7 @@ class MLP(nn.Module):
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
+        require_room_for(sum(map(math.prod, pairwise([inputs, *hidden, outputs]))), "agent.hidden")
         self.activation, self.dropout = activation, dropout
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([inputs, *hidden, outputs]))
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
@@ -47,3 +56,25 @@ class MLP(nn.Module):
             nn.init.orthogonal_(layer.weight, output_gain if layer is self.layers[-1] else math.sqrt(2))
             nn.init.zeros_(layer.bias)
         return self
+
+
+class ScaledMLP(MLP):
+    """An MLP whose layers put out standardised values, which `mean` and `std` bring back to their real size."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, activation: str = "relu") -> None:
+        super().__init__(inputs, hidden, outputs, activation)
+        # Until targets have been seen, every output is 0.
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("std", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mean + self.std * super().forward(x)
+
+    def fit_scale(self, targets: Array) -> None:
+        """Centre the outputs on these targets [B], and move their size towards that of the targets."""
+        old, new = float(self.std), float(targets.std(dtype=float))
+        self.mean.fill_(float(targets.mean(dtype=float)))
+        self.std.fill_(math.sqrt(0.9 * old**2 + 0.1 * new**2) if old else new)

@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs.step_info import ACTION_MASK
-from relive.nets.spaces import assemble, leaf_at, leaf_spaces
+from relive.nets.spaces import assemble, byte_scale, is_control, is_image, leaf_at, leaf_spaces
 
 CLIP = 10.0
 _ROWS_OF_A_FILE = 10_000
 """What fixed statistics count for, should a later run inherit them as running ones."""
 _LEAST_VARIANCE = 1e-8
+_ROWS_TO_DECIDE = 256
+_LARGEST_ORDINARY, _SMALLEST_ORDINARY = 10.0, 0.01
+"""An array is badly scaled if any entry's root mean square is larger, or every standard deviation is smaller."""
 
 
 class Moments(nn.Module):
@@ -41,12 +44,16 @@ class Moments(nn.Module):
         self._tensors_lag = True
 
     def observe(self, batch: Array) -> None:
-        """Merge in rows [N, ...], by the update of Chan, Golub and LeVeque."""
+        """Merge in rows [N, ...]."""
         batch = np.asarray(batch, np.float64)
-        count = self.count + len(batch)
-        share, mean = len(batch) / count, batch.sum(0) / len(batch)
-        step, spread = mean - self.mean, np.square(batch - mean).sum(0) / count
-        self.set(count, self.mean + share * step, (1 - share) * (self.variance + share * step * step) + spread)
+        mean = batch.sum(0) / len(batch)
+        self.merge(len(batch), mean, np.square(batch - mean).sum(0) / len(batch))
+
+    def merge(self, rows: int, mean: Any, variance: Any) -> None:
+        """Merge in the statistics of some rows, by the update of Chan, Golub and LeVeque."""
+        share, step = rows / (self.count + rows), mean - self.mean
+        merged_variance = (1 - share) * (self.variance + share * step * step) + share * variance
+        self.set(self.count + rows, self.mean + share * step, merged_variance)
 
     def forward(self, x: Tensor) -> Tensor:
         if self._tensors_lag:
@@ -68,12 +75,15 @@ class Moments(nn.Module):
 class Normalizer(nn.Module):
     """Standardises every float `Box` of an observation, and leaves the other arrays alone."""
 
+    is_active = True
+    """Whether it changes any value."""
+    is_undecided = False
+
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
         self._space = space
-        self._leaves: list[tuple[Any, Moments | None]] = [
-            (path, Moments(leaf.shape or ()) if _is_float(leaf) and path[:1] != (ACTION_MASK,) else None)
-            for path, leaf in leaf_spaces(space)
+        self._leaves = [
+            (path, None if path[:1] == (ACTION_MASK,) else self._new_moments(leaf)) for path, leaf in leaf_spaces(space)
         ]
         self.parts = nn.ModuleList(moments for _, moments in self._leaves if moments is not None)
 
@@ -83,10 +93,10 @@ class Normalizer(nn.Module):
                 moments.observe(leaf_at(obs, path))
 
     def forward(self, obs: Nested) -> Nested:
-        return self._apply_each(obs, Moments.__call__)
+        return self._apply_each(obs, lambda moments, x: moments(x))
 
     def numpy(self, obs: Nested) -> Nested:
-        return self._apply_each(obs, Moments.numpy)
+        return self._apply_each(obs, lambda moments, x: moments.numpy(x))
 
     def read(self, file: str) -> None:
         """Fix the statistics from .json or .npz with `mean` and `std`, or `key.mean` and `key.std` in a dict."""
@@ -105,6 +115,9 @@ class Normalizer(nn.Module):
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"agent.normalize_observations: cannot use {file}: {cause}.") from None
 
+    def _new_moments(self, space: Space[Any]) -> Moments | None:
+        return Moments(space.shape or ()) if is_control(space) else None
+
     def _apply_each(self, obs: Nested, transform: Any) -> Nested:
         leaves = (
             leaf_at(obs, path) if moments is None else transform(moments, leaf_at(obs, path))
@@ -113,5 +126,85 @@ class Normalizer(nn.Module):
         return assemble(self._space, leaves)
 
 
-def _is_float(space: Space[Any]) -> bool:
-    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+class AutoMoments(Moments):
+    """The statistics of one `Box` of any dtype, which apply only if its first values are badly scaled.
+
+    All pixels of an image share one mean and variance. A stored state without statistics means that they do not apply.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self._is_image = is_image(space)
+        self._encoder_scale = byte_scale(space)
+        self.is_off = False
+        super().__init__(() if self._is_image else space.shape or ())
+
+    @property
+    def is_active(self) -> bool:
+        return not self.is_off and self.count >= _ROWS_TO_DECIDE
+
+    def set(self, count: int, mean: Array, variance: Array) -> None:
+        super().set(count, mean, variance)
+        floor = _LEAST_VARIANCE * (np.max(variance, initial=0) or 1)
+        self._scale = np.asarray((variance + floor) ** -0.5, np.float32)
+
+    def observe(self, batch: Array) -> None:
+        if self.is_off:
+            return
+        was_active = self.is_active
+        if self._is_image:
+            # A few images of a large batch say enough about its pixels.
+            pixels = np.asarray(batch[:: len(batch) // 8 + 1], np.float32)
+            self.merge(len(batch), pixels.mean(dtype=float), pixels.var(dtype=float))
+        else:
+            super().observe(batch)
+        if self.is_active and not was_active:
+            largest = np.sqrt(np.max(self.mean**2 + self.variance, initial=0)) * self._encoder_scale
+            widest = np.sqrt(np.max(self.variance, initial=0)) * self._encoder_scale
+            self.is_off = largest <= _LARGEST_ORDINARY and (widest >= _SMALLEST_ORDINARY or widest == 0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float()) / self._encoder_scale if self.is_active else x
+
+    def numpy(self, x: Array) -> Array:
+        if not self.is_active:
+            return x
+        # A float64 or a wide integer would lose its small differences in float32.
+        centred = (x - self.mean).astype(np.float32) if x.dtype.itemsize > 2 else x - self._shift
+        return (centred * self._scale).clip(-CLIP, CLIP) / np.float32(self._encoder_scale)
+
+    def _save_to_state_dict(self, *arguments: Any, **options: Any) -> None:
+        if not self.is_off:
+            super()._save_to_state_dict(*arguments, **options)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        self.is_off = not any(key.startswith(prefix) for key in state)
+        if not self.is_off:
+            super()._load_from_state_dict(state, prefix, *rest)
+
+
+class AutoNormalizer(Normalizer):
+    """Standardises the arrays that turn out very large or very small, and costs the others nothing."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__(space)
+        self._moments: list[Any] = list(self.parts)
+
+    @property
+    def is_active(self) -> bool:  # type: ignore[override]
+        return any(moments.is_active for moments in self._moments)
+
+    @property
+    def is_undecided(self) -> bool:  # type: ignore[override]
+        return not all(moments.is_active or moments.is_off for moments in self._moments)
+
+    def numpy(self, obs: Nested) -> Nested:
+        for moments in self._moments:
+            if not moments.is_off:
+                return super().numpy(obs)
+        return obs
+
+    def _new_moments(self, space: Space[Any]) -> Moments | None:
+        is_flags = (
+            isinstance(space, spaces.Box) and not is_control(space) and space.low.min() == 0 and space.high.max() == 1
+        )
+        return AutoMoments(space) if isinstance(space, spaces.Box) and not is_flags else None

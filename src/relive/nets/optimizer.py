@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from relive.core.nested import Array
 from relive.nets.kernels import steps
@@ -15,17 +16,26 @@ BETAS = (0.9, 0.999)
 
 
 class FlatParameters:
-    """Moves parameters into `values` [count], of which each becomes a view."""
+    """Moves parameters into `values` [count], of which each becomes a view.
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+    Those in `first` lie at its start, which is where cuDNN wants a recurrent layer's weights.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], first: Iterable[nn.Parameter] = ()) -> None:
         self.parameters = list(parameters)
-        self.values = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
+        early = set(map(id, first))
+        self._order = sorted(range(len(self.parameters)), key=lambda index: id(self.parameters[index]) not in early)
+        self.first_indices = self._order[: len(early)]
+        self.values = torch.cat([self.parameters[index].detach().reshape(-1) for index in self._order])
         self._views = self.split(self.values)
         self.gather()
 
     def split(self, flat: Tensor) -> list[Tensor]:
-        parts = flat.split([parameter.numel() for parameter in self.parameters])
-        return [part.view_as(parameter) for part, parameter in zip(parts, self.parameters, strict=True)]
+        """Return a view of `flat` [count] for each parameter."""
+        parts = dict(
+            zip(self._order, flat.split([self.parameters[index].numel() for index in self._order]), strict=True)
+        )
+        return [parts[index].view_as(parameter) for index, parameter in enumerate(self.parameters)]
 
     def gather(self) -> None:
         """Take back any parameter whose memory was replaced, since steps on `values` would miss it."""
@@ -38,9 +48,15 @@ class Adam(FlatParameters):
     """The steps of `clip_grad_norm_` and `torch.optim.Adam`, whose import alone takes seconds."""
 
     def __init__(
-        self, parameters: Iterable[nn.Parameter], max_grad_norm: float | None, *, compiled: bool, eps: float = 1e-8
+        self,
+        parameters: Iterable[nn.Parameter],
+        max_grad_norm: float | None,
+        *,
+        compiled: bool,
+        eps: float = 1e-8,
+        first: Iterable[nn.Parameter] = (),
     ) -> None:
-        super().__init__(parameters)
+        super().__init__(parameters, first)
         self.max_grad_norm, self.eps, self.steps = max_grad_norm, eps, 0
         self.gradients, self._means, self._squares = (torch.zeros_like(self.values) for _ in range(3))
         self.is_compiled = compiled and self.values.device.type == "cpu" and self.values.dtype == torch.float32
@@ -69,9 +85,9 @@ class Adam(FlatParameters):
         self.step(learning_rate)
 
     def step(self, learning_rate: float) -> None:
-        """Follow `gradients`. On the CPU, one that is not finite is refused before it changes anything."""
-        norm: Any = steps.norm(self._arrays[1]) if self.is_compiled else self.gradients.norm()
-        if (self.is_compiled or norm.device.type == "cpu") and not math.isfinite(norm):
+        """Follow `gradients`. One that is not finite is refused before it changes anything."""
+        norm = steps.norm(self._arrays[1]) if self.is_compiled else float(self.gradients.norm())
+        if not math.isfinite(norm):
             raise FloatingPointError("the loss or its gradient is not finite")
         self.steps += 1
         correction = math.sqrt(1 - BETAS[1] ** self.steps)
@@ -81,18 +97,22 @@ class Adam(FlatParameters):
             values, gradients, means, squares = self._arrays
             steps.adam_step(values, gradients, means, squares, min(scale, 1.0), BETAS, step_size, eps)
             return
-        clipped = self.gradients * torch.as_tensor(scale).clamp(max=1.0)
+        clipped = self.gradients * min(scale, 1.0)
         self._means.lerp_(clipped, 1 - BETAS[0])
         self._squares.lerp_(clipped * clipped, 1 - BETAS[1])
         self.values.addcdiv_(self._means, self._squares.sqrt().add_(eps), value=-step_size)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps, "means": self._means, "squares": self._squares}
+        """The moments are stored in the order of the parameters, wherever they lie in memory."""
+        means, squares = (parameters_to_vector(self.split(flat)) for flat in (self._means, self._squares))
+        return {"steps": self.steps, "means": means, "squares": squares}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
-        self._means.copy_(state["means"])
-        self._squares.copy_(state["squares"])
+        for flat, stored in ((self._means, state["means"]), (self._squares, state["squares"])):
+            parts = stored.split([parameter.numel() for parameter in self.parameters])
+            for view, part in zip(self.split(flat), parts, strict=True):
+                view.copy_(part.view_as(view))
 
 
 class Target:
@@ -101,7 +121,8 @@ class Target:
     def __init__(self, online: nn.Module, optimizer: Adam) -> None:
         self.module = deepcopy(online).requires_grad_(False)
         self._online, self._optimizer = online, optimizer
-        self._flat = FlatParameters(self.module.parameters())
+        copies = list(self.module.parameters())
+        self._flat = FlatParameters(copies, [copies[index] for index in optimizer.first_indices])
         self._arrays = [flat.values.numpy() for flat in (self._flat, optimizer)] if optimizer.is_compiled else []
         self._has_buffers = any(key not in dict(online.named_parameters()) for key in online.state_dict())
 

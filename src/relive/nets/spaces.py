@@ -11,6 +11,7 @@ from relive.core import nested
 from relive.core.nested import Array, Nested
 
 Path = tuple[Any, ...]
+_MOST_COLOURS = 4
 
 
 def leaf_spaces(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
@@ -40,10 +41,21 @@ def count_rows(batch: Nested) -> int:
     return len(batch if type(batch) is np.ndarray else next(nested.named_leaves(batch, ""))[1])
 
 
-def choices_of(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[Array, Array]:
+def is_control(space: Space[Any]) -> bool:
+    """Say whether a part of an action is continuous. Any other part is a choice."""
+    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+def choices_of(space: Any) -> tuple[Array, Array]:
     """Return how many values each choice has and its lowest value, both int64 [choices]."""
-    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    return np.ravel(sizes).astype(np.int64), np.ravel(space.start).astype(np.int64)
+    if isinstance(space, spaces.Box):
+        lowest = space.low.astype(np.int64)
+        sizes = space.high.astype(np.int64) - lowest + 1
+    elif isinstance(space, spaces.MultiBinary):
+        sizes, lowest = np.full(space.shape, 2), np.zeros(space.shape, np.int64)
+    else:
+        sizes, lowest = space.n if isinstance(space, spaces.Discrete) else space.nvec, space.start
+    return np.ravel(sizes).astype(np.int64), np.ravel(lowest).astype(np.int64)
 
 
 def is_image(space: Space[Any]) -> bool:
@@ -51,6 +63,30 @@ def is_image(space: Space[Any]) -> bool:
     shape = space.shape or ()
     has_axes = len(shape) in (3, 4) or (len(shape) == 2 and space.dtype == np.uint8)
     return isinstance(space, spaces.Box | spaces.MultiBinary) and has_axes and sorted(shape)[-2] >= 5
+
+
+def has_channels_last(shape: tuple[int, ...], setting: str) -> bool:
+    """Say whether an image is [height, width, channels]. `setting` is `agent.channels`."""
+    if len(shape) != 3:
+        return len(shape) == 4  # A stack of colour frames is [frames, height, width, colours].
+    if setting in ("first", "last"):
+        return setting == "last"
+    first, middle, last = shape
+    if setting == "auto":
+        # A board may have more channels than rows, so a plane that is clearly nearer to a square decides.
+        if middle in (first, last):
+            return middle == first
+        stretch_if_last, stretch_if_first = (max(end, middle) / min(end, middle) for end in (first, last))
+        if min(first, last) > _MOST_COLOURS and not 1 / 1.5 < stretch_if_last / stretch_if_first < 1.5:
+            return stretch_if_last < stretch_if_first
+    return last < first
+
+
+def byte_scale(space: Space[Any]) -> float:
+    """Return the factor that brings a uint8 `Box` to [0, 1], and 1 for any other space."""
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+        return 1 / max(1, int(space.high.max()))
+    return 1
 
 
 def to_tensors(tree: Nested, device: torch.device) -> Nested:

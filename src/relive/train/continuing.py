@@ -74,10 +74,11 @@ def config_for_weights(config: Config, path: PathLike) -> Config:
     settings, chosen = type(config.agent), chosen_settings(layers_of(config)).get("agent", {})
     keys = [key for key in (*NETWORK_KEYS, *former_values(settings)) if key in settings.model_fields]
     inherited = {key: stored[key] for key in keys if key in stored and key not in chosen}
+    setting = stored.get("normalize_observations", False)
+    if "normalize_observations" not in chosen and not config.agent.observation_statistics_file:
+        # The weights hold the statistics, so no file is needed.
+        inherited["normalize_observations"] = setting if setting == "auto" else bool(setting)
     inherited = {key: value for key, value in inherited.items() if value != getattr(config.agent, key)}
-    was_normalised = bool(stored.get("normalize_observations"))
-    if "normalize_observations" not in chosen and was_normalised != bool(config.agent.normalize_observations):
-        inherited["normalize_observations"] = was_normalised  # The weights hold the statistics, so no file is needed.
     if not inherited:
         return config
     return resolve([*layers_of(config), Layer({"agent": inherited})])

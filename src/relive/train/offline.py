@@ -83,10 +83,10 @@ class OfflineSource(RunSource):
         learns_from_reward = agent.reads is not EpisodicReplayBuffer and not imitates
         if learns_from_reward and not self._training.rewards.any():
             warnings.warn(f"{self._settings.path} holds no reward other than 0.", stacklevel=2)
-        if agent.config.normalize_observations is True:
+        if agent.config.learns_observation_statistics:
             rows = np.append(self._training.obs_rows, self._training.next_rows[self._training.is_last])
             for begin in range(0, len(rows), _ROWS_AT_ONCE):
-                agent.policy.normalizer.observe(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
+                agent.observe(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
         if len(self._held_out.rewards):
             buffer = build_buffer(_sized(agent.config.replay, self._held_out), agent.config, self._seed)
             self._held_out.add_to(buffer)

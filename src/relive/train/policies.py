@@ -87,8 +87,8 @@ def start_from(path: PathLike, agents: Mapping[str, BaseAgent]) -> None:
             load_weights(agent.policy, stored)
         except InputError as error:
             raise InputError(f"--init-from: {_misfit(stored, agent, path) or error}") from None
-        if isinstance(agent.config.normalize_observations, str):
-            agent.policy.normalizer.read(agent.config.normalize_observations)
+        if file := agent.config.observation_statistics_file:
+            agent.policy.normalizer.read(file)
         agent.adopt_policy()
 
 

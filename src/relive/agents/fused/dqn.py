@@ -70,6 +70,8 @@ class FusedDQN:
         """Return the TD errors [B], the loss and the mean Q."""
         obs, next_obs = (self._encode(policy.normalized(batch.obs)), self._encode(policy.normalized(batch.next_obs)))
         rows, mask = len(obs), policy.codec.mask_of(batch.next_obs)
+        if batch.action.dtype.kind == "f":
+            policy.codec.choices(batch.action)  # Refuses a fraction, which the cast below would hide.
         target = self._target.forward(next_obs)
         online = self._online.forward(np.concatenate((obs, next_obs)) if config.double else obs)
         errors, gradient = np.empty(rows), np.empty_like(target)

@@ -133,7 +133,8 @@ class FusedPPO:
         # Inside a trajectory, the successor is the next row.
         next_value, ends = np.roll(value, -1), steps["ends"]
         next_value[ends] = self._critic.forward(self._encode(policy.normalized(steps["next_obs"]))[ends])[:, 0]
-        return log_prob, value, next_value
+        mean, std = self._value_scale()
+        return log_prob, mean + std * value, mean + std * next_value
 
     def learn(
         self, steps: Columns, chunks: Array, is_step: Array, rate: float, clip_range: float, entropy_weight: float
@@ -141,12 +142,14 @@ class FusedPPO:
         config, rows = self._agent.config, chunks.ravel()
         features = steps["features"].take(rows, axis=0)
         output, value = self._actor.forward(features), self._critic.forward(features)
+        if "standardized_return" not in steps:
+            steps["standardized_return"] = (steps["return"] - self._value_scale()[0]) / steps["value_unit"]
         metrics = _gradients(
             output,
             value,
             rows,
             steps["actions"],
-            (steps["log_prob"], steps["advantage"], steps["return"]),
+            (steps["log_prob"], steps["advantage"], steps["standardized_return"]),
             (clip_range, entropy_weight, config.value_weight),
             config.normalize_advantages,
             self._chances,
@@ -156,3 +159,7 @@ class FusedPPO:
         self._critic.backward(value)
         self._agent.optimizer.step(rate)
         return metrics
+
+    def _value_scale(self) -> tuple[float, float]:
+        critic = self._agent.policy.critic
+        return float(getattr(critic, "mean", 0)), float(getattr(critic, "std", 1))
