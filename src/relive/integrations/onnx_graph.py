@@ -46,7 +46,7 @@ class ActingGraph(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, arrays = self.policy, inputs[: len(self._paths)]
-        masks = [x.flatten(1) != 0 for path, x in zip(self._paths, arrays, strict=True) if path[:1] == (ACTION_MASK,)]
+        masks = [_legal_entries(x) for path, x in zip(self._paths, arrays, strict=True) if path[:1] == (ACTION_MASK,)]
         legal = None
         if masks and policy.codec.logit_count:
             parts = [torch.cat(masks, 1)[:, columns] for columns in policy.codec.columns]
@@ -139,3 +139,10 @@ def _gru_step(gru: Any, inputs: Tensor, state: Tensor) -> Tensor:
     kept = functional.linear(state, gru.weight_hh_l0, gru.bias_hh_l0).chunk(3, 1)
     reset, update = torch.sigmoid(given[0] + kept[0]), torch.sigmoid(given[1] + kept[1])
     return (1 - update) * torch.tanh(given[2] + reset * kept[2]) + update * state
+
+
+def _legal_entries(mask: Tensor) -> Tensor:
+    """The twin of `spaces.masks.legal_entries`."""
+    values = mask.flatten(1).float()
+    is_additive = (values < 0).any(1, keepdim=True)
+    return (values > 0) | (is_additive & (values == 0))

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs.layout import layout_of
-from relive.envs.step_info import ACTION_MASK
 from relive.nets.spaces import assemble, choices_of, count_rows, is_control, leaf_at, leaf_spaces
+from relive.spaces.masks import MaskReader
 
 MAX_INTEGER_VALUES = 1_024
 """An integer `Box` is a set of choices, each of at most this many values."""
@@ -47,6 +46,7 @@ class ActionCodec:
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
         self.scaling = self._centre, self._radius, self._low, self._high
         """Each [C]: a control becomes centre + radius * control, clipped to the bounds."""
+        self._masks = MaskReader(space)
         self._is_plain_choice = isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
 
     def decode(self, choices: Array | None, controls: Array | None) -> Nested:
@@ -94,18 +94,7 @@ class ActionCodec:
 
     def mask_of(self, obs: Nested) -> Array | None:
         """Return the legal choices as bool [N, logits], if the observation says. None legal counts as all."""
-        if type(obs) is not dict or ACTION_MASK not in obs or not self.logit_count:
-            return None
-        given = obs[ACTION_MASK]
-        if isinstance(given, dict):  # Gymnasium's form for a Dict space, in which a Box has no mask.
-            given = tuple(leaf_at(given, path) for path, leaf in self._leaves if not isinstance(leaf, spaces.Box))
-        parts = [part for _, part in nested.named_leaves(given, ACTION_MASK) if part is not None]
-        mask: Array = np.concatenate([np.reshape(part, (len(part), -1)) for part in parts], axis=1) != 0
-        if mask.shape[1] != self.logit_count:
-            raise InputError(f"{ACTION_MASK}: expected {self.logit_count} entries, got {mask.shape[1]}.")
-        for columns in self.columns:
-            mask[~mask[:, columns].any(1), columns] = True
-        return mask
+        return self._masks.of_observations(obs)
 
     def best(self, scores: Array, mask: Array | None) -> Array:
         """Return the legal choices [N, D] with the highest `scores` [N, logits]."""
