@@ -1,5 +1,7 @@
 """The envs of the stored runs. Changing one would change what those runs mean."""
 
+from copy import deepcopy
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -24,7 +26,7 @@ class Noise(gym.Env):
     """Random observations and rewards, for five steps."""
 
     def __init__(self, kind):
-        self.observation_space, self.action_space = SPACES[kind]
+        self.observation_space, self.action_space = deepcopy(SPACES[kind])
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
