@@ -1,5 +1,8 @@
 """Whole runs on envs with global state, and hindsight with goal methods as people write them."""
 
+import pickle
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -55,3 +58,5 @@ def test_hindsight_rewards_are_those_of_the_wrapped_training_env(mode, tmp_path,
         goals = np.asarray(batch.next_obs["achieved_goal"] - batch.next_obs["desired_goal"])[:, 0]
         assert np.allclose(batch.reward, 2 * (np.abs(goals) < 0.25) - np.asarray(batch.action))
     assert OneGoal.copies == (mode == "sync")
+    deepcopy(trainer.agent.policy)
+    assert len(pickle.loads(pickle.dumps(trainer.agent.buffer)).sample(8).reward) == 8

@@ -3,10 +3,11 @@
 # ruff: noqa: NPY002
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from relive.envs.seeding import derive_seed
 
@@ -49,7 +50,7 @@ class PrivateGenerators:
     def in_use(self) -> Iterator[None]:
         """Set the caller's states aside. `run` may be called only inside this block."""
         python = random.getstate() if self._swaps_python else None
-        numpy = np.random.get_bit_generator()
+        numpy = get_bit_generator()
         # A swap drops the spare value that `normal` keeps. Envs that never draw must not cost the caller even that.
         full_state: Any = np.random.get_state(legacy=False) if self._steps < _WATCHED_STEPS else None
         try:
@@ -57,8 +58,8 @@ class PrivateGenerators:
         finally:
             if python is not None:
                 random.setstate(python)
-            if np.random.get_bit_generator() is not numpy:
-                np.random.set_bit_generator(numpy)
+            if get_bit_generator() is not numpy:
+                set_bit_generator(numpy)
                 if full_state is not None and full_state["has_gauss"]:
                     np.random.set_state(full_state)
 
@@ -67,7 +68,7 @@ class PrivateGenerators:
         if row not in self._python:
             return function(*args, **kwargs)
         if self._swaps_numpy:
-            np.random.set_bit_generator(self._numpy[row])
+            set_bit_generator(self._numpy[row])
         if not self._swaps_python:
             return function(*args, **kwargs)
         random.setstate(self._python[row])
@@ -97,16 +98,12 @@ def seed_global_generators(seed: int) -> None:
     np.random.seed(derive_seed(seed, _NUMPY))
 
 
-@contextmanager
-def global_generators_restored() -> Iterator[None]:
-    """Undo whatever the block draws from `random` and `np.random`."""
-    python = random.getstate()
-    numpy = np.random.get_state(legacy=False)
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+def global_generators_restored() -> ExitStack:
+    """Return a context that, on exit, puts `random` and `np.random` back as they are now."""
+    stack = ExitStack()
+    stack.callback(random.setstate, random.getstate())
+    stack.callback(np.random.set_state, np.random.get_state(legacy=False))
+    return stack
 
 
 def _fingerprint(generator: np.random.MT19937) -> bytes:

@@ -44,7 +44,7 @@ class GoalCaller:
             if together is None:
                 # Stable-Baselines3 passes a batch with one `info` for each goal.
                 infos = np.array([nested.take(inputs[2], row) for row in range(count)], object)
-                together = _call_together(lambda *goals: function(*goals[:2], infos), inputs, count)
+                together = _call_together(lambda reached, wanted, _: function(reached, wanted, infos), inputs, count)
             if together is None:
                 raise self._refusal(error) from error
             return together

@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from relive.core.errors import InputError
 from relive.core.imports import import_object
@@ -37,6 +37,10 @@ class _EnvMethod:
     def __call__(self, achieved: Nested, desired: Nested, extras: Nested) -> Any:
         values, self._caller = self._envs.apply(call_method, self._caller, achieved, desired, extras)
         return values
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A policy holds its settings, and a copy of it needs no envs of its own."""
+        return self
 
 
 def _store_info_for(name: str, envs: Envs) -> None:

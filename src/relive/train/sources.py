@@ -93,6 +93,10 @@ class Envs:
     def close(self) -> None:
         self._resources.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled hindsight buffer holds these. Its copy opens an env when it needs one."""
+        return Envs, (self._config, self.factory)
+
     def _open_envs(self) -> list[SameStepVectorEnv]:
         return [envs for envs in self._as_in_training if isinstance(envs, SameStepVectorEnv) and not envs.closed]
 
