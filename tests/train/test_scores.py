@@ -115,6 +115,13 @@ def test_an_endless_env_gets_one_warning_and_short_marked_evaluations(tmp_path):
     assert "cut before their end" in headline_score(read_runs([tmp_path])).meaning
 
 
+def test_an_evaluation_of_a_stuck_policy_stops_after_two_episodes(tmp_path):
+    settings = in_env("tests.toys:Counter", length=10) | {"train__eval_kwargs": {"length": NEVER}}
+    with pytest.warns(UserWarning, match="cut after 1,000 steps"):
+        metrics = trainer(tmp_path, IDLE_DQN, **settings).train().metrics
+    assert (metrics["eval/episodes"], metrics["eval/cut_episodes"]) == (2, 2)
+
+
 def test_training_says_so_before_any_evaluation(tmp_path):
     run = trainer(tmp_path, PPO, env=partial(Counter, NEVER), train__total_timesteps=NEVER, train__log_interval=1_001)
     with run, pytest.warns(UserWarning, match="No episode has ended in 1,001 steps"):

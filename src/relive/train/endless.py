@@ -1,5 +1,6 @@
 """Episodes that may never end: when evaluation cuts them, and what the user is told."""
 
+import math
 import warnings
 
 from gymnasium.envs.registration import EnvSpec
@@ -28,6 +29,8 @@ class EpisodeLimit:
         steps_between = min(settings.eval_interval or config.total_steps, config.total_steps)
         share = max(_SHORTEST_CUT, steps_between // max(2 * settings.eval_episodes, 1))
         self.steps = settings.eval_max_steps if self.is_chosen else min(share, DEFAULT_EVAL_MAX_STEPS)
+        self.give_up_after = math.inf if self.is_chosen else max(steps_between, LONG_EPISODE)
+        """The steps that an evaluation may spend on nothing but cut episodes."""
         self.episodes_end = False
 
     def allow(self, length: int) -> None:

@@ -1,5 +1,6 @@
 """Measuring a policy on episodes that it does not learn from."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -95,10 +96,12 @@ def play(
     deterministic: bool = True,
     on_step: Callable[[int], None] | None = None,
     on_obs: Callable[[Nested], None] | None = None,
+    give_up_after: float = math.inf,
 ) -> Evaluation:
     """Each env plays a fixed share. Taking the first to finish would favour short episodes.
 
     Before every step, `on_step` is told how many episodes are done, and `on_obs` gets the observations [N, ...].
+    Once `give_up_after` steps have gone into two or more episodes, and all were cut, the rest are left out.
     """
     if episodes < 1:
         raise InputError(f"episodes: expected at least 1, got {episodes}.")
@@ -116,6 +119,8 @@ def play(
         return policy.act(obs, deterministic=deterministic, env_ids=env_ids, reward=reward[env_ids])
 
     while len(played) < episodes:
+        if cut_episodes == len(played) > 1 and cut_episodes * max_steps >= give_up_after:
+            break
         if on_step is not None:
             on_step(len(played))
         steps, turn = source.collect(choose), turn + 1

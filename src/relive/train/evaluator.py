@@ -101,9 +101,9 @@ class Evaluator:
         play_up_to = partial(play, policy, self._source, seed=seed, deterministic=deterministic, on_step=on_step)
         if not limit.episodes_end:
             self._try_long_episode(play_up_to, self._source.num_envs)
-        result = play_up_to(episodes, max_steps=limit.steps)
+        result = play_up_to(episodes, max_steps=limit.steps, give_up_after=limit.give_up_after)
         if result.cut_episodes and self._try_long_episode(play_up_to, self._source.num_envs):
-            result = play_up_to(episodes, max_steps=limit.steps)
+            result = play_up_to(episodes, max_steps=limit.steps, give_up_after=limit.give_up_after)
         if result.cut_episodes and not limit.is_chosen:
             self._endless.in_evaluation(limit.steps)
         return result
