@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 
 from relive.core.nested import Nested
@@ -89,8 +90,7 @@ class _GameRewardInInfo(UnlistedWrapper):
         return obs, reward, terminated, truncated, {**(info or {}), GAME_REWARD: self._total}
 
     def _add(self, result: Any) -> None:
-        reward = result[1]
-        self._total += reward.item() if hasattr(reward, "item") else reward
+        self._total += np.asarray(result[1]).item()
 
 
 class _ObservedMask:
