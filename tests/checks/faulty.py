@@ -256,6 +256,15 @@ class HugeObservations(Walk):
         return 1e4 * super().observe()
 
 
+class DarkImage(Walk):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(0, 255, (8, 8), np.uint8)
+
+    def observe(self):
+        return (np.linspace(-3, 3, 64) < self.position).astype(np.uint8).reshape(8, 8)
+
+
 class ConstantObservation(Walk):
     def observe(self):
         return np.ones(2, np.float32)
@@ -346,6 +355,7 @@ FAULTS = {
     HugeRewards: ("warning", "reward-size"),
     HugeObservations: ("warning", "observation-size"),
     ConstantObservation: ("warning", "constant-observation"),
+    DarkImage: ("warning", "observation-size"),
     NoReward: ("warning", "no-reward"),
     IgnoresActions: ("error", "no-effect"),
     ReusesArray: ("warning", "reused-array"),

@@ -44,6 +44,10 @@ def test_a_sound_env_has_no_findings(check, env):
     assert check(env) == []
 
 
+def test_a_native_vector_env_is_checked_as_one_env(check):
+    assert check("CartPole-v1", "env.mode=native") == []
+
+
 def test_a_time_limit_shows_in_play_even_if_its_counter_is_hidden(check):
     assert check(faulty.HiddenTimeLimitTerminates) == [("warning", "time-limit")]
 

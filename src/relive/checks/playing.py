@@ -155,7 +155,7 @@ class _Record:
         has_limit = spec is not None and spec.max_episode_steps is not None
         if not has_limit and (not lengths or running > max(5_000, 10 * max(lengths))):
             problem = f"An episode may never end: one was still going after {running:,} steps of random play."
-            advice = "Add a time limit: env.wrappers: [{name: TimeLimit, kwargs: {max_episode_steps: 1000}}]."
+            advice = "If it has no end, set env.wrappers: [{name: TimeLimit, kwargs: {max_episode_steps: 1000}}]."
             # A slow env may not have had the time for one episode.
             yield Finding("warning" if running >= 2_000 else "note", "never-ends", problem, advice)
         if lengths and set(lengths) == {1}:

@@ -105,7 +105,15 @@ class _Part:
         yield Finding(level, "outside-space", problem, "Widen observation_space, or clip what the env returns.")
 
     def badly_scaled(self, scaling: Scaling) -> Iterator[Finding]:
-        if not isinstance(self.space, spaces.Box) or self.space.dtype == np.uint8:
+        if not isinstance(self.space, spaces.Box):
+            return
+        if self.space.dtype == np.uint8:
+            # Networks divide bytes by the space's upper bound.
+            largest, bound = self.high.max(initial=0), self.space.high.max(initial=0)
+            if 0 < largest < 0.01 * bound:
+                problem = f"{self.name} holds bytes up to {largest:g} but its space goes to {bound}, so it looks black."
+                advice = f"Set the space's high to {largest:g}, or use the whole range."
+                yield Finding("warning", "observation-size", problem, advice)
             return
         is_float = np.issubdtype(self.space.dtype, np.floating)
         size = max(-self.low.min(initial=0), self.high.max(initial=0))

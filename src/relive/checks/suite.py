@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeAlias
 
 import pettingzoo
@@ -13,6 +13,7 @@ from relive.checks.copies import check_copies
 from relive.checks.findings import OUT_OF_TIME, Finding, IfStopped, Report, Result, describe_error
 from relive.checks.interface import check_adaptations, check_with_gymnasium
 from relive.checks.masking import explain_refusal
+from relive.checks.native import SingleNativeEnv
 from relive.checks.player import StepError
 from relive.checks.playing import check_play
 from relive.checks.repeating import check_repeats
@@ -38,6 +39,8 @@ class _IsGame(Exception):
 def open_env(config: EnvConfig, imports: Sequence[str], scaling: Scaling, clock: Clock) -> Subject | None:
     """Return the env that a config names, or None if that is a PettingZoo game."""
     assert config.id is not None
+    if config.mode == "native":
+        return Subject(partial(SingleNativeEnv, config), scaling, clock)
     try:
         source = find_env(config.id)
     except InputError:

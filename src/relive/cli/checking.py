@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import relive
 from relive.cli import options
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from relive.checks.supervisor import Clock
 
 _WIDTH = 110
+_INDENT = 9
 
 
 def check(
@@ -27,11 +29,10 @@ def check(
     config: options.ConfigFile = None,
     env: options.EnvId = None,
     settings: options.Settings = None,
-    seconds: Annotated[float, typer.Option(metavar="N", min=3, max=86_400, help="The most time to take.")] = 13,
+    seconds: Annotated[float, typer.Option(metavar="N", min=3, max=86_400, help="The most time to take.")] = 12,
     as_json: options.AsJson = False,
 ) -> None:
     """Tell whether an env or a game is fit to train on. Exits with 1 if it has errors."""
-    from relive.checks.findings import LEVELS
     from relive.checks.supervisor import run_supervised
 
     report = run_supervised(partial(run_checks, preset, config, env, settings), seconds)
@@ -39,13 +40,7 @@ def check(
         findings = [finding._asdict() for finding in report.findings]
         print(json.dumps({"ok": not report.has_errors, **report.facts, "findings": findings}))
     else:
-        print(*_facts(report), "", sep="\n")
-        for finding in report.findings:
-            print(_paragraph(f"{finding.level:9}", f"[{finding.check}] {finding.problem}"))
-            print(_paragraph(" " * 9, finding.advice), end="\n\n")
-        counts = Counter(finding.level for finding in report.findings)
-        tally = ", ".join(f"{counts[level]} {level}{'s' * (counts[level] > 1)}" for level in LEVELS if counts[level])
-        print(f"{'Not fit' if report.has_errors else 'Fit'} to train on: {tally or 'nothing found'}.")
+        _print_report(report)
     if report.has_errors:
         raise typer.Exit(1)
 
@@ -54,7 +49,7 @@ def run_checks(
     preset: str | None, file: Path | None, env_id: str | None, settings: list[str] | None, clock: Clock
 ) -> Iterator[Result]:
     """Check the env or the game that the flags name."""
-    from relive.checks.findings import Fact
+    from relive.checks.findings import Fact, Finding, IfStopped
     from relive.checks.statistics import Scaling
     from relive.checks.suite import check_env, open_env
     from relive.core.errors import InputError
@@ -68,8 +63,12 @@ def run_checks(
             yield from check_env(subject)
             return
 
+    problem = "Loading relive took all of the time, so nothing was checked."
+    yield IfStopped(Finding("error", "unfinished", problem, "Run it again, or allow more time with --seconds."))
+    relive.train  # noqa: B018  The package's own import is the quick one.
     from relive.cli.training import config_from
 
+    yield IfStopped(None)
     config = config_from(preset, file, options.overrides_from(settings, {"env.id": env_id}))
     if config.env.id is None:
         raise InputError("env.id is not set, so there is no env to check. Name one with --env.")
@@ -81,6 +80,22 @@ def run_checks(
         from relive.league.checks import check_game
 
         yield from check_game(config, scaling, clock)
+
+
+def _print_report(report: Report) -> None:
+    print(*_facts(report), "", sep="\n")
+    for finding in report.findings:
+        print(_paragraph(finding.level, f"[{finding.check}] {finding.problem}"))
+        print(_paragraph("", finding.advice), end="\n\n")
+    counts = Counter(finding.level for finding in report.findings)
+    tally = ", ".join(f"{count} {level}{'s' * (count > 1)}" for level, count in counts.items())
+    if any(finding.level == "error" and finding.check != "unfinished" for finding in report.findings):
+        verdict = "Not fit to train on"
+    elif any(finding.check == "unfinished" for finding in report.findings):
+        verdict = "Not fully checked"
+    else:
+        verdict = "Fit to train on"
+    print(f"{verdict}: {tally or 'nothing found'}.")
 
 
 def _facts(report: Report) -> Iterator[str]:
@@ -99,5 +114,11 @@ def _facts(report: Report) -> Iterator[str]:
 
 
 def _paragraph(label: str, text: str) -> str:
-    indents = {"initial_indent": label, "subsequent_indent": " " * len(label)}
-    return textwrap.TextWrapper(_WIDTH, break_long_words=False, break_on_hyphens=False, **indents).fill(text)  # type: ignore[arg-type]
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent=label.ljust(_INDENT),
+        subsequent_indent=" " * _INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
