@@ -10,7 +10,7 @@ _POLL_SECONDS = 0.001
 
 def new_selector() -> selectors.BaseSelector:
     """Return the system's best selector for sockets that are waited on to be read."""
-    has_only_select = selectors.DefaultSelector is selectors.SelectSelector
+    has_only_select = issubclass(selectors.DefaultSelector, selectors.SelectSelector)
     return _SelectInGroups() if has_only_select else selectors.DefaultSelector()
 
 

@@ -91,4 +91,4 @@ def _as_vectors(tree: Nested, rows: int) -> Array:
 
 def _nearly_all(flags: Array) -> bool:
     """A call of `reset` by hand, for one, makes an exception."""
-    return np.count_nonzero(flags) > 0.8 * len(flags)
+    return bool(np.count_nonzero(flags) > 0.8 * len(flags))
