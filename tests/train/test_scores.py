@@ -117,7 +117,7 @@ def test_an_endless_env_gets_one_warning_and_short_marked_evaluations(tmp_path):
 
 def test_an_evaluation_of_a_stuck_policy_stops_after_two_episodes(tmp_path):
     settings = in_env("tests.toys:Counter", length=10) | {"train__eval_kwargs": {"length": NEVER}}
-    with pytest.warns(UserWarning, match="cut after 1,000 steps"):
+    with pytest.warns(UserWarning, match="cut after 1,600 steps"):
         metrics = trainer(tmp_path, IDLE_DQN, **settings).train().metrics
     assert (metrics["eval/episodes"], metrics["eval/cut_episodes"]) == (2, 2)
 
