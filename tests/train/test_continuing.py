@@ -90,10 +90,11 @@ def test_a_key_added_later_has_its_former_value(preset, relive, monkeypatch, tmp
     assert load_policy("old").config.axes == "old"
     preset.write_text(PRESET.replace("[8]", "[16]"))
     starts = {"fresh": [], "child": ["--init-from", "old"], "own": ["--init-from", "old", "--set", "agent.axes=mine"]}
+    starts["again"] = ["--config", "old/config.yaml"]
     for name, flags in (starts | {"old": ["--resume", *LONGER]}).items():
         relive("train", "tiny", "--run-dir", name, *flags)
     axes = {name: settings_of(tmp_path / name)["agent"]["axes"] for name in (*starts, "old")}
-    assert axes == {"fresh": "new", "child": "old", "own": "mine", "old": "old"}
+    assert axes == {"fresh": "new", "child": "old", "own": "mine", "again": "old", "old": "old"}
     assert "agent.axes" in relive("train", "--run-dir", "old", "--resume", "--set", "agent.axes=new", status=2)
 
 

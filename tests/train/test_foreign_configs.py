@@ -98,6 +98,7 @@ def test_strings_are_never_run(read, tmp_path):
         ("train: {batch_size: 1}", "agent.batch_size"),
         ("replay: {learning_starts: 1}", "agent.learning_starts"),
         ("agent: {capacity: 1}", "replay.capacity"),
+        ("```yaml\nname: a\n```", "Markdown fence"),
         ("seed: 1", "train.seed"),
         ("agent: {epochs: 1}", "agents ppo"),
         ("agent:\n  gamma:\u00a00.9", "line 2: .*no-break space"),

@@ -12,7 +12,7 @@ from relive.train import Config, Report, Trainer
 from relive.train.clock import PARTS
 from relive.train.config_layers import Layer, layers_from
 from relive.train.config_loading import resolve
-from relive.train.continuing import config_for_weights, resumed_config, run_to_resume
+from relive.train.continuing import as_stored, config_for_weights, resumed_config, run_to_resume
 from relive.train.run_folder import RunFolder
 
 
@@ -31,7 +31,8 @@ def config_from(
 
 
 def _layers(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> list[Layer]:
-    return layers_from([source for source in (preset, file) if source is not None], overrides)
+    sources = [source for source in (preset, file) if source is not None]
+    return [as_stored(layer) for layer in layers_from(sources, overrides)]
 
 
 def run_training(

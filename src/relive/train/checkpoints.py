@@ -28,7 +28,7 @@ _FREE_TO_CHANGE = (
     "code_paths",
     "system",
     "train",
-    *(f"env.{key}" for key in ("mode", "step_timeout", "max_restarts")),
+    *(f"env.{key}" for key in ("mode", "isolate", "step_timeout", "max_restarts")),
     *(f"agent.{key}" for key in ("learning_rate", "epsilon", "entropy_weight", "clip_range", "expert_ratio")),
     *(f"agent.{key}" for key in ("batch_size", "max_grad_norm", "fused", "diversity.weight")),
     "replay.directory",

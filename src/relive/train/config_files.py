@@ -50,6 +50,8 @@ def read_text(path: Path) -> str:
 
 def parse_file(path: Path, text: str) -> dict[str, Any]:
     _refuse_odd_spaces(path, text)
+    if text.lstrip().startswith("```"):
+        raise InputError(f"{path} starts with a Markdown fence. Remove the lines of ```.")
     try:
         if path.suffix.lower() == ".toml":
             data = tomllib.loads(text)
@@ -65,7 +67,8 @@ def parse_file(path: Path, text: str) -> dict[str, Any]:
         if before.endswith(",") and text[error.pos :].startswith(("}", "]")):
             line = before.count("\n") + 1
             raise InputError(f"{path}, line {line}: JSON allows no trailing comma. Remove it.") from None
-        raise InputError(f"{path}, line {error.lineno}: {error.msg}.") from None
+        cause = "JSON allows no comments" if text[error.pos :].startswith(("//", "/*", "#")) else error.msg
+        raise InputError(f"{path}, line {error.lineno}: {cause}.") from None
     except RecursionError:
         raise InputError(f"{path} is nested deeper than {MAX_DEPTH} levels.") from None
     except ValueError as error:

@@ -115,9 +115,16 @@ def _changes(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, dict) and isinstance(before.get(key), dict):
             if inner := _changes(before[key], value):
                 changes[key] = inner
-        elif key not in before or repr(before[key]) != repr(value):  # Arrays and NaN defy `!=`.
+        elif key not in before or _was_replaced(before[key], value):
             changes[key] = value
     return changes
+
+
+def _was_replaced(before: Any, now: Any) -> bool:
+    """A dump copies containers, but holds arrays, secrets and other objects themselves."""
+    if isinstance(now, list | tuple | set | frozenset | str | bytes | int | float):
+        return repr(before) != repr(now)  # What they hold may defy `!=`, as NaN and arrays do.
+    return before is not now
 
 
 def _joined(layers: Sequence[Layer], key: str) -> list[str]:
@@ -175,7 +182,7 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
     section |= {
         key: completed(section[key], field.default) for key, field in settings.model_fields.items() if key in section
     }
-    agent = _built(settings, section, ("agent",), name)
+    agent = built(settings, section, ("agent",), name)
     replay = data["replay"]
     if cls.default_replay is not None:
         buffer = get_buffer_class(replay.get("buffer_name", cls.default_replay.get("buffer_name", "ReplayBuffer")))
@@ -200,7 +207,7 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
     file = next((layer.path for layer in reversed(layers) if layer.path), None)
     default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
     train = {**cls.default_train, **data["train"]}
-    config: Config = _built(
+    config: Config = built(
         Config, {"name": default_name} | data | {"agent": agent, "replay": replay, "train": train}, (), name
     )
     return config
@@ -225,7 +232,8 @@ def _like(value: Any, default: Any) -> Any:
     return value.lower() if isinstance(value, str) and default in ("future", "priority", "single") else value
 
 
-def _built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...], agent: str) -> Any:
+def built(model: type[BaseModel], data: dict[str, Any], prefix: tuple[str, ...], agent: str) -> Any:
+    """Return the section at `prefix` of a run of this agent, or refuse its first fault by name."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

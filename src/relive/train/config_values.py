@@ -13,6 +13,8 @@ from relive.train.source_configs import HIDDEN
 
 _READABLE_CONFIG_CHARACTERS = 30_000
 _READABLE_VALUE_CHARACTERS = 500
+_UNSAVED_AT_FIRST = ("<set>", "<frozenset>", "<bytes>")
+"""What the first release stored in place of these types."""
 
 
 class Unsaved(str):
@@ -80,7 +82,7 @@ def is_same(stored: Any, value: Any) -> bool:
 
 def unsaved_keys(value: Any, name: str) -> Iterator[str]:
     """Yield the dotted keys under `name` that hold only an object's name."""
-    if isinstance(value, Unsaved):
+    if isinstance(value, Unsaved) or (isinstance(value, str) and value in _UNSAVED_AT_FIRST):
         yield name
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -5,15 +5,18 @@ Presets and defaults change between releases, so they give way to what is stored
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from relive.agents import POLICY_REGISTRY
+from pydantic import BaseModel
+
+from relive.agents import POLICY_REGISTRY, AgentConfig
 from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.settings import former_values
 from relive.train.config import Config
 from relive.train.config_layers import Layer, read_layers
-from relive.train.config_loading import chosen_settings, layers_of, load_code_of, load_config, resolve
+from relive.train.config_loading import built, chosen_settings, layers_of, load_code_of, load_config, resolve
 from relive.train.config_values import restored
 from relive.train.policies import NETWORK_KEYS, newest_policy, read_policy, stored_sections
 from relive.train.relocation import relocated
@@ -25,24 +28,33 @@ def config_for_run(
     source: Config | PathLike | Mapping[str, Any], run_dir: PathLike | None, resume: bool, init_from: PathLike | None
 ) -> Config:
     """Return the config that a `Trainer` with these arguments runs under."""
-    if resume:
-        layers = layers_of(source) if isinstance(source, Config) else read_layers(source)
-        run = run_to_resume(layers, run_dir)
-        if (resumed := resumed_config(layers, run)) is not None:
-            return resumed
     config = source if isinstance(source, Config) else load_config(source)
+    if resume:
+        layers = layers_of(config)
+        if (resumed := resumed_config(layers, run_to_resume(layers, run_dir, config.name))) is not None:
+            return resumed
     return config if init_from is None else config_for_weights(config, init_from)
 
 
-def run_to_resume(layers: Sequence[Layer], run_dir: PathLike | None) -> RunFolder:
-    """Return `run_dir`, or else the latest run that the same preset, file or env would have named."""
+def run_to_resume(layers: Sequence[Layer], run_dir: PathLike | None, default_name: str | None = None) -> RunFolder:
+    """Return `run_dir`, or else the latest run that the same preset, file or env would have named.
+
+    Failing that, it is the latest run of all, unless `default_name` says what the run would be called today.
+    """
     if run_dir is not None:
         return RunFolder(run_dir)
     if name := _name(layers):
         return RunFolder.latest(name)
+    if default_name is not None:
+        with suppress(InputError):
+            return RunFolder.latest(default_name)
     env_ids = [layer.data["env"]["id"] for layer in layers if layer.data.get("env", {}).get("id")]
-    # The rest of such a name is the agent's, and the default agent may have changed.
-    return RunFolder.latest(None, prefix=f"{env_ids[-1]}-" if env_ids else "")
+    agents = [layer.data["agent"]["name"] for layer in layers if layer.data.get("agent", {}).get("name")]
+    if env_ids:
+        with suppress(InputError):
+            # The rest of such a name is the agent's, and the default agent may have changed.
+            return RunFolder.latest(None, prefix=f"{env_ids[-1]}-{str(agents[-1]).lower() if agents else ''}")
+    return RunFolder.latest(default_name)
 
 
 def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config | None:
@@ -65,23 +77,42 @@ def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config | None:
     return resolve(given, stored)
 
 
+def as_stored(layer: Layer) -> Layer:
+    """Return a layer that is some run's config.yaml as that run meant it, and any other layer as it is."""
+    run = RunFolder(layer.path.parent) if layer.path else None
+    if run is None or layer.path != run.config_file or not run.checkpoints.is_dir():
+        return layer
+    stored = _stored_layer(run, is_needed=True) or layer
+    load_code_of([stored])
+    return Layer(as_meant(stored.data), layer.path, layer.text)
+
+
 def config_for_weights(config: Config, path: PathLike) -> Config:
-    """Return `config` with the networks of the run at `path`, except in the keys that the user has set."""
-    stored = stored_sections(read_policy(path)).get("agent", {})
-    name = stored.get("name", "")
-    if name not in POLICY_REGISTRY or POLICY_REGISTRY.canonical(name) != config.agent.name:
-        return config
-    settings, chosen = type(config.agent), chosen_settings(layers_of(config)).get("agent", {})
-    keys = [key for key in (*NETWORK_KEYS, *former_values(settings)) if key in settings.model_fields]
-    inherited = {key: stored[key] for key in keys if key in stored and key not in chosen}
-    setting = stored.get("normalize_observations", False)
-    if "normalize_observations" not in chosen and not config.agent.observation_statistics_file:
+    """Return `config` with the meaning that the run at `path` gave its weights, except in keys that the user set."""
+    stored, chosen = stored_sections(read_policy(path)), chosen_settings(layers_of(config))
+    name = stored["agent"]["name"]
+    sections = ["agent"] if name in POLICY_REGISTRY and POLICY_REGISTRY.canonical(name) == config.agent.name else []
+    if stored.get("env", {}).get("id") == config.env.id:
+        sections += ["env", "league"]  # Their added keys decide what the same env's observations hold.
+    changed = {}
+    for name in sections:
+        if (section := getattr(config, name)) is not None:
+            inherited = _inherited(section, stored.get(name, {}))
+            inherited = {key: value for key, value in inherited.items() if key not in chosen.get(name, {})}
+            if inherited:
+                changed[name] = built(type(section), dict(section) | inherited, (name,), config.agent.name)
+    return config.model_copy(update=changed) if changed else config
+
+
+def _inherited(section: BaseModel, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the stored values that bear on the weights and differ from the section's."""
+    ours, keys = dict(section), (*NETWORK_KEYS, *former_values(type(section)))
+    inherited = {key: stored[key] for key in keys if key in stored and key in ours}
+    if isinstance(section, AgentConfig) and not section.observation_statistics_file:
         # The weights hold the statistics, so no file is needed.
+        setting = stored.get("normalize_observations", False)
         inherited["normalize_observations"] = setting if setting == "auto" else bool(setting)
-    inherited = {key: value for key, value in inherited.items() if value != getattr(config.agent, key)}
-    if not inherited:
-        return config
-    return resolve([*layers_of(config), Layer({"agent": inherited})])
+    return {key: value for key, value in inherited.items() if value != ours[key]}
 
 
 def earlier_policy(resuming: RunFolder | None, init_from: PathLike | None) -> dict[str, Any] | None:

@@ -74,7 +74,7 @@ def _encode(value: Any, name: str, tensors: dict[str, torch.Tensor]) -> Any:
         return [_encode(item, f"{name}/{index}", tensors) for index, item in enumerate(value)]
     for kind, container in _CONTAINERS.items():
         if isinstance(value, container):
-            return {kind: _encode(list(value), name, tensors)}  # type: ignore[call-overload]
+            return {kind: _encode(list(value), name, tensors)}
     if isinstance(value, np.generic):
         return _encode(value.item(), name, tensors)
     if isinstance(value, bytes):

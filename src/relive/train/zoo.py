@@ -203,7 +203,7 @@ class _Translation:
     def _wrappers(self) -> None:
         wrappers = self._entry.pop("env_wrapper", None) or []
         for wrapper in wrappers if isinstance(wrappers, list) else [wrappers]:
-            ((name, kwargs),) = wrapper.items() if isinstance(wrapper, dict) else [(wrapper, {})]
+            ((name, kwargs),) = (wrapper if isinstance(wrapper, dict) else {wrapper: None}).items()
             module, _, cls = name.rpartition(".")
             package = module.partition(".")[0]
             if cls == "AtariWrapper":
