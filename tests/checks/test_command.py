@@ -1,8 +1,9 @@
 import json
+import re
 import time
 from functools import partial
 
-from relive.checks.findings import OUT_OF_TIME, Fact, IfStopped
+from relive.checks.findings import OUT_OF_TIME, Finding
 from relive.checks.supervisor import Clock, run_supervised
 from relive.cli.checking import run_checks
 
@@ -28,15 +29,21 @@ def test_an_unknown_env_is_refused(relive):
     assert "Did you mean 'CartPole-v1'" in relive("check", "--env", "CartPol-v1", "--seconds", 300, status=2)
 
 
+def test_an_exception_names_the_envs_own_line():
+    results = run_checks(None, None, f"{FAULTY}:Raises", None, Clock(1_000))
+    (finding,) = (result for result in results if isinstance(result, Finding))
+    assert re.search(r"ZeroDivisionError.*faulty\.py:\d+", finding.problem)
+
+
 def test_a_hang_is_an_error():
     report = run_supervised(partial(run_checks, None, None, f"{FAULTY}:Hangs", None), seconds=1.5)
     assert [(finding.level, finding.check) for finding in report.findings] == [("error", "hang")]
 
 
 def test_a_slow_env_ends_its_checks_early():
-    clock = Clock(2)
+    clock = Clock(3)
     results = list(run_checks(None, None, f"{FAULTY}:Slow", None, clock))
-    findings = {result.check for result in results if not isinstance(result, Fact | IfStopped)}
+    findings = {result.check for result in results if isinstance(result, Finding)}
     assert findings == {"slow", OUT_OF_TIME.check}
 
 

@@ -1,14 +1,16 @@
 """What a check reports."""
 
+import sysconfig
 import traceback
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 Level: TypeAlias = Literal["error", "warning", "note"]
 LEVELS: tuple[Level, ...] = ("error", "warning", "note")
 
-_PLUMBING = {"relive", "gymnasium", "pettingzoo", "numpy", "multiprocessing", "importlib"}
+_LIBRARIES = ("relive", "gymnasium", "pettingzoo", "numpy")
 
 
 class Finding(NamedTuple):
@@ -80,6 +82,14 @@ def describe_error(error: BaseException) -> str:
 def user_place(frames: Iterable[tuple[str, int]]) -> str:
     """Return " (file:line)" of the first frame that is not library code, from frames listed innermost first."""
     for file, line in frames:
-        if not file.startswith("<") and not _PLUMBING & set(Path(file).parts[-4:-1]):
+        if not _is_library_code(Path(file)):
             return f" ({file}:{line})"
     return ""
+
+
+def _is_library_code(file: Path) -> bool:
+    is_pythons_own = file.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in file.parts
+    folders = [
+        folder for name in _LIBRARIES if (spec := find_spec(name)) for folder in spec.submodule_search_locations or ()
+    ]
+    return file.name.startswith("<") or is_pythons_own or any(map(file.is_relative_to, folders))
