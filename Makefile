@@ -3,7 +3,7 @@ PIP = -m pip install --quiet --disable-pip-version-check
 
 # Between them they use every library, and they start no Ray cluster.
 QUICK_TESTS = tests/core tests/cli tests/nets tests/integrations tests/released \
-	tests/envs/test_create.py tests/envs/test_endings.py tests/envs/test_suika.py tests/envs/test_suites.py \
+	tests/envs/test_bundled.py tests/envs/test_endings.py tests/envs/test_suika.py tests/envs/test_suites.py \
 	tests/league/test_tournament.py tests/remote/test_ray_guards.py \
 	tests/replay/test_known_answers.py tests/replay/test_forks.py \
 	tests/train/test_config.py tests/train/test_foreign_data.py tests/train/test_report.py
