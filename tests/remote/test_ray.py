@@ -80,6 +80,7 @@ def test_an_earlier_import_of_ray_does_not_open_the_cluster(monkeypatch):
 
 def test_a_killed_actor_is_replaced_and_nothing_is_stored_twice(ray, tmp_path):
     options = {"train__total_timesteps": 10**6, "train__log_interval": 100, "replay__capacity": 10**6}
+    options["agent__normalize_observations"] = False  # Running statistics would change the paused policy.
     run = trainer(tmp_path, env=Stamped, system__num_envs=4, replay__n_step=3, **SETTINGS, **options)
     members = run.source.crew.members
     nodes = [each.handle.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()) for each in members]
