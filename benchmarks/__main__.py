@@ -33,10 +33,12 @@ WORKLOADS = {
     "same-settings": "benchmarks.same_settings",
     "sac-returns": "benchmarks.sac_returns",
     "time-to-solve": "benchmarks.time_to_solve",
+    "env-checks": "benchmarks.env_checks",
     "resume-kills": "benchmarks.resume_kills",
+    "signals": "benchmarks.signals",
     "server-soak": "benchmarks.server_soak",
 }
-LONG = ("same-settings", "sac-returns", "time-to-solve", "resume-kills", "server-soak")
+LONG = ("same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
 """These take up to an hour, and run only when named."""
 
 
@@ -62,7 +64,7 @@ def main() -> None:
 def _parse_arguments() -> argparse.Namespace:
     choices = ", ".join(WORKLOADS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last five)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last six)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     arguments = parser.parse_args()
     for name in arguments.names:

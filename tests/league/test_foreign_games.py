@@ -11,6 +11,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import OrderEnforcingWrapper
 
+from relive import Trainer
 from relive.core import InputError
 from relive.league import run_tournament
 from relive.league.game import Game
@@ -226,3 +227,9 @@ def test_a_game_that_draws_from_the_global_generators_repeats(tmp_path):
         return score, [steps.reward.tolist() for _, steps in seen]
 
     assert rewards("a", 5) == rewards("b", 5) != rewards("c", 6)
+
+
+@pytest.mark.parametrize("game", ["connect_four_v3", "classic/connect_four-v3", f"{__name__}:Duel"])
+def test_a_game_without_a_league_section_says_what_to_add(game, tmp_path):
+    with pytest.raises(InputError, match=r"--set league={}"):
+        Trainer({"env": {"id": game}}, tmp_path)

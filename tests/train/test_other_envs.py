@@ -10,6 +10,7 @@ from relive import Trainer
 from tests.envs.test_goals import OneGoal
 from tests.envs.test_sharing import InModule, Singleton
 from tests.envs.test_workers import Dice
+from tests.toys import Counter
 from tests.train.helpers import rows_of, untimed
 
 AGENT = {"name": "dqn", "hidden": [8], "batch_size": 8}
@@ -60,3 +61,18 @@ def test_hindsight_rewards_are_those_of_the_wrapped_training_env(mode, tmp_path,
     assert OneGoal.copies == (mode == "sync")
     deepcopy(trainer.agent.policy)
     assert len(pickle.loads(pickle.dumps(trainer.agent.buffer)).sample(8).reward) == 8
+
+
+def test_evaluation_does_not_shift_what_an_env_draws_only_rarely(tmp_path):
+    class LateDice(Counter):
+        steps = 0
+
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            self.steps += 1
+            return obs, np.random.rand() if self.steps > 150 else 0.0, *rest  # noqa: NPY002
+
+    for name, episodes in (("first", 60), ("second", 0)):
+        train(tmp_path / name, LateDice, 300, train={"eval_episodes": episodes, "eval_envs": 1})
+    first, second = (rows_of(tmp_path / name)[-1]["mean_return"] for name in ("first", "second"))
+    assert first == second > 0

@@ -149,3 +149,20 @@ def test_a_signal_in_the_scoring_of_a_seed_stops_all_seeds(tmp_path, monkeypatch
     with pytest.raises(SystemExit, match="Interrupted"):
         seeds.train_seeds([0, 1], "debug", None, {"train.total_timesteps": 20}, tmp_path, False, None)
     assert not (tmp_path / "seed-1").exists()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"agent": {"name": "dqn", "learning_starts": 2}, "train": {"gradient_steps": 10**6, "update_frequency": 8}},
+        {"agent": {"name": "ppo", "epochs": 1_000}, "train": {"update_frequency": 8}},
+    ],
+)
+def test_a_signal_cuts_one_long_update_short(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(interrupts, "_PATIENCE_SECONDS", 0)
+    run = trainer(tmp_path, config, env=Counter, **TINY)
+    update = run.agent.update
+    run.agent.update = lambda: send(signal.SIGTERM) or update()
+    with pytest.raises(KeyboardInterrupt):
+        run.train()
+    assert (run.agent.updates, saved_steps(tmp_path)) == (1, 8)

@@ -50,6 +50,8 @@ class BaseAgent(ABC):
     replay_seconds = 0.0
     error_watcher: Callable[[Array, Any], None] | None = None
     """Is told `extras[TAG]` [B] of the steps that are learned from, and their advantages or TD errors [B]."""
+    should_stop: Callable[[], bool] | None = None
+    """Is asked between the gradient steps of one `update`, which ends early if it says yes."""
 
     def __init__(
         self,

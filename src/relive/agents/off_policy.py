@@ -148,6 +148,8 @@ class OffPolicyAgent(BaseAgent):
             end = perf_counter()
             self.replay_seconds += sampled - start + end - learned
             start = end
+            if self.should_stop is not None and self.should_stop():
+                break
         return {name: float(value) for name, value in metrics.items()}
 
     def begin_update(self) -> None:

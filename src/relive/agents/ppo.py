@@ -92,6 +92,8 @@ class PPO(OnPolicyAgent):
                 for picked in np.array_split(order, min(batches, len(order)))
             ]
             self.updates += len(results)
+            if self.should_stop is not None and self.should_stop():
+                break
         self.end_update(steps)
         means = {
             name: float(sum(column)) / len(results)

@@ -10,6 +10,7 @@ import typer
 import relive
 from relive.cli import checking, config_commands, run_commands
 from relive.cli.options import with_one_seed_per_flag
+from relive.cli.quoting import with_single_quotes_read
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR)
 
@@ -59,7 +60,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # Not every terminal can show γ.
     try:
-        app(with_one_seed_per_flag(sys.argv[1:]), prog_name="relive")
+        app(with_one_seed_per_flag(with_single_quotes_read(sys.argv[1:])), prog_name="relive")
     except Exception as error:
         from relive.core.errors import InputError, NotFiniteError
         from relive.envs.worker import WorkerError

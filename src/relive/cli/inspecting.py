@@ -55,6 +55,7 @@ def print_verification(config: Config) -> bool:
     except VerificationError as error:
         print(f"FAILED  {type(agent if agent.buffer is None else agent.buffer).__name__}: {error}.")
         return False
+    print("That tests the pipeline, not the env. For the env, run `relive check` with the same config.")
     return True
 
 

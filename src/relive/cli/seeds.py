@@ -1,10 +1,10 @@
 """`relive train --seeds`."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
+from relive.cli.quoting import quoted
 from relive.cli.training import config_from, run_training
 from relive.core.errors import InputError
 from relive.core.files import write_csv
@@ -56,7 +56,7 @@ def train_seeds(
                 rows.append({"seed": seed, "run": str(run.path), **result.summary(), **marks})
                 print()
     except KeyboardInterrupt:
-        sys.exit(f"Interrupted. Continue by adding --resume --run-dir {shlex.quote(str(parent))} to the command.")
+        sys.exit(f"Interrupted. Continue by adding --resume --run-dir {quoted(parent)} to the command.")
     score = headline_score(read_runs([run.path for run in runs.values()]))
     print(f"Score: {score.meaning}")
     print(*(f"  seed {row['seed']}: {row['mean_return']:.2f}" for row in rows), sep="\n")

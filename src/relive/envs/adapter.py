@@ -12,6 +12,7 @@ from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.envs.arguments import accepts, parameters_of
 from relive.envs.infos import Info
+from relive.envs.lookup import ADD_A_LEAGUE
 
 Env: TypeAlias = gym.Env[Any, Any]
 StepResult: TypeAlias = tuple[Nested, SupportsFloat, bool, bool, Info]
@@ -26,7 +27,7 @@ def as_gymnasium(env: Any, name: str) -> Env:
         env.close()
         raise InputError(f"{name} returned a vector env. Return one env, or give it to VectorSource as it is.")
     if not isinstance(env, gym.Env) and callable(getattr(env, "action_space", None)) and hasattr(env, "unwrapped"):
-        raise InputError(f"{name} is a game of several players. Add a `league` section to train on it.")
+        raise InputError(f"{name} is a game of several players. {ADD_A_LEAGUE}")
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
         raise InputError(f"{name} returned a {type(env).__name__}, not a gymnasium.Env.")
     result: Env = env if isinstance(env, gym.Env) else _DuckTyped(env)

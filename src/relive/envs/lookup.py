@@ -31,6 +31,7 @@ _EXTRAS = {
 }
 _PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
 _PACKAGES |= {suite: suite for suite in _SUITES if suite not in _EXTRAS}
+ADD_A_LEAGUE = "To train on it by self-play, add `league: {}` to the config, or pass --set league={}."
 
 
 def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
@@ -44,6 +45,10 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
         _register_suite(name)
         spec = _registered(name)
     if spec is None:
+        from relive.envs.game_ids import is_game
+
+        if is_game(name):
+            raise InputError(f"{name} is a PettingZoo game. {ADD_A_LEAGUE}")
         classes = (key for key, value in vars(module).items() if _is_env_class(value)) if module else ()
         raise InputError(f"Unknown environment {name!r}. {suggest(name, [*gym.registry, *classes])}")
     return spec

@@ -1,5 +1,6 @@
 """The Gymnasium `VectorEnv` over a group of envs, whether they run here or in workers."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Protocol, TypeVar
@@ -11,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from relive.core.nested import Array, Nested
 from relive.envs.group import Description, Stepped
-from relive.envs.infos import Info, batch_infos
+from relive.envs.infos import NOTES, Info, batch_infos
 from relive.envs.layout import layout_of, overwrite_rows
 from relive.envs.seeding import derive_seed, first_env_seed
 
@@ -45,6 +46,8 @@ class SameStepVectorEnv(VectorEnv[Any, Any, Any]):
         self.num_envs = len(ranks)
         description = group.description
         self.metadata = description.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP, "relive_mode": mode}
+        for note in self.metadata.get(NOTES, ()):
+            warnings.warn(note, stacklevel=1)  # From one place, so that each shows once.
         self.render_mode = description.render_mode
         self.single_observation_space = description.observation_space
         # A copy, so that sampling from it moves no env's generator in one mode but not in the other.

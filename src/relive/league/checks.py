@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import AECEnv
 from pettingzoo.test import api_test, parallel_api_test
 
 from relive.checks.copies import check_copies
@@ -23,11 +23,8 @@ from relive.checks.supervisor import Clock
 from relive.checks.time_limits import check_time_limit
 from relive.core.errors import InputError
 from relive.core.nested import Nested
-from relive.envs.arguments import accepts, as_declared, check_arguments
-from relive.envs.config import EnvConfig
-from relive.envs.factory import fill_rank
-from relive.envs.lookup import explain_missing_packages, find_wrapper
-from relive.league.game import Game
+from relive.envs.arguments import accepts
+from relive.league.game import Game, make_game
 from relive.league.lookup import find_game
 from relive.league.protocol import check_attributes, reset_game, space_of
 from relive.league.table import Arrival, Table
@@ -136,22 +133,6 @@ def check_game(config: Config, scaling: Scaling, clock: Clock) -> Iterator[Resul
         yield from _check_league(config, players)
         clock.tick()
         yield from _check_with_pettingzoo(make)
-
-
-def make_game(make: Callable[..., Any], name: str, settings: EnvConfig, rank: int, /, **kwargs: Any) -> Any:
-    """Return the PettingZoo game of one rank, with its wrappers. `name` is for messages."""
-    arguments = as_declared(make, fill_rank(settings.kwargs, rank) | kwargs)
-    check_arguments(name, make, **arguments)
-    with explain_missing_packages(name):
-        env = make(**arguments)
-        for wrapper in settings.wrappers:
-            wrap = find_wrapper(wrapper.name)
-            options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))
-            check_arguments(wrapper.name, wrap, env, **options)
-            env = wrap(env, **options)
-    if not isinstance(env, AECEnv | ParallelEnv):
-        raise InputError(f"A league needs a PettingZoo game, but {name} gave a {type(env).__name__}.")
-    return env
 
 
 def _seat(make: Callable[[int], Any], players: list[Any], player: Any, rank: int) -> Seat:

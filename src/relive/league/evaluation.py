@@ -35,6 +35,7 @@ def against_script(
     """
     assert config.league is not None
     result, scores = Evaluation([], []), dict[str, list[float]]()
+    result.sampled = not options.setdefault("deterministic", config.train.eval_actions != "sampled")
     options = {"env_kwargs": config.train.eval_kwargs, "first_rank": config.env_count, **options}
     options.setdefault("max_turns", config.train.eval_max_steps)
     if on_step is not None:

@@ -13,6 +13,7 @@ from relive.core.errors import InputError, suggest
 from relive.core.imports import import_object
 from relive.core.nested import Nested
 from relive.envs.arguments import accepts, as_declared, check_arguments
+from relive.envs.config import EnvConfig
 from relive.envs.factory import fill_rank
 from relive.envs.layout import layout_of
 from relive.envs.lookup import explain_missing_packages, find_wrapper
@@ -77,17 +78,8 @@ class Game:
         """For each side, the name of the agent that plays it."""
 
     def new_table(self, rank: int, **kwargs: Any) -> Table:
-        arguments = as_declared(self._make, fill_rank(self._env.kwargs, rank) | kwargs)
-        check_arguments(self.name, self._make, **arguments)
-        with explain_missing_packages(self.name), seeded_draws(derive_seed(self._seed, rank)):
-            env = self._make(**arguments)
-            for wrapper in self._env.wrappers:
-                wrap = find_wrapper(wrapper.name)
-                options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))
-                check_arguments(wrapper.name, wrap, env, **options)
-                env = wrap(env, **options)
-        if not isinstance(env, AECEnv | ParallelEnv):
-            raise InputError(f"A league needs a PettingZoo game, but {self.name} gave a {type(env).__name__}.")
+        with seeded_draws(derive_seed(self._seed, rank)):
+            env = make_game(self._make, self.name, self._env, rank, **kwargs)
         return Table(env, self.seats, self._masks)
 
     def start(self, table: Table, rng: np.random.Generator, opening_moves: int = 0) -> None:
@@ -165,6 +157,22 @@ class Game:
         given = table.infos[player][key]
         keeps_shape = isinstance(given, np.ndarray) and given.size == reader.size
         return Mask(key, reader, given.shape if keeps_shape else (reader.size,))
+
+
+def make_game(make: Callable[..., Any], name: str, settings: EnvConfig, rank: int, /, **kwargs: Any) -> Any:
+    """Return the PettingZoo game of one rank, with its wrappers. `name` is for messages."""
+    arguments = as_declared(make, fill_rank(settings.kwargs, rank) | kwargs)
+    check_arguments(name, make, **arguments)
+    with explain_missing_packages(name):
+        env = make(**arguments)
+        for wrapper in settings.wrappers:
+            wrap = find_wrapper(wrapper.name)
+            options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))
+            check_arguments(wrapper.name, wrap, env, **options)
+            env = wrap(env, **options)
+    if not isinstance(env, AECEnv | ParallelEnv):
+        raise InputError(f"A league needs a PettingZoo game, but {name} gave a {type(env).__name__}.")
+    return env
 
 
 def _teams(players: list[Any], sides: dict[str, list[Any]]) -> list[list[Any]]:

@@ -47,7 +47,7 @@ class ClusterSource(RunSource):
         self._version = self._bytes = self._steps = 0
         with ExitStack() as resources:
             ray = resources.enter_context(ray_session(config.ray))
-            self.crew = Crew(ray, config, open_games or partial(_open_envs, config, envs.factory))
+            self.crew = Crew(ray, config, open_games or partial(_open_envs, config, envs.factory, envs.policy_space))
             resources.enter_context(closing(self.crew))
             self.observation_space, self.action_space = self.crew.open()
             self._resources = resources.pop_all()
@@ -134,6 +134,8 @@ class ClusterSource(RunSource):
             self._turns.extend(turn for block in blocks.values() for turn in block.turns())
 
 
-def _open_envs(config: Config, factory: Any, ranks: range) -> Any:
+def _open_envs(config: Config, factory: Any, policy_space: Any, ranks: range) -> Any:
+    envs = Envs(config, factory)
+    envs.policy_space = policy_space
     # An actor is a worker already.
-    return Envs(config, factory).for_training(ranks, "sync" if config.env.mode == "auto" else "auto")
+    return envs.for_training(ranks, "sync" if config.env.mode == "auto" else "auto")

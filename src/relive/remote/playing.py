@@ -15,6 +15,7 @@ from relive.remote.streams import Streams
 from relive.train.assembly import limited_threads
 from relive.train.episodes import EpisodeStats
 from relive.train.policies import build_policy, read_policy, side_of, spaces_of
+from relive.train.sampling import stored_way
 from relive.train.source_configs import ServerConfig
 
 
@@ -24,6 +25,7 @@ class PolicyServer:
     def __init__(self, path: PathLike, settings: ServerConfig, *, side: str | None = None, trust: bool = False):
         stored = side_of(read_policy(path), side)
         self._policy, self._rewards = build_policy(stored, trust=trust), np.zeros(settings.max_clients)
+        self._deterministic = stored_way(path, stored) != "sampled"
         self.episodes = EpisodeStats()
         streams = Streams(spaces_of(stored), settings.max_clients, self, self._count)
         self.listener = Listener(settings)
@@ -34,7 +36,7 @@ class PolicyServer:
             self.server.serve(goes_on, lambda: True)
 
     def act(self, obs: Nested, env_ids: Array) -> Nested:
-        return self._policy.act(obs, env_ids=env_ids, reward=self._rewards[env_ids])
+        return self._policy.act(obs, deterministic=self._deterministic, env_ids=env_ids, reward=self._rewards[env_ids])
 
     def finish(self, steps: Steps) -> None:
         self._rewards[steps.env_ids] = steps.reward

@@ -170,5 +170,6 @@ def _spaces(config: Config, envs: Envs) -> tuple[Any, Any]:
         if not envs.exist:
             raise InputError(f"server.{missing[0]} is not set. Give one such as {{type: box, shape: [4]}}, or an env.")
         with closing(envs.for_evaluation(1)) as source:
+            source.keep_to(None)  # A game sends no mask that the env gives only by a method.
             spaces |= {key: getattr(source, key) for key in missing}
     return spaces["observation_space"], spaces["action_space"]

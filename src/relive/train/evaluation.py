@@ -83,6 +83,7 @@ def evaluate(
     """Play episodes in `env`: an id, a factory or an env config, as for `create_env`."""
     with closing(create_env(env, num_envs)) as envs:
         source = VectorSource(envs, log_info=log_info)
+        source.keep_to(getattr(policy, "observation_space", None))
         return play(policy, source, episodes, derive_seed(seed, FRESH), max_steps, deterministic=deterministic)
 
 

@@ -57,6 +57,7 @@ class Evaluator:
             self._source = self._envs.for_evaluation(
                 min(self._config.train.eval_envs, self._config.train.eval_episodes)
             )
+            self._source.keep_to(agent.observation_space)
             require_spaces(space_specs(agent), self._source.observation_space, self._source.action_space)
             self._limit.allow(declared_time_limit(self._config, self._source.envs.spec, in_evaluation=True))
 

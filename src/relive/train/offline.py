@@ -24,6 +24,7 @@ from relive.replay.casting import check_amounts
 from relive.replay.episode_table import EpisodeTable
 from relive.replay.registry import buffer_arguments
 from relive.replay.weighted import WeightedBuffer
+from relive.spaces.masks import ACTION_MASK
 from relive.train.config import Config
 from relive.train.data_sets import read_data_set
 from relive.train.data_spaces import action_space_of, fitted, observation_space_of
@@ -46,6 +47,8 @@ class OfflineSource(RunSource):
         known |= {kind: from_spec(spec, f"offline.spaces.{kind}") for kind, spec in self._settings.spaces.items()}
         if envs.exist and len(known) < 2:
             with closing(envs.for_evaluation(1)) as source:
+                if not (isinstance(episodes.states, dict) and ACTION_MASK in episodes.states):
+                    source.keep_to(None)
                 known = {"observation": source.observation_space, "action": source.action_space} | known
         with self._blaming_data():
             if "observation" not in known:

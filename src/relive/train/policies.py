@@ -92,6 +92,13 @@ def start_from(path: PathLike, agents: Mapping[str, BaseAgent]) -> None:
         agent.adopt_policy()
 
 
+def stored_observation_space(path: PathLike) -> Any:
+    """Return the observation space of a run's latest policy. None if it cannot be read, which loading reports."""
+    with warnings.catch_warnings(action="ignore"), suppress(InputError, DamagedError, OSError):
+        return spaces_of(read_policy(path, "last"))[0]
+    return None
+
+
 def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any]:
     """Return the contents of a policy file. "best" and "last" fall back on older ones, with a warning."""
     *preferred, oldest = _candidates(Path(path).expanduser(), str(checkpoint).lower())

@@ -49,11 +49,7 @@ def evaluate_run(
         if deterministic is None and way != "auto":
             deterministic = way == "greedy"
         if config.league:
-            result: Evaluation = evaluate_sides(
-                stored, config, episodes, seed, deterministic is not False, trust, recorder
-            )
-            result.sampled = deterministic is False
-            return result
+            return evaluate_sides(stored, config, episodes, seed, deterministic is not False, trust, recorder)
         progress = EvaluationProgress(episodes, show_progress)
         return _evaluate_in_env(stored, config, episodes, seed, deterministic, trust, recorder, progress)
 
@@ -77,6 +73,7 @@ def _evaluate_in_env(
         else:
             source, renders = _open_to_film(envs, policy.observation_space)
         stack.enter_context(closing(source))
+        source.keep_to(policy.observation_space)
         require_spaces(stored, source.observation_space, source.action_space)
 
         def record(obs: Nested) -> None:

@@ -9,6 +9,7 @@ import gymnasium as gym
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.envs import VectorSource, create_env
+from relive.envs.atari import ONE_LIFE_OPTIONS
 from relive.envs.global_generators import global_generators_restored, seed_global_generators
 from relive.envs.vector import SameStepVectorEnv
 from relive.train.config import Config
@@ -41,6 +42,8 @@ class Envs:
     def __init__(self, config: Config, factory: Callable[..., Any] | str | None = None) -> None:
         self._config = config
         self.factory = factory
+        self.policy_space: gym.Space[Any] | None = None
+        """The observations of a stored policy that the run goes on with. It may know nothing of the env's masks."""
         self.exist = factory is not None or config.env.id is not None
         self.info_keys = list(config.env.info_keys)
         self._training: EnvSource | None = None
@@ -55,7 +58,8 @@ class Envs:
 
     def for_evaluation(self, count: int, *, first_rank: int | None = None, **kwargs: Any) -> VectorSource:
         first_rank = self._config.env_count if first_rank is None else first_rank
-        return self._source(self._create(count, first_rank, self._config.train.eval_kwargs | kwargs), [])
+        whole_games = {option: False for option in ONE_LIFE_OPTIONS if self._config.env.kwargs.get(option)}
+        return self._source(self._create(count, first_rank, whole_games | self._config.train.eval_kwargs | kwargs), [])
 
     def truthful_config(self, source: Any) -> Config:
         """Return the config to store. It must not name an env that a factory has replaced with another."""
@@ -129,7 +133,10 @@ class Envs:
 
     def _source(self, envs: Any, info_keys: list[str]) -> EnvSource:
         try:
-            return EnvSource(envs, info_keys=info_keys, log_info=self._config.train.log_info)
+            source = EnvSource(envs, info_keys=info_keys, log_info=self._config.train.log_info)
+            if self.policy_space is not None:
+                source.keep_to(self.policy_space)
+            return source
         except BaseException:
             envs.close()
             raise

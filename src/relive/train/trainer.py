@@ -10,16 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from relive.checks.statistics import Scaling
+from relive.checks.watch import EnvWatch
 from relive.core.errors import InputError, NotFiniteError
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
 from relive.envs import VectorSource
+from relive.envs.global_generators import global_generators_restored
 from relive.envs.seeding import derive_seed
 from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.checkpoints import restore_checkpoint, save_checkpoint
 from relive.train.clock import Clock
 from relive.train.config import Config
-from relive.train.config_loading import load_config
+from relive.train.continuing import config_for_run, earlier_policy
 from relive.train.control import Controls
 from relive.train.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
 from relive.train.episodes import EpisodeStats, mean_info
@@ -28,7 +31,7 @@ from relive.train.evaluator import Evaluator
 from relive.train.interrupts import Interrupts
 from relive.train.mailbox import Mailbox
 from relive.train.metrics import MetricsLog, Report
-from relive.train.policies import start_from
+from relive.train.policies import start_from, stored_observation_space
 from relive.train.replay_health import replay_health
 from relive.train.run_folder import RunFolder
 from relive.train.sources import Envs, open_source
@@ -56,7 +59,7 @@ class Trainer:
         resume: bool = False,
         init_from: PathLike | None = None,
     ) -> None:
-        self.config = config if isinstance(config, Config) else load_config(config)
+        self.config = config_for_run(config, run_dir, resume, init_from)
         self.env_steps = self._unspent_steps = self._saved_at = self._reported_at = self._evaluated_at = 0
         self._episodes, self._interrupts = EpisodeStats(), Interrupts()
         self._learned: dict[str, float] = {}
@@ -156,10 +159,15 @@ class Trainer:
         if run is not None:
             run.check_free(resume=resume)
         enter(closing(envs))
+        stored_run = run.path if resume and run is not None else init_from
+        if stored_run is not None and config.league is None:
+            envs.policy_space = stored_observation_space(stored_run)
         self.source = enter(closing(open_source(config, envs)))
         config = self.config = envs.truthful_config(self.source)
-        self.agents = build_agents(config, self.source, envs)
+        self.agents = build_agents(config, self.source, envs, earlier_policy(run if resume else None, init_from))
         self.agent = self.agents[self.source.side]
+        for agent in self.agents.values():
+            agent.should_stop = self._interrupts.is_overdue
         self.source.prepare(self.agents)
         self._endless = EndlessWarning(self.agent)
         self._evaluator = enter(closing(Evaluator(config, envs, self.source, self._endless)))
@@ -183,6 +191,9 @@ class Trainer:
         self._log = enter(closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)))
         self.threads = choose_threads(config, self.agent)
         self.source.begin(self._run, self._controls)
+        self._watch: EnvWatch | None = None
+        if isinstance(self.source, VectorSource) and not self.env_steps:
+            self._watch = EnvWatch(self.source.observation_space, self.source.num_envs, Scaling.of(config.agent))
         self._clock = Clock(progress and progress["seconds"])
         self._look_due, self._save_due = 0.0, perf_counter() + config.train.checkpoint_seconds
 
@@ -273,6 +284,8 @@ class Trainer:
         collected, self._can_save = perf_counter(), False
         count = stored = 1 if steps is None else len(steps.env_ids)
         if steps is not None:
+            if self._watch is not None and self._watch.is_on:
+                self._watch.see(steps, self.source.cut_env_ids)
             if len(self.source.cut_env_ids):
                 agent.end_episode(self.source.cut_env_ids)
                 self._episodes.abandon(self.source.cut_env_ids.tolist())
@@ -337,7 +350,7 @@ class Trainer:
             progress(done)
 
         start, metrics, goal = perf_counter(), {}, self.config.train.stop_return
-        with suppress(_EvaluationInterrupted):
+        with suppress(_EvaluationInterrupted), global_generators_restored():
             metrics = self._evaluator.evaluate(self.agent, self.env_steps, self._episodes.recent, on_step)
             self._evaluated_at = self.env_steps
             self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal
