@@ -12,7 +12,7 @@ from relive import evaluate, load_config
 from relive.agents import DQN, PPO, SAC, BeliefSAC, HybridDQN
 from relive.core import InputError
 from relive.nets.optimizer import Adam
-from relive.nets.spaces import has_channels_last
+from relive.spaces.leaves import has_channels_last
 from tests.agents.helpers import build, feed
 from tests.toys import UNIT, Cue
 

@@ -16,7 +16,7 @@ from relive.nets.kernels.layers import TANH, add_bias_and_activate
 from relive.nets.mlp import MLP
 from relive.nets.normalizer import Normalizer
 from relive.nets.optimizer import Adam
-from relive.nets.spaces import to_tensors
+from relive.nets.tensors import to_tensors
 from tests.replay.model import assert_same
 
 CPU = torch.device("cpu")

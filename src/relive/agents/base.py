@@ -18,7 +18,7 @@ from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, value_at
 from relive.core.steps import Steps
 from relive.nets.optimizer import Adam
-from relive.nets.spaces import to_tensors
+from relive.nets.tensors import to_tensors
 from relive.replay import BaseReplayBuffer
 
 TAG = "tag"

@@ -11,7 +11,7 @@ from relive.agents.registry import register_policy, register_policy_cfg
 from relive.core.errors import InputError, suggest
 from relive.core.nested import Array, Nested
 from relive.nets.mlp import ACTIVATIONS, MLP
-from relive.nets.spaces import to_tensors
+from relive.nets.tensors import to_tensors
 
 COLUMNS = "columns"
 

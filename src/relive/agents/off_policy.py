@@ -25,9 +25,9 @@ from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, ScheduledChance
 from relive.core.settings import Count
-from relive.nets.spaces import leaf_spaces
 from relive.replay import BUFFER_REGISTRY, ReplayBuffer, TransitionBatch
 from relive.replay.stored import StoredBuffer
+from relive.spaces.leaves import leaf_spaces
 
 Metrics = dict[str, Any]
 """Floats, or tensors of one element. Those are read once an `update`, since that waits for a GPU."""

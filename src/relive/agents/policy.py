@@ -16,7 +16,8 @@ from relive.nets.encoders import Encoder, UserEncoder
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
 from relive.nets.normalizer import AutoNormalizer, Normalizer
-from relive.nets.spaces import count_rows, to_tensors
+from relive.nets.tensors import to_tensors
+from relive.spaces.leaves import count_rows
 
 
 class BasePolicy(nn.Module):

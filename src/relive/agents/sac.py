@@ -24,8 +24,8 @@ from relive.nets.distributions import LOG_STD_RANGE, squashed_gaussian
 from relive.nets.fused import has_fused_twin
 from relive.nets.mlp import MLP
 from relive.nets.optimizer import Adam, Target
-from relive.nets.spaces import is_control, leaf_spaces
 from relive.replay import TransitionBatch
+from relive.spaces.leaves import is_control, leaf_spaces
 
 
 class SoftActorConfig(OffPolicyConfig):

@@ -17,8 +17,6 @@ from relive.envs.infos import NOTES
 from relive.envs.lookup import explain_missing_packages, find_wrapper
 from relive.envs.wrapped import running_statistics_notes, with_game_reward, with_mask_in_info
 
-__all__ = ["EnvFactory", "check_arguments", "fill_rank", "parameters_of"]
-
 _RANK_SUM = re.compile(r"(\d+(?:_\d+)*)\s*\+\s*rank|rank\s*\+\s*(\d+(?:_\d+)*)")
 _TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
 

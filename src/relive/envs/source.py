@@ -23,8 +23,6 @@ from relive.envs.values import choice_checks, require_finite
 from relive.envs.vector import SameStepVectorEnv
 from relive.spaces.masks import ACTION_MASK, has_mask, space_with_mask, with_masks
 
-__all__ = ["VectorSource", "require_finite"]
-
 _NO_ENV_IDS: Array = np.zeros(0, np.int64)
 
 

@@ -6,9 +6,6 @@ from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.nested import Array, Nested
 from relive.envs.infos import Info, entries, reported_keys
-from relive.spaces.masks import ACTION_MASK, space_with_mask, with_masks
-
-__all__ = ["ACTION_MASK", "read_extra", "read_logged", "space_with_mask", "with_masks"]
 
 
 def read_extra(info: Info, key: str, ended: Array | None, real: Array | None, count: int) -> Nested:

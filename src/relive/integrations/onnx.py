@@ -18,7 +18,7 @@ from relive.core.files import PathLike, atomic_write
 from relive.core.imports import requiring_extra
 from relive.core.nested import Array, Nested
 from relive.integrations.onnx_graph import ActingGraph
-from relive.nets.spaces import assemble, leaf_at, leaf_spaces
+from relive.spaces.leaves import assemble, leaf_at, leaf_spaces
 
 __all__ = ["export_onnx"]
 

@@ -14,9 +14,9 @@ from relive.agents.sac import SquashedPolicy
 from relive.agents.sac_belief_seq import BeliefPolicy, squash_reward
 from relive.core.errors import InputError
 from relive.core.nested import Nested
-from relive.envs.step_info import ACTION_MASK
 from relive.nets.distributions import LOG_STD_RANGE
-from relive.nets.spaces import assemble, choices_of, is_control, leaf_spaces
+from relive.spaces.leaves import assemble, choices_of, is_control, leaf_spaces
+from relive.spaces.masks import ACTION_MASK
 
 Decision = tuple[Tensor | None, Tensor | None, Tensor | None]
 """Choices [B, D], controls [B, C] and the next state [B, size]."""

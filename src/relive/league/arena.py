@@ -14,7 +14,7 @@ from relive.core.nested import Nested
 from relive.core.steps import ChooseActions, Steps
 from relive.envs.global_generators import seed_global_generators
 from relive.envs.seeding import derive_seed
-from relive.envs.source import require_finite
+from relive.envs.values import require_finite
 from relive.league.game import Game
 from relive.league.opponents import Opponents
 from relive.league.table import Arrival, Table

@@ -14,7 +14,7 @@ from relive.league.game import Game
 from relive.league.matches import Referee
 from relive.league.table import Table
 from relive.nets.actions import ActionCodec
-from relive.nets.spaces import leaf_spaces
+from relive.spaces.leaves import leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 from relive.train.policies import read_policy
 from relive.train.replaying import config_to_play

@@ -10,7 +10,7 @@ from relive.agents.exploration import load_expert
 from relive.core.errors import InputError, suggest
 from relive.core.nested import Array, Nested
 from relive.nets.actions import ActionCodec
-from relive.nets.spaces import count_rows
+from relive.spaces.leaves import count_rows
 
 _LINES = (0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124)
 """Three in a row, with a bit for each square."""

@@ -10,11 +10,17 @@ from gymnasium import Space, spaces
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs.layout import layout_of
-from relive.nets.spaces import assemble, choices_of, count_rows, is_control, leaf_at, leaf_spaces
+from relive.spaces.leaves import (
+    MAX_INTEGER_VALUES,
+    assemble,
+    choices_of,
+    count_rows,
+    is_choice,
+    is_control,
+    leaf_at,
+    leaf_spaces,
+)
 from relive.spaces.masks import MaskReader
-
-MAX_INTEGER_VALUES = 1_024
-"""An integer `Box` is a set of choices, each of at most this many values."""
 
 
 class ActionCodec:
@@ -26,8 +32,9 @@ class ActionCodec:
         for _, leaf in self._leaves:
             if isinstance(leaf, spaces.Box) and is_control(leaf):
                 low, high = [*low, *leaf.low.flat], [*high, *leaf.high.flat]
+            elif not is_choice(leaf):
+                raise _refusal(leaf)
             else:
-                _require_choices(leaf)
                 leaf_sizes, leaf_lowest = choices_of(leaf)
                 sizes, lowest = [*sizes, *leaf_sizes], [*lowest, *leaf_lowest]
         self.sizes, self._lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
@@ -121,11 +128,10 @@ class ActionCodec:
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((rows, 0)), *parts], axis=1)
 
 
-def _require_choices(space: Space[Any]) -> None:
-    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise InputError(f"No built-in agent acts in {space}. Use Discrete, MultiDiscrete, MultiBinary or Box.")
-    if isinstance(space, spaces.Box) and (space.high.astype(float) - space.low >= MAX_INTEGER_VALUES).any():
-        raise InputError(
+def _refusal(space: Space[Any]) -> InputError:
+    if isinstance(space, spaces.Box):
+        return InputError(
             f"The actions of {space} have over {MAX_INTEGER_VALUES:,} values each, too many to choose among. "
             "Make it a float32 Box, and round the action in `step`."
         )
+    return InputError(f"No built-in agent acts in {space}. Use Discrete, MultiDiscrete, MultiBinary or Box.")

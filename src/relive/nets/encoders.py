@@ -13,9 +13,9 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
-from relive.envs.factory import check_arguments
-from relive.envs.step_info import ACTION_MASK
-from relive.nets.spaces import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
+from relive.envs.arguments import check_arguments
+from relive.spaces.leaves import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
+from relive.spaces.masks import ACTION_MASK
 
 
 class Flatten(nn.Module):

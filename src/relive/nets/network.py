@@ -9,7 +9,7 @@ from relive.core.nested import Array, Nested
 from relive.nets.encoders import Encoder, UserEncoder
 from relive.nets.fused import FusedMLP, Guard, has_fused_twin
 from relive.nets.mlp import MLP
-from relive.nets.spaces import to_tensors
+from relive.nets.tensors import to_tensors
 
 
 class _Fused(NamedTuple):

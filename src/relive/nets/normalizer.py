@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
-from relive.envs.step_info import ACTION_MASK
-from relive.nets.spaces import assemble, byte_scale, is_control, is_image, leaf_at, leaf_spaces
+from relive.spaces.leaves import assemble, byte_scale, is_control, is_image, leaf_at, leaf_spaces
+from relive.spaces.masks import ACTION_MASK
 
 CLIP = 10.0
 _ROWS_OF_A_FILE = 10_000

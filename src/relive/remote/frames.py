@@ -9,9 +9,9 @@ from gymnasium import Space, spaces
 
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
-from relive.nets.spaces import assemble, leaf_at, leaf_spaces
 from relive.remote import protocol
 from relive.remote.protocol import EXPERT, FIRST, TERMINATED, TRUNCATED, ProtocolError
+from relive.spaces.leaves import assemble, leaf_at, leaf_spaces
 
 _ALL_FLAGS, _LIMIT = FIRST | TERMINATED | TRUNCATED | EXPERT, np.float32(protocol.MAX_VALUE)
 

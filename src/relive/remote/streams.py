@@ -12,11 +12,11 @@ from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 from relive.envs.layout import layout_of
-from relive.envs.step_info import ACTION_MASK
 from relive.nets.actions import ActionCodec
 from relive.remote import protocol
 from relive.remote.frames import FrameFormat, Frames
 from relive.remote.protocol import EXPERT, FIRST, TERMINATED, TRUNCATED, ProtocolError
+from relive.spaces.masks import ACTION_MASK
 
 _ENDED = protocol.pack(protocol.ENDED)
 

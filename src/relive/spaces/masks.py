@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
+from relive.spaces.leaves import choices_of, is_choice, is_control
 
 ACTION_MASK = "action_mask"
 """The key of the mask in a dict observation."""
@@ -82,13 +83,13 @@ class MaskReader:
 
     def _flags(self, space: Space[Any], masks: Nested, rows: int) -> Array:
         if type(masks) is not np.ndarray:
-            if masks is None or isinstance(space, spaces.Box):
+            if masks is None or is_control(space):
                 return np.ones((rows, sum(_choice_sizes(space))), bool)
             if parts := _parts(space, masks):
                 return np.concatenate([self._flags(part, mask, rows) for part, mask in parts], axis=1)
             leaves = [leaf for _, leaf in nested.named_leaves(masks, "") if leaf is not None]
             masks = np.concatenate([np.reshape(leaf, (rows, -1)) for leaf in leaves] or [np.zeros((rows, 0))], axis=1)
-        elif isinstance(space, spaces.Box):
+        elif is_control(space):
             return np.ones((rows, 0), bool)
         values = masks.reshape(rows, math.prod(masks.shape[1:]))
         if values.dtype.kind not in "biuf":
@@ -148,9 +149,7 @@ def _choice_sizes(space: Space[Any]) -> list[int]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
         return [size for part in parts for size in _choice_sizes(part)]
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return list(np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist())
-    return [2] * math.prod(space.shape) if isinstance(space, spaces.MultiBinary) else []
+    return choices_of(space)[0].tolist() if is_choice(space) else []
 
 
 def _parts(space: Space[Any], masks: Nested) -> list[tuple[Space[Any], Nested]]:

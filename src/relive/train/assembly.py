@@ -14,7 +14,7 @@ from relive.agents.registry import agents_for
 from relive.core.errors import InputError
 from relive.envs.cost import usable_cores
 from relive.nets.products import WORK_FOR_A_THREAD
-from relive.nets.spaces import is_image, leaf_spaces
+from relive.spaces.leaves import is_image, leaf_spaces
 from relive.train.config import Config
 from relive.train.goal_functions import with_goal_functions
 from relive.train.policies import spaces_of

@@ -9,10 +9,10 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
-from relive.nets.spaces import count_rows
 from relive.replay import SnapshotError, load
 from relive.replay.episode_table import EpisodeTable, table_of
 from relive.replay.trajectories import read_episode
+from relive.spaces.leaves import count_rows
 from relive.train.data_files import Part, blaming, is_hdf5, read_parts
 
 _FLAGS = ("terminals", "timeouts", "dones", "episode_starts")

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from relive.core.nested import Array, Nested
-from relive.nets.spaces import choices_of
+from relive.spaces.leaves import choices_of
 
 _CLIPPED_SHARE = 0.25
 """How far an action may lie beyond a bound and still be clipped, as a share of its range."""

@@ -13,7 +13,7 @@ from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.imports import imports_limited
 from relive.envs.space_specs import from_spec, to_spec
-from relive.nets.spaces import leaf_spaces
+from relive.spaces.leaves import leaf_spaces
 from relive.spaces.matching import difference
 from relive.train.config import Config
 from relive.train.config_layers import override_layers

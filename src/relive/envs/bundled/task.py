@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
-from relive.envs.factory import check_arguments
+from relive.envs.arguments import check_arguments
 from relive.envs.infos import Info
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import Space, spaces
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
 
 Path = tuple[Any, ...]
+MAX_INTEGER_VALUES = 1_024
+"""An integer `Box` is a set of choices, each of at most this many values."""
 _MOST_COLOURS = 4
 
 
@@ -42,8 +43,15 @@ def count_rows(batch: Nested) -> int:
 
 
 def is_control(space: Space[Any]) -> bool:
-    """Say whether a part of an action is continuous. Any other part is a choice."""
+    """Say whether a part of an action is continuous."""
     return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+def is_choice(space: Space[Any]) -> bool:
+    """Say whether a part of an action picks among few enough values to give each a score."""
+    if isinstance(space, spaces.Box):
+        return not is_control(space) and bool((space.high.astype(float) - space.low < MAX_INTEGER_VALUES).all())
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 def choices_of(space: Any) -> tuple[Array, Array]:
@@ -87,20 +95,3 @@ def byte_scale(space: Space[Any]) -> float:
     if isinstance(space, spaces.Box) and space.dtype == np.uint8:
         return 1 / max(1, int(space.high.max()))
     return 1
-
-
-def to_tensors(tree: Nested, device: torch.device) -> Nested:
-    """Floats become float32; integers keep their type, so that images travel as bytes."""
-
-    def convert(leaf: Any) -> torch.Tensor:
-        if not isinstance(leaf, torch.Tensor):
-            array = np.asarray(leaf)
-            leaf = torch.from_numpy(
-                array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy()
-            )
-        tensor: torch.Tensor = leaf.float() if leaf.is_floating_point() else leaf
-        if device.type == "cuda" and tensor.device.type == "cpu":
-            return tensor.pin_memory().to(device, non_blocking=True)
-        return tensor.to(device)
-
-    return nested.map_leaves(convert, tree)
