@@ -37,3 +37,5 @@ def test_disabling_the_compiler_is_refused_but_help_works():
 
     assert "InputError: NUMBA_DISABLE_JIT is set" in run("-c", "import relive.replay").stderr
     assert run("-m", "relive", "--help").returncode == 0
+    refused = run("-m", "relive", "list")
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)

@@ -63,10 +63,14 @@ def main() -> None:
         app(with_one_seed_per_flag(with_single_quotes_read(sys.argv[1:])), prog_name="relive")
     except Exception as error:
         from relive.core.errors import InputError, NotFiniteError
+
+        if isinstance(error, InputError):  # Before the other imports, which may be what was refused.
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)
         from relive.envs.worker import WorkerError
         from relive.replay.allocation import TooLargeError
 
-        is_refusal = isinstance(error, InputError | TooLargeError)
+        is_refusal = isinstance(error, TooLargeError)
         # A full or read-only disk is no bug either, but an OSError from the user's env needs its traceback.
         cannot_write = isinstance(error, OSError) and error.errno in _CANNOT_WRITE
         if not (is_refusal or cannot_write or isinstance(error, NotFiniteError | WorkerError)):

@@ -11,9 +11,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
-from relive.envs.arguments import as_declared, check_arguments, fill_rank, parameters_of
+from relive.envs.arguments import as_declared, check_arguments, parameters_of
 from relive.envs.atari import ONE_LIFE_OPTIONS, AtariOptions, ale_arguments, is_atari
-from relive.envs.factory import EnvFactory
+from relive.envs.factory import EnvFactory, fill_rank
 from relive.envs.foreign import autoreset_mode, repair_infos
 from relive.envs.infos import Info, snapshot
 from relive.envs.layout import layout_of, overwrite_rows

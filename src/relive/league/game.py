@@ -12,8 +12,9 @@ from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_object
 from relive.core.nested import Nested
-from relive.envs.arguments import accepts, as_declared, check_arguments, fill_rank
+from relive.envs.arguments import accepts, as_declared, check_arguments
 from relive.envs.config import EnvConfig
+from relive.envs.factory import fill_rank
 from relive.envs.layout import layout_of
 from relive.envs.lookup import explain_missing_packages, find_wrapper
 from relive.envs.seeding import derive_seed

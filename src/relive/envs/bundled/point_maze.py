@@ -27,7 +27,8 @@ def _advance(state: Array, action: Array, walls: Array, stops_at_goal: bool, rew
             if walls[int(state[row, 0]), int(state[row, 1])]:
                 state[row, axis] = before
         arrived = (state[row, 0] - state[row, 2]) ** 2 + (state[row, 1] - state[row, 3]) ** 2 < REACH**2
-        state[row, _SUCCESS] = max(state[row, _SUCCESS], arrived)
+        if arrived:
+            state[row, _SUCCESS] = 1
         reward[row], terminated[row] = arrived - 1, arrived and stops_at_goal
 
 
