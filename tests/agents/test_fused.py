@@ -1,7 +1,10 @@
 """The fused path against autograd, and when it must stand back."""
 
+import re
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from relive.agents import DQN
+from relive.agents import DQN, dqn, huber
 from relive.agents.off_policy import OffPolicyAgent
 from relive.nets.optimizer import Adam
 from relive.replay import ReplayBuffer
@@ -64,43 +67,79 @@ class Doubling(nn.Linear):
         return 2 * super().forward(x)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda agent, mlp: mlp.layers[0].register_forward_hook(lambda module, x, y: 2 * y),
-        lambda agent, mlp: mlp.layers.__setitem__(0, Doubling(4, 16)),
-        lambda agent, mlp: mlp.layers[0].weight.requires_grad_(False),
-        lambda agent, mlp: mlp.layers[0].weight.register_hook(lambda gradient: 0 * gradient),
-        lambda agent, mlp: setattr(mlp.layers[0].weight, "data", torch.ones(16, 4)),
-        lambda agent, mlp: setattr(mlp, "forward", lambda x: mlp.layers[2](x[:, :1].expand(-1, 8))),
-        lambda agent, mlp: setattr(mlp, "activation", "tanh"),
-        lambda agent, mlp: setattr(agent, "td_target", lambda batch: torch.zeros(32)),
-    ],
-)
-def test_changed_maths_goes_back_to_autograd(change):
+CHANGES = {
+    "hook": lambda agent, mlp: mlp.layers[0].register_forward_hook(lambda module, x, y: 2 * y),
+    "own layer": lambda agent, mlp: mlp.layers.__setitem__(0, Doubling(4, 16)),
+    "plain layer": lambda agent, mlp: mlp.layers.__setitem__(0, nn.Linear(4, 16)),
+    "frozen": lambda agent, mlp: mlp.layers[0].weight.requires_grad_(False),
+    "gradient hook": lambda agent, mlp: mlp.layers[0].weight.register_hook(lambda gradient: 0 * gradient),
+    "new memory": lambda agent, mlp: setattr(mlp.layers[0].weight, "data", torch.ones(16, 4)),
+    "forward": lambda agent, mlp: setattr(mlp, "forward", lambda x: mlp.layers[2](x[:, :1].expand(-1, 8))),
+    "activation": lambda agent, mlp: setattr(mlp, "activation", "tanh"),
+    "target": lambda agent, mlp: setattr(agent, "td_target", lambda batch: torch.zeros(32)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_in_mid_run_takes_effect_as_in_pytorch(change):
+    (fused, source), (plain, _) = (build("dqn", "CartPole-v1", **OFF, fused=flag) for flag in (True, False))
+    feed(fused, source, 128, update_every=32)
+    plain.load_state_dict(fused.state_dict())
+    plain.use_buffer(deepcopy(fused.buffer))
+    for agent in (fused, plain):
+        torch.manual_seed(0)
+        CHANGES[change](agent, agent.policy.network.mlp)
+    layer, obs = fused.policy.network.mlp.layers[0], fused.buffer.get(range(9)).obs
+    before = layer.weight.detach().clone()
+    np.testing.assert_allclose(fused.policy.network.predict(obs), plain.policy.network.predict(obs), atol=1e-6)
+    for _ in range(3):
+        assert fused.update() == pytest.approx(plain.update(), rel=1e-3, abs=1e-5)
+    if change.endswith("layer"):
+        assert not torch.equal(layer.weight, before), "the new layer does not train"
+
+
+def test_each_kernel_declares_the_source_that_it_mirrors():
+    agents = {name: build(name, "CartPole-v1" if name == "dqn" else "Pendulum-v1")[0] for name in ("dqn", "sac", "ppo")}
+    mirrors = [(dqn.TARGET, agents["dqn"]), *((agent.loss_kernel.mirror, agent) for agent in agents.values())]
+    current = [mirror.current_digest(agent) for mirror, agent in mirrors]
+    assert [mirror.digest for mirror, _ in mirrors] == current, "bring the kernel up to date, and then its digest"
+
+
+def first_loss(cls=DQN):
     agent, source = build("dqn", "CartPole-v1", **OFF)
-    feed(agent, source, 128, update_every=32)
-    change(agent, agent.policy.network.mlp)
-    assert not agent.is_fused
-    obs = agent.buffer.sample(9).obs
-    np.testing.assert_allclose(
-        agent.policy.network.predict(obs), agent.policy.network(torch.tensor(obs)).detach(), atol=1e-6
+    own = cls(source.observation_space, source.action_space, OFF, seed=0)
+    feed(agent, source, 128)
+    own.use_buffer(agent.buffer)
+    return own.update()["loss"], own.is_fused
+
+
+def test_a_patched_formula_takes_effect(monkeypatch):
+    loss, _ = first_loss()
+    monkeypatch.setattr(dqn, "huber", lambda error: 3 * huber(error))
+    assert first_loss() == (pytest.approx(3 * loss), False)
+
+
+def test_an_edit_to_the_loss_takes_effect(tmp_path, monkeypatch):
+    source = (
+        Path(dqn.__file__).read_text().replace("(weight * huber(error)).mean()", "(5 * weight * huber(error)).mean()")
     )
-    assert np.isfinite(agent.update()["loss"])
+    (tmp_path / "edited_dqn.py").write_text(re.sub(r"@register_\w+\(.*\)\n", "", source))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert first_loss(import_module("edited_dqn").DQN) == (pytest.approx(5 * first_loss()[0]), False)
 
 
-def test_a_subclass_or_a_patched_class_is_never_fused(monkeypatch):
+def test_a_subclass_keeps_the_kernel_of_what_it_leaves_alone():
     class Optimist(DQN):
         def td_target(self, batch):
-            return super().td_target(batch) + 1
+            return super().td_target(batch) + 100
 
-    assert not Optimist(UNIT, spaces.Discrete(2)).is_fused
-    monkeypatch.setattr(DQN, "td_target", lambda self, batch: 0)
-    assert not DQN(UNIT, spaces.Discrete(2)).is_fused
+    loss, is_fused = first_loss(Optimist)
+    assert is_fused
+    assert 100 < loss < 105
 
 
 @pytest.mark.parametrize("config", [{"critic_layer_norm": True}, {"critic_dropout": 0.1}, {"imitation_weight": 1}])
-def test_settings_that_the_twin_lacks_use_autograd(config):
+def test_settings_that_the_kernel_lacks_use_autograd(config):
     agent, source = build("sac", "Pendulum-v1", **OFF | config)
     assert not agent.is_fused
     assert np.isfinite(feed(agent, source, 96, update_every=16)["actor_loss"])

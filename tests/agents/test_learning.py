@@ -163,9 +163,12 @@ def test_ppo_learns_the_same_under_every_autoreset_mode():
 def test_ppo_learns_from_its_unclipped_draws():
     agent, source = build("ppo", partial(Cue, UNIT, BOX), initial_log_std=1)
     feed(agent, source, 200)
+    action = agent.rollout.take(finished_only=False)["action"]
+    agent, source = build("ppo", partial(Cue, UNIT, BOX), initial_log_std=1)
+    feed(agent, source, 200)
     steps = agent.take_steps(finished_only=False)
-    assert steps["controls"].std() == pytest.approx(np.e, rel=0.15)
-    np.testing.assert_allclose(agent.policy.codec.controls(steps["action"]), steps["controls"].clip(-1, 1), atol=1e-6)
+    assert steps.controls.std() == pytest.approx(np.e, rel=0.15)
+    np.testing.assert_allclose(agent.policy.codec.controls(action), steps.controls.clip(-1, 1), atol=1e-6)
 
 
 def always_one(obs):

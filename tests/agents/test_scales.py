@@ -177,7 +177,7 @@ def test_a_size_past_all_reason_is_refused(settings, monkeypatch):
 
 def test_a_nan_gradient_of_a_finite_loss_stops_on_any_device(monkeypatch):
     weight = torch.nn.Parameter(torch.zeros(1))
-    optimizer = Adam([weight], None, compiled=False)
+    optimizer = Adam(torch.nn.ParameterList([weight]), None, compiled=False)
     monkeypatch.setattr(torch.Tensor, "device", property(lambda _: torch.device("cuda")))
     with pytest.raises(FloatingPointError):
         optimizer.minimize(weight.sqrt().sum(), 0.1)

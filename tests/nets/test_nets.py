@@ -11,8 +11,6 @@ from relive.core import InputError
 from relive.nets.actions import ActionCodec
 from relive.nets.distributions import categorical, gaussian, kl_from_standard_normal, squashed_gaussian
 from relive.nets.encoders import Encoder
-from relive.nets.fused import FusedMLP
-from relive.nets.kernels.layers import TANH, add_bias_and_activate
 from relive.nets.mlp import MLP
 from relive.nets.normalizer import Normalizer
 from relive.nets.optimizer import Adam
@@ -32,8 +30,8 @@ def test_adam_takes_the_steps_of_torchs(compiled):
     ours = MLP(3, [8], 2)
     theirs, x = copy.deepcopy(ours), torch.randn(16, 3)
     optimizer, reference = (
-        Adam(ours.parameters(), 0.3, compiled=compiled),
-        torch.optim.Adam(theirs.parameters(), 0.01),
+        Adam(ours, 0.3, betas=(0.8, 0.9), weight_decay=0.5, compiled=compiled),
+        torch.optim.AdamW(theirs.parameters(), 0.01, (0.8, 0.9), weight_decay=0.5),
     )
     for _ in range(20):
         optimizer.minimize((ours(x) - 1).square().mean(), 0.01)
@@ -47,32 +45,10 @@ def test_adam_takes_the_steps_of_torchs(compiled):
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_nan_gradient_changes_no_weight(compiled):
     mlp = MLP(3, [], 1)
-    optimizer, before = Adam(mlp.parameters(), None, compiled=compiled), copy.deepcopy(mlp.state_dict())
+    optimizer, before = Adam(mlp, None, compiled=compiled), copy.deepcopy(mlp.state_dict())
     with pytest.raises(FloatingPointError):
         optimizer.minimize(mlp(torch.full((1, 3), torch.nan)).sum(), 0.1)
     torch.testing.assert_close(mlp.state_dict(), before)
-
-
-@pytest.mark.parametrize("hidden", [[], [5], [33, 17, 9]])
-@pytest.mark.parametrize("activation", ["relu", "tanh"])
-def test_fused_passes_match_autograd(activation, hidden):
-    mlp, x, slope = MLP(4, hidden, 3, activation), torch.randn(7, 4, requires_grad=True), torch.randn(7, 3)
-    optimizer = Adam(mlp.parameters(), None, compiled=True)
-    fused = FusedMLP(mlp, optimizer)
-    by_input, *by_parameter = torch.autograd.grad((mlp(x) * slope).sum(), [x, *mlp.parameters()])
-    torch.testing.assert_close(torch.tensor(fused.forward(x.detach().numpy())), mlp(x))
-    torch.testing.assert_close(
-        torch.tensor(fused.input_gradient(slope.numpy()[[5, 1]], np.array([5, 1]))), by_input[[5, 1]]
-    )
-    fused.backward(slope.numpy())
-    torch.testing.assert_close(optimizer.split(optimizer.gradients), by_parameter)
-
-
-def test_the_compiled_tanh_is_accurate_everywhere():
-    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-30, 1e30, -np.inf, np.nan]]).astype(np.float32)[None]
-    expected = np.tanh(x.astype(np.float64))
-    add_bias_and_activate(x, np.zeros(x.shape[1], np.float32), TANH)
-    np.testing.assert_allclose(x, expected, rtol=1e-6)
 
 
 def test_the_numpy_encoder_matches_the_torch_one():

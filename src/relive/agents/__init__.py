@@ -1,25 +1,32 @@
-"""The algorithms. An agent is a learner around a policy, which can also act alone."""
+"""The algorithms, and the parts that a new one is built from. An agent is a learner around a policy."""
 
-from relive.agents.allo import ALLO
-from relive.agents.base import BaseAgent
-from relive.agents.column_dqn import ColumnDQN
+from relive.agents.allo import ALLO, ALLOConfig
+from relive.agents.base import BaseAgent, training
+from relive.agents.column_dqn import ColumnConfig, ColumnDQN
+from relive.agents.common.actor_critic import ActorCritic
 from relive.agents.config import AgentConfig
-from relive.agents.contrastive import Contrastive
-from relive.agents.dqn import DQN
-from relive.agents.hybrid_dqn import HybridDQN
-from relive.agents.policy import BasePolicy
-from relive.agents.ppo import PPO
+from relive.agents.contrastive import Contrastive, ContrastiveConfig
+from relive.agents.dqn import DQN, DQNConfig, QPolicy
+from relive.agents.hybrid_dqn import HybridConfig, HybridDQN
+from relive.agents.losses import double_q_target, huber, soft_target, td_error
+from relive.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from relive.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from relive.agents.policy import BasePolicy, Exploration
+from relive.agents.ppo import PPO, PPOConfig
 from relive.agents.registry import (
     POLICY_CFG_REGISTRY,
     POLICY_REGISTRY,
     get_policy_cfg_class,
     get_policy_class,
+    register_agent,
     register_policy,
     register_policy_cfg,
 )
-from relive.agents.reinforce import Reinforce
-from relive.agents.sac import SAC
-from relive.agents.sac_belief_seq import BeliefSAC
+from relive.agents.reinforce import Reinforce, ReinforceConfig
+from relive.agents.rollout import Trajectories
+from relive.agents.sac import SAC, Critics, SACConfig, SquashedPolicy
+from relive.agents.sac_belief_seq import BeliefConfig, BeliefSAC
+from relive.core.schedules import Schedule, Scheduled
 
 PolicyBase = BaseAgent
 
@@ -30,17 +37,44 @@ __all__ = [
     "POLICY_REGISTRY",
     "PPO",
     "SAC",
+    "ALLOConfig",
+    "ActorCritic",
     "AgentConfig",
     "BaseAgent",
     "BasePolicy",
+    "BeliefConfig",
     "BeliefSAC",
+    "ColumnConfig",
     "ColumnDQN",
     "Contrastive",
+    "ContrastiveConfig",
+    "Critics",
+    "DQNConfig",
+    "Exploration",
+    "HybridConfig",
     "HybridDQN",
+    "OffPolicyAgent",
+    "OffPolicyConfig",
+    "OnPolicyAgent",
+    "OnPolicyConfig",
+    "PPOConfig",
     "PolicyBase",
+    "QPolicy",
     "Reinforce",
+    "ReinforceConfig",
+    "SACConfig",
+    "Schedule",
+    "Scheduled",
+    "SquashedPolicy",
+    "Trajectories",
+    "double_q_target",
     "get_policy_cfg_class",
     "get_policy_class",
+    "huber",
+    "register_agent",
     "register_policy",
     "register_policy_cfg",
+    "soft_target",
+    "td_error",
+    "training",
 ]

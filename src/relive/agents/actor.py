@@ -1,4 +1,4 @@
-"""A copy of an agent that only acts, for a learner in another thread or on another machine."""
+"""A copy of a policy that acts for a learner in another thread or on another machine."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Space
 
 from relive.agents.base import BaseAgent
+from relive.agents.common.acting import Actor
+from relive.agents.config import AgentConfig
+from relive.agents.exploration import Expert
+from relive.agents.policy import GREEDY, Exploration
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 
 VERSION = "policy_version"
-_EXPLORATION = ("epsilon", "expert_ratio")
 
 
 def frozen_weights(agent: BaseAgent) -> dict[str, Any]:
-    """Return a copy on the CPU, which shares no memory with the policy."""
+    """Return a copy of the policy's weights on the CPU, which shares no memory with it."""
     return {
         name: value.detach().cpu().clone() if isinstance(value, torch.Tensor) else deepcopy(value)
         for name, value in agent.policy.state_dict().items()
@@ -25,70 +29,91 @@ def frozen_weights(agent: BaseAgent) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Orders:
-    """How to act from now on."""
+class PolicyUpdate:
+    """How a remote actor is to act from now on."""
 
     weights: dict[str, Any]
     version: int
     """The learner's count of `update` calls that changed these weights."""
     env_steps: int
-    greedy: bool
-    exploration: dict[str, Any]
+    exploration: Exploration
 
     @classmethod
-    def of(cls, agent: BaseAgent, version: int, greedy: bool) -> "Orders":
-        exploration = {key: getattr(agent.config, key) for key in _EXPLORATION if hasattr(agent.config, key)}
-        return cls(frozen_weights(agent), version, agent.env_steps, greedy, exploration)
+    def of(cls, agent: BaseAgent, version: int, greedy: bool) -> "PolicyUpdate":
+        return cls(frozen_weights(agent), version, agent.env_steps, GREEDY if greedy else agent.exploration())
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What an actor is built from. It can be sent to another process."""
+class ActorSpec:
+    """What a remote actor is built from. It can be sent to another process."""
 
-    cls: type[BaseAgent]
-    spaces: tuple[Any, Any]
-    config: Any
+    agent_class: type[BaseAgent]
+    spaces: tuple[Space[Any], Space[Any]]
+    config: AgentConfig
+    needs_agent: bool
 
     @classmethod
-    def of(cls, agent: BaseAgent) -> "Recipe":
+    def of(cls, agent: BaseAgent) -> "ActorSpec":
         if agent.policy_class is None:
             raise InputError(f"{type(agent).__name__} has no `policy_class`, so no copy of it can act elsewhere.")
         # Storing is the learner's job, and a normaliser's statistics come with the weights.
-        changes: dict[str, Any] = {"diversity": None}
+        changes: dict[str, Any] = {"diversity": None} if hasattr(agent.config, "diversity") else {}
+        if agent.default_replay:
+            changes["replay"] = {}
         if agent.config.observation_statistics_file:
             changes["normalize_observations"] = True
-        changes = {key: value for key, value in changes.items() if hasattr(agent.config, key)}
-        config = agent.config.model_copy(update=changes | ({"replay": {}} if agent.default_replay else {}))
-        return cls(type(agent), (agent.observation_space, agent.action_space), config)
+        spaces = agent.observation_space, agent.action_space
+        return cls(type(agent), spaces, agent.config.model_copy(update=changes), not agent.acts_by_policy)
 
 
-class Actor:
-    def __init__(self, recipe: Recipe, seed: int) -> None:
-        self.agent = recipe.cls(*recipe.spaces, recipe.config, seed=seed, device="cpu")
-        self.agent.expect_late_steps()
-        self.orders: Any = None
-        self.accepts_advice = hasattr(self.agent.config, "expert_ratio")
-        self._versions: dict[int, int] = {}
+class RemoteActor:
+    """Holds only a policy, unless the agent's class chooses actions in its own way."""
 
-    def follow(self, orders: Orders) -> None:
-        if orders is not self.orders:
-            self.agent.policy.load_state_dict(orders.weights)
-            vars(self.agent.config).update(orders.exploration)
-            self.orders, self.agent.env_steps = orders, orders.env_steps
+    def __init__(self, spec: ActorSpec, seed: int) -> None:
+        self.update: Any = None
+        """The latest `PolicyUpdate`."""
+        self.accepts_advice = hasattr(spec.config, "expert_ratio")
+        self._agent = spec.agent_class(*spec.spaces, spec.config, seed=seed, device="cpu") if spec.needs_agent else None
+        self._versions = np.zeros(0)
+        if self._agent is not None:
+            self._agent.expect_late_steps()
+            self.policy, self._rng = self._agent.policy, self._agent.rng
+            return
+        assert spec.agent_class.policy_class is not None
+        self.policy = spec.agent_class.policy_class(*spec.spaces, spec.config).eval()
+        self._rng = np.random.default_rng(seed)
+        self._actor = Actor(self.policy, self._rng)
+        self._expert = Expert.of(self.policy)
+
+    def follow(self, update: PolicyUpdate) -> None:
+        if update is self.update:
+            return
+        self.policy.load_state_dict(update.weights)
+        self.update = update
+        if self._agent is not None:
+            self._agent.env_steps = update.env_steps
+            live = set(self._agent.config.live_keys) & set(Exploration._fields)
+            vars(self._agent.config).update({key: getattr(update.exploration, key) for key in live})
 
     def act(self, obs: Nested, env_ids: Array) -> Nested:
-        self._versions.update(dict.fromkeys(env_ids.tolist(), self.orders.version))
-        return self.agent.select_action(obs, self.orders.greedy, env_ids=env_ids)
+        if env_ids.max() >= len(self._versions):
+            self._versions = np.append(self._versions, np.zeros(env_ids.max() + 1))
+        self._versions[env_ids] = self.update.version
+        exploration = self.update.exploration
+        if self._agent is not None:
+            return self._agent.select_action(obs, exploration.greedy, env_ids=env_ids)
+        action = self._actor.act(obs, env_ids, exploration)
+        return action if self._expert is None else self._expert.advise(obs, action, exploration.expert_ratio, self._rng)
 
     def takes_advice(self, count: int) -> Array:
-        """Say which of this many offered expert actions replace the agent's: bool [count]."""
-        return self.agent.rng.random(count) < self.agent.now(self.agent.config.expert_ratio) * (not self.orders.greedy)
+        """Say which of this many offered expert actions replace the policy's: bool [count]."""
+        return self._rng.random(count) < self.update.exploration.expert_ratio
 
     def finish(self, steps: Steps) -> None:
-        """Add what acting kept to the steps' extras, and the version of the policy to their info."""
-        ends = steps.terminated | steps.truncated
-        steps.extras |= self.agent.acting_record(steps.action, steps.reward, ends, steps.env_ids)
-        steps.info[VERSION] = np.array([self._versions[stream] for stream in steps.env_ids.tolist()], np.float64)
+        """Add the policy's records to the steps' extras, and its version to their info."""
+        finish = self._actor.finish if self._agent is None else self._agent.acting_record
+        steps.extras |= finish(steps.action, steps.reward, steps.terminated | steps.truncated, steps.env_ids)
+        steps.info[VERSION] = self._versions[steps.env_ids]
 
     def forget(self, env_ids: Array) -> None:
-        self.agent.end_episode(env_ids)
+        (self._actor.forget if self._agent is None else self._agent.end_episode)(env_ids)

@@ -13,10 +13,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
+from relive.agents.common.streams import Columns
 from relive.agents.config import BatchSize
 from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
-from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.policy import BasePolicy, Exploration
+from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
@@ -26,18 +27,20 @@ from relive.replay import EpisodicReplayBuffer, PairBatch
 
 @register_policy_cfg("allo")
 class ALLOConfig(OffPolicyConfig):
+    network_keys = (*OffPolicyConfig.network_keys, "eigenvectors")
+
     gamma: Annotated[Number, Field(ge=0, lt=1)] = 0.9
-    """Pairs lie k steps apart with chance proportional to gamma**k, which spreads the small eigenvalues."""
+    """Pairs lie k steps apart with a probability proportional to gamma**k, which spreads the small eigenvalues."""
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     batch_size: Annotated[BatchSize, Field(ge=2)] = 512
     """Pairs in each batch."""
     eigenvectors: Annotated[PositiveCount, Field(le=4_096)] = 10
-    """How many to learn, counting the constant one."""
+    """How many eigenvectors to learn, counting the constant one."""
     barrier: Positive = 2.0
     """The weight of the squared orthonormality errors at the start."""
     barrier_rate: NonNegative = 0.01
-    """How fast that weight grows while errors remain."""
+    """How fast the `barrier` weight grows while orthonormality errors remain."""
     dual_rate: Scheduled = 0.01
     """The step size of the dual variables, whose diagonal gives the eigenvalues."""
 
@@ -67,12 +70,14 @@ class Representation(BasePolicy):
         self.network = self.new_network(config.eigenvectors)
         self.register_buffer("duals", torch.zeros(config.eigenvectors, config.eigenvectors))
 
-    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
-        return self.codec.random(self.rng, obs)
+    def step(
+        self, obs: Nested, state: Columns, rng: np.random.Generator, exploration: Exploration
+    ) -> tuple[Nested, Columns, Columns]:
+        return self.codec.random(rng, obs), state, {}
 
     def represent(self, obs: Nested) -> Array:
         """Return the eigenvectors' values [N, d] at observations [N, ...]."""
-        return self.network.predict(self.normalized(obs)).copy()
+        return self.network.predict(self.normalized(obs))
 
     def eigenvalues(self) -> Array:
         """Return the estimates [d] for the one-step Laplacian, I - P."""
@@ -87,7 +92,7 @@ class Barrier(nn.Module):
         self.register_buffer("weight", torch.tensor(weight))
 
 
-@register_policy("allo")
+@register_agent("allo")
 class ALLO(OffPolicyAgent):
     config_class = ALLOConfig
     policy_class = Representation
@@ -100,9 +105,6 @@ class ALLO(OffPolicyAgent):
         super().__init__(observation_space, action_space, config, **options)
         self.optimizer = self.new_optimizer(self.policy)
         self.barrier = Barrier(self.config.barrier).to(self.device)
-
-    def explore(self, obs: Nested, env_ids: Array) -> Nested:
-        return self.policy.codec.random(self.rng, obs)
 
     def sample(self, buffer: Any) -> Any:
         return buffer.sample(self.config.batch_size, self.config.gamma)

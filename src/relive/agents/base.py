@@ -1,9 +1,10 @@
 """What the trainer asks of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,12 +12,16 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from relive.agents.config import AgentConfig
-from relive.agents.policy import BasePolicy
+from relive.agents.common.acting import Actor
+from relive.agents.common.loss_kernel import LossKernel
+from relive.agents.config import POLICY_CFG_REGISTRY, AgentConfig
+from relive.agents.policy import BasePolicy, Exploration
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
+from relive.core.registry import Registry
 from relive.core.schedules import Schedule, value_at
 from relive.core.steps import Steps
+from relive.nets.fused.modules import allow_fusing
 from relive.nets.optimizer import Adam
 from relive.nets.tensors import to_tensors
 from relive.replay import BaseReplayBuffer
@@ -42,8 +47,12 @@ class BaseAgent(ABC):
     config: Any
     policy: Any
     buffer: Any = None
+    acting: Actor | None = None
+    """Runs the policy over the streams, if there is a `policy_class`."""
+    loss_kernel: LossKernel | None = None
+    """A compiled form of the loss, which is used while it computes the same."""
     env_steps = 0
-    """Transitions stored so far. Schedules follow it."""
+    """Transitions that this agent has stored. Schedules follow it."""
     updates = 0
     gradient_steps = 1
     """How many batches one `update` learns from; `train.gradient_steps`."""
@@ -65,7 +74,8 @@ class BaseAgent(ABC):
         """`config` is an `AgentConfig`, a dict of its keys, or a whole config from `load_config`."""
         if reason := self.unsupported(observation_space, action_space):
             raise InputError(f"{type(self).__name__} {reason}.")
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
         self.config = self._own_config(config)
         self.device = torch.device("cpu" if device == "auto" else device)
         self.rng = np.random.default_rng(seed)
@@ -75,7 +85,10 @@ class BaseAgent(ABC):
             return
         with self.seeded():
             self.policy = self.policy_class(observation_space, action_space, self.config).to(self.device).eval()
-        self.policy.rng = self.rng
+        allow_fusing(self.policy, self.config.fused)
+        # Calling `policy.act` between two steps must not change the run.
+        self.policy.rng = self.rng if self.policy.chooses_itself else np.random.default_rng(seed).spawn(1)[0]
+        self.acting = Actor(self.policy, self.rng)
         if file := self.config.observation_statistics_file:
             self.policy.normalizer.read(file)
 
@@ -104,8 +117,15 @@ class BaseAgent(ABC):
         """Take one true transition of each stream."""
 
     def store_steps(self, steps: Steps) -> None:
+        """`store_transition` for a source's record."""
         transition = (steps.obs, steps.action, steps.reward, steps.next_obs, steps.terminated, steps.truncated)
         self.store_transition(*transition, env_ids=steps.env_ids, extras=steps.extras or None)
+
+    def store_block(self, steps: Steps, sizes: Sequence[int]) -> None:
+        """Take several turns of steps, one after another. Turn i has `sizes[i]` rows, and no stream twice."""
+        for end, size in zip(accumulate(sizes), sizes, strict=True):
+            if size:
+                self.store_steps(steps if size == len(steps.env_ids) else steps.rows(slice(end - size, end)))
 
     @abstractmethod
     def update(self) -> dict[str, float]:
@@ -116,9 +136,16 @@ class BaseAgent(ABC):
 
     def acting_record(self, action: Nested, reward: Array, ends: Array, env_ids: Array) -> dict[str, Array]:
         """Finish the steps [N] that this agent chose. Return what it kept of them, as extras for a learner."""
-        if ends.any():
-            self.policy.reset(env_ids[ends])
-        return {}
+        return {} if self.acting is None else self.acting.finish(action, reward, ends, env_ids)
+
+    def exploration(self) -> Exploration:
+        """Return how the policy explores at this step of training."""
+        return Exploration() if self.acting is None else self.policy.exploration(self.env_steps)
+
+    @property
+    def acts_by_policy(self) -> bool:
+        """Whether the policy and `exploration` alone give this agent's actions, so that an actor needs no agent."""
+        return False
 
     def expect_late_steps(self) -> None:  # noqa: B027
         """Be ready for steps that were chosen before the last update."""
@@ -127,7 +154,9 @@ class BaseAgent(ABC):
         """Cut these streams, as a time limit would."""
         if isinstance(self.buffer, BaseReplayBuffer):
             self.buffer.end_episode(env_ids)
-        if isinstance(self.policy, BasePolicy):
+        if self.acting is not None:
+            self.acting.forget(np.ravel(env_ids))
+        elif isinstance(self.policy, BasePolicy):
             self.policy.reset(env_ids)
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,18 +195,35 @@ class BaseAgent(ABC):
 
     @property
     def is_fused(self) -> bool:
-        """Whether the next update takes the compiled CPU path."""
-        return False
+        """Whether the next update takes a compiled loss kernel."""
+        return self.loss_kernel is not None and self.loss_kernel.obstacle() is None
+
+    def describe_backend(self) -> str:
+        """Say what computes the updates, and why it is not something faster."""
+        if self.is_fused:
+            return "fused CPU path"
+        device = getattr(self, "device", "cpu")
+        if self.acting is None or str(device) != "cpu":
+            return f"PyTorch on {device}"
+        if not self.config.fused:
+            return "PyTorch on cpu, because agent.fused is false"
+        cause = f", because {self.loss_kernel.obstacle()}" if self.loss_kernel else ""
+        return f"fused layers where they apply and the loss in PyTorch on cpu{cause}"
 
     def now(self, setting: float | Schedule) -> float:
+        """Return a number, or a schedule's value at this agent's count of steps."""
         return value_at(setting, self.env_steps)
 
     def tensor(self, tree: Nested) -> Nested:
+        """Return arrays as tensors on the agent's device."""
         return to_tensors(tree, self.device)
 
     def new_optimizer(self, module: nn.Module, eps: float = 1e-8) -> Adam:
-        first = [weight for part in module.modules() if isinstance(part, nn.RNNBase) for weight in part.parameters()]
-        return Adam(module.parameters(), self.config.max_grad_norm, compiled=self.config.fused, eps=eps, first=first)
+        """Return Adam with the config's settings. Assign it to an attribute, so that it is saved."""
+        config = self.config
+        allow_fusing(module, config.fused)
+        options = {"betas": config.adam_betas, "weight_decay": config.weight_decay, "compiled": config.fused}
+        return Adam(module, config.max_grad_norm, eps=eps, **options)
 
     def observe(self, obs: Nested) -> None:
         """Add observations [N, ...] to the policy's running statistics, if it keeps any."""
@@ -207,10 +253,8 @@ class BaseAgent(ABC):
             config = config.agent.model_copy(update={"replay": dict(config.replay)})
         if isinstance(config, self.config_class):
             return config.model_copy()
-        from relive.agents.registry import POLICY_REGISTRY, get_policy_cfg_class
-
         name = POLICY_REGISTRY.name_of(type(self))
-        cls = get_policy_cfg_class(name) if name else self.config_class
+        cls = POLICY_CFG_REGISTRY.get(name or "", self.config_class)
         if isinstance(config, AgentConfig):
             config = {key: getattr(config, key) for key in config.model_fields_set}
         return (cls if issubclass(cls, self.config_class) else self.config_class).model_validate(config or {})
@@ -221,6 +265,9 @@ class BaseAgent(ABC):
             for name, part in vars(self).items()
             if hasattr(part, "state_dict") and hasattr(part, "load_state_dict") and not isinstance(part, AgentAsPolicy)
         }
+
+
+POLICY_REGISTRY: Registry[BaseAgent] = Registry("agent", BaseAgent, "relive.agents")
 
 
 class AgentAsPolicy:

@@ -7,11 +7,10 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from relive.agents.dqn import DQN, DQNConfig, QPolicy
-from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core.errors import InputError, suggest
-from relive.core.nested import Array, Nested
+from relive.core.nested import Nested
 from relive.nets.mlp import ACTIVATIONS, MLP
-from relive.nets.tensors import to_tensors
 
 COLUMNS = "columns"
 
@@ -19,6 +18,8 @@ COLUMNS = "columns"
 @register_policy_cfg("column_dqn")
 class ColumnConfig(DQNConfig):
     """`obs["columns"]` is [actions, features]."""
+
+    network_keys = (*DQNConfig.network_keys, "context")
 
     context: list[str] | None = None
     """The other keys of the observation that every column sees. By default all of them."""
@@ -56,10 +57,6 @@ class ColumnNetwork(nn.Module):
             return scores
         return torch.cat([scores, self.value(torch.cat([rows.mean(1), rows.amax(1), *context], 1))], 1)
 
-    @torch.no_grad()
-    def predict(self, obs: Nested) -> Array:
-        return self(to_tensors(obs, self.row.weight.device)).cpu().numpy()
-
 
 class ColumnPolicy(QPolicy):
     config: ColumnConfig
@@ -68,7 +65,7 @@ class ColumnPolicy(QPolicy):
         return ColumnNetwork(self, self.config)
 
 
-@register_policy("column_dqn")
+@register_agent("column_dqn")
 class ColumnDQN(DQN):
     config_class = ColumnConfig
     policy_class = ColumnPolicy

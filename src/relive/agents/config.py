@@ -1,13 +1,15 @@
 """The settings that every agent has."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
+from relive.core.registry import Registry
 from relive.core.schedules import Scheduled
-from relive.core.settings import ANY_CASE, Formerly, Fraction, Number, Positive, PositiveCount, Section
+from relive.core.settings import ANY_CASE, Formerly, Fraction, NonNegative, Number, Positive, PositiveCount, Section
 
 Activation = Annotated[Literal["relu", "tanh"], ANY_CASE]
+_Beta = Annotated[Number, Field(ge=0, lt=1)]
 Width = Annotated[PositiveCount, Field(le=2**16)]
 Widths = list[Width]
 BatchSize = Annotated[PositiveCount, Field(le=2**24)]
@@ -16,18 +18,35 @@ BatchSize = Annotated[PositiveCount, Field(le=2**24)]
 class AgentConfig(Section):
     """The `agent` section. Each algorithm adds its own keys in a subclass."""
 
+    live_keys: ClassVar[tuple[str, ...]] = ()
+    """Probabilities that `relive control` can change while a run trains."""
+    resumable_keys: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "max_grad_norm",
+        "adam_betas",
+        "weight_decay",
+        "fused",
+    )
+    """Keys that may change on resume, as the live ones may, because nothing stored depends on them."""
+    network_keys: ClassVar[tuple[str, ...]] = ("hidden", "activation", "convolutions")
+    """Keys that give stored weights their meaning. A policy that is exported or inherited keeps them."""
+
     name: str = ""
-    """The algorithm."""
+    """The algorithm, such as `dqn`, `ppo` or `sac`. `relive list` shows them all."""
     gamma: Fraction = 0.99
-    """The discount, for the buffer too."""
+    """The discount factor of future rewards. The replay buffer uses it too."""
     learning_rate: Scheduled = 3e-4
     """Adam's step size."""
     max_grad_norm: Positive | None = 10.0
-    """Gradients are scaled down to this norm."""
+    """A gradient with a larger norm is scaled down to this one."""
+    adam_betas: tuple[_Beta, _Beta] = (0.9, 0.999)
+    """How slowly Adam's running means of the gradient and of its square forget."""
+    weight_decay: NonNegative = 0.0
+    """Each gradient step shrinks every weight by this share times the learning rate, as in AdamW."""
     hidden: Widths = Field(default=[64, 64])
-    """The widths of the layers after the encoder."""
+    """The widths of the hidden layers, which follow the encoder."""
     activation: Activation = "relu"
-    """Between those layers."""
+    """The activation function of the hidden layers."""
     convolutions: bool = True
     """Give images and boards a convolutional network. Without it they are flattened."""
     channels: Annotated[Literal["auto", "first", "last", "shorter"], ANY_CASE, Formerly("shorter")] = "auto"
@@ -35,7 +54,7 @@ class AgentConfig(Section):
     encoder: str | None = None
     """`module:Net` or `file.py:Net`, built as `Net(observation_space, **encoder_kwargs)`."""
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Passed to the encoder."""
+    """Keyword arguments for the class in `agent.encoder`."""
     normalize_observations: bool | str = "auto"
     """Standardise observations by running statistics: `true`, `false`, or `auto` for only those that turn out very
     large or very small. A .json or .npz file with `mean` and `std` gives fixed statistics instead."""
@@ -46,9 +65,9 @@ class AgentConfig(Section):
     reward_scale: Number = 1.0
     """Multiplies rewards for learning. Reported returns stay raw."""
     reward_clip: Positive | None = None
-    """Bounds the size of the scaled rewards."""
+    """Clips rewards to plus or minus this for learning, after `reward_scale`."""
     fused: bool = True
-    """Use the compiled CPU path where it computes the same as autograd."""
+    """Run networks and losses in compiled code on a CPU, where that computes the same as PyTorch."""
     replay: dict[str, Any] = Field(default_factory=dict, exclude=True)
     """The `replay` section, for an agent built without a trainer."""
 
@@ -67,3 +86,6 @@ class AgentConfig(Section):
     def observation_statistics_file(self) -> str | None:
         setting = self.normalize_observations
         return setting if isinstance(setting, str) and setting != "auto" else None
+
+
+POLICY_CFG_REGISTRY: Registry[AgentConfig] = Registry("agent config", AgentConfig)

@@ -16,7 +16,7 @@ from relive.agents.base import training
 from relive.agents.config import Width
 from relive.agents.off_policy import Metrics
 from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.registry import register_agent, register_policy_cfg
 from relive.agents.sac import SoftActor, SoftActorConfig
 from relive.core import nested
 from relive.core.nested import Nested
@@ -29,6 +29,8 @@ from relive.replay.hindsight import ACHIEVED, DESIRED
 
 @register_policy_cfg("contrastive")
 class ContrastiveConfig(SoftActorConfig):
+    network_keys = (*SoftActorConfig.network_keys, "representation_size")
+
     batch_size: Annotated[PositiveCount, Field(ge=2, le=2**15)] = 256
     """Pairs in each batch. Each is the others' negative example."""
     representation_size: Width = 16
@@ -37,7 +39,7 @@ class ContrastiveConfig(SoftActorConfig):
     """The share of the actor's goals that come from other pairs."""
 
 
-def log_chance_of_own_goal(state_action: Tensor, goal: Tensor) -> Tensor:
+def log_probability_of_own_goal(state_action: Tensor, goal: Tensor) -> Tensor:
     """Return how surely each vector [B, size] picks its own goal among all B: minus InfoNCE, row by row.
 
     The logits are minus the squared distances, less a term that is the same along a row and so cancels.
@@ -63,7 +65,7 @@ class ContrastiveCritic(nn.Module):
         return self.state_action(torch.cat([features, controls], 1)), self.goal(self.goal_encoder(obs[DESIRED]))
 
 
-@register_policy("contrastive")
+@register_agent("contrastive")
 class Contrastive(SoftActor):
     config_class = ContrastiveConfig
     reads = EpisodicReplayBuffer
@@ -96,14 +98,14 @@ class Contrastive(SoftActor):
         obs = self._with_goals(batch, np.where(is_random, np.roll(rows, 1), rows))
 
         def value_of(controls: Tensor) -> Tensor:
-            return log_chance_of_own_goal(*self.critic(obs, controls))
+            return log_probability_of_own_goal(*self.critic(obs, controls))
 
         metrics = self.improve_actor(obs, stored, value_of, self.tensor(self.noise(*stored.shape)), rate)
         return None, metrics | {"loss": loss.detach(), "learning_rate": rate}
 
     def held_out_loss(self, batch: PairBatch) -> Tensor:
         stored = self.tensor(self.policy.codec.controls(batch.action))
-        return -log_chance_of_own_goal(*self.critic(self._with_goals(batch, slice(None)), stored)).mean()
+        return -log_probability_of_own_goal(*self.critic(self._with_goals(batch, slice(None)), stored)).mean()
 
     def _with_goals(self, batch: PairBatch, rows: Any) -> Nested:
         return self.policy.tensors({**batch.obs, DESIRED: nested.take(batch.next_obs[ACHIEVED], rows)})

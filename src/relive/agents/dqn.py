@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor
 from torch.nn import functional
 
 from relive.agents.base import training
-from relive.agents.fused.dqn import FusedDQN
-from relive.agents.fused.twin import Twin
+from relive.agents.common.loss_kernel import Mirror
+from relive.agents.fused.dqn import DQNKernel
 from relive.agents.losses import double_q_target, huber, td_error
 from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
 from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_policy, register_policy_cfg
-from relive.core.nested import Array, Nested
+from relive.agents.registry import register_agent, register_policy_cfg
+from relive.core.nested import Nested
 from relive.core.schedules import Schedule, Scheduled, ScheduledChance
 from relive.core.settings import Fraction, NonNegative, PositiveCount
 from relive.nets.distributions import masked
@@ -26,10 +25,13 @@ from relive.replay import TransitionBatch
 
 @register_policy_cfg("dqn")
 class DQNConfig(OffPolicyConfig):
+    live_keys = ("epsilon", *OffPolicyConfig.live_keys)
+    network_keys = (*OffPolicyConfig.network_keys, "dueling")
+
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     epsilon: ScheduledChance = Schedule(start=1.0, end=0.05, steps=10_000)
-    """The chance of a random action."""
+    """The probability of a random action while training."""
     double: bool = True
     """The online network chooses the next action, and the target network values it."""
     dueling: bool = True
@@ -37,7 +39,7 @@ class DQNConfig(OffPolicyConfig):
     target_update_interval: PositiveCount = 250
     """Env steps between copies to the target network, while `tau` is 1."""
     tau: Fraction = 1.0
-    """Below 1, the target network moves this share of the way after every gradient step instead."""
+    """Below 1, the share of the way that the target network moves after every gradient step (Polyak averaging)."""
     imitation_weight: NonNegative = 0.0
     """Behaviour cloning: cross-entropy of the stored actions, with the values as logits."""
 
@@ -49,6 +51,8 @@ def dueling_values(output: Tensor) -> Tensor:
 
 
 class QPolicy(BasePolicy):
+    """Epsilon-greedy on a network's action values. A dueling head shifts all of them alike, so acting ignores it."""
+
     config: DQNConfig
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: DQNConfig) -> None:
@@ -56,30 +60,12 @@ class QPolicy(BasePolicy):
         self.network = self.new_network(self.codec.logit_count + config.dueling)
 
     def values(self, output: Tensor) -> Tensor:
+        """Return Q [B, A] from the network's output."""
         return dueling_values(output) if self.config.dueling else output
 
     def forward(self, obs: Nested) -> Tensor:
         """Return Q [B, A] for raw observations [B, ...]."""
         return self.values(self.network(obs if self.normalizer is None else self.normalizer(obs)))
-
-    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
-        """Greedy. Otherwise epsilon-greedy, with the epsilon that training ends on."""
-        return self.decide(self.network.predict(self.normalized(obs)), obs, deterministic)
-
-    def decide(self, output: Array, obs: Nested, deterministic: bool) -> Nested:
-        epsilon = self.config.epsilon
-        return self.epsilon_greedy(output, obs, 0.0 if deterministic else getattr(epsilon, "end", epsilon))
-
-    def epsilon_greedy(self, output: Array, obs: Nested, epsilon: Any) -> Nested:
-        """`output` [N, ...] is the network's, and is overwritten."""
-        codec = self.codec
-        # The state's value and the mean advantage shift all actions alike.
-        scores = output[:, : codec.logit_count]
-        if epsilon:
-            explores = self.rng.random(len(scores)) < epsilon
-            if count := np.count_nonzero(explores):
-                scores[explores] = self.rng.random((count, codec.logit_count))
-        return codec.decode(codec.best(scores, codec.mask_of(obs)), None)
 
 
 class QLearner(OffPolicyAgent):
@@ -96,6 +82,7 @@ class QLearner(OffPolicyAgent):
     target_synced_at = 0
 
     def begin_update(self) -> None:
+        super().begin_update()
         interval = self.config.target_update_interval
         if self.config.tau == 1 and self.env_steps // interval > self.target_synced_at // interval:
             self.target.follow(1)
@@ -108,23 +95,20 @@ class QLearner(OffPolicyAgent):
     def adopt_policy(self) -> None:
         self.target.follow(1)
 
-    def legal(self, obs: Nested) -> Tensor | None:
-        mask = self.policy.codec.mask_of(obs)
-        return None if mask is None else torch.from_numpy(mask).to(self.device)
 
-
-@register_policy("dqn")
+@register_agent("dqn")
 class DQN(QLearner):
+    """Deep Q-learning for a `Discrete` action space. Override `td_target` or `loss` for a variant."""
+
     config_class = DQNConfig
     policy_class = QPolicy
+    loss_kernel: DQNKernel
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.optimizer = self.new_optimizer(self.policy.network)
         self.target = Target(self.policy.network, self.optimizer)
-        networks = (self.policy.network, self.target.module)
-        self._twin = Twin(self, DQN, lambda: FusedDQN(*networks, self.optimizer), networks)
-        self._fused: FusedDQN | None = None
+        self.loss_kernel = DQNKernel(self, LOSS)
 
     @classmethod
     def unsupported(cls, observation_space: Space[Any], action_space: Space[Any]) -> str | None:
@@ -132,24 +116,11 @@ class DQN(QLearner):
             return None
         return f"needs a Discrete action space, but this is {action_space}"
 
-    @property
-    def is_fused(self) -> bool:
-        return self._twin.get() is not None
-
-    def explore(self, obs: Nested, env_ids: Array) -> Nested:
-        if self.is_warming_up:
-            return self.policy.codec.random(self.rng, obs)
-        output = self.policy.network.predict(self.policy.normalized(obs))
-        return self.policy.epsilon_greedy(output, obs, self.now(self.config.epsilon))
-
-    def begin_update(self) -> None:
-        super().begin_update()
-        self._fused = self._twin.get()
-
     def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
         rate = self.now(self.config.learning_rate)
-        if self._fused is not None:
-            errors, loss, mean_q = self._fused.set_gradients(self.policy, self.config, batch)
+        if self.uses_kernel:
+            target = self.loss_kernel.td_target(batch) if TARGET.holds(self) else self._target_in_torch(batch).numpy()
+            errors, loss, mean_q = self.loss_kernel.set_gradients(batch, target)
             self.optimizer.step(rate)
         else:
             errors, loss, mean_q = self._learn_by_autograd(batch, rate)
@@ -159,13 +130,13 @@ class DQN(QLearner):
     def held_out_loss(self, batch: TransitionBatch) -> Tensor:
         return self.loss(batch, self.td_target(batch))[0]
 
-    @torch.no_grad()
     def td_target(self, batch: TransitionBatch) -> Tensor:
         """Return the value [B] that each transition's Q should have."""
         policy = self.policy
         next_obs = policy.tensors(batch.next_obs)
-        next_q = policy.values(self.target.module(next_obs))
-        chooser = policy.values(policy.network(next_obs)) if self.config.double else next_q
+        with torch.no_grad():
+            next_q = policy.values(self.target.module(next_obs))
+            chooser = policy.values(policy.network(next_obs)) if self.config.double else next_q
         reward, discount = self.tensor((batch.reward, batch.discount))
         return double_q_target(reward, discount, masked(chooser, self.legal(batch.next_obs)), next_q)
 
@@ -182,9 +153,21 @@ class DQN(QLearner):
             loss = loss + self.config.imitation_weight * imitation
         return loss, error.detach(), q.detach()
 
+    def legal(self, obs: Nested) -> Tensor | None:
+        """Return the legal actions as bool [B, A], if the observations hold a mask."""
+        return self.policy.legal(obs)
+
+    @torch.no_grad()
+    def _target_in_torch(self, batch: TransitionBatch) -> Tensor:
+        return self.td_target(batch).detach()
+
     def _learn_by_autograd(self, batch: TransitionBatch, rate: float) -> tuple[Any, Any, Any]:
         target = self.td_target(batch)
         with training(self.policy):
             loss, errors, q = self.loss(batch, target)
             self.optimizer.minimize(loss, rate)
         return errors, loss.detach(), q.mean()
+
+
+TARGET = Mirror("cb4f2da2", lambda dqn: (dqn.td_target, dqn.legal, dqn.policy.legal, double_q_target, masked))
+LOSS = Mirror("1d13eee0", lambda dqn: (dqn.loss, dqn.policy.values, dqn.policy.tensors, dueling_values, td_error, huber))

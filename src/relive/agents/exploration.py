@@ -8,12 +8,14 @@ import torch
 from gymnasium import Space
 from pydantic import Field
 
+from relive.agents.policy import BasePolicy
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
 from relive.core.settings import NonNegative, Positive, PositiveCount, Section
 from relive.nets.actions import ActionCodec
+from relive.spaces.leaves import count_rows
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
@@ -64,3 +66,23 @@ def load_expert(reference: str, observation_space: Space[Any], action_space: Spa
     if not callable(act):
         raise InputError(f"agent.expert: expected a function or a class with `act`, got {expert!r}.")
     return act
+
+
+class Expert:
+    """The config's `expert`, which takes over a share of a policy's actions."""
+
+    def __init__(self, reference: str, policy: BasePolicy) -> None:
+        self._act = load_expert(reference, policy.observation_space, policy.action_space)
+        self._codec = policy.codec
+
+    @classmethod
+    def of(cls, policy: BasePolicy) -> "Expert | None":
+        reference = getattr(policy.config, "expert", None)
+        return cls(reference, policy) if reference else None
+
+    def advise(self, obs: Nested, action: Nested, ratio: float, rng: np.random.Generator) -> Nested:
+        """Overwrite each of the actions [N, ...] with probability `ratio`, and return them."""
+        if len(rows := np.flatnonzero(rng.random(count_rows(obs)) < ratio)):
+            advice = self._act(nested.take(obs, rows))
+            nested.put(action, rows, self._codec.checked(advice, len(rows), "agent.expert"))
+        return action

@@ -4,6 +4,7 @@ An actor proposes parameters for every choice, and the critic values each choice
 (Bester et al. 2019). So reward trains the parameters, through the critic.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,11 @@ from relive.agents.base import training
 from relive.agents.dqn import QLearner
 from relive.agents.losses import double_q_target, huber, td_error
 from relive.agents.off_policy import Metrics, OffPolicyConfig
-from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_policy, register_policy_cfg
-from relive.core import nested
+from relive.agents.policy import BasePolicy, Exploration
+from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core.errors import InputError
-from relive.core.nested import Array, Nested
-from relive.core.schedules import Schedule, Scheduled, ScheduledChance
+from relive.core.nested import Nested
+from relive.core.schedules import Schedule, Scheduled, ScheduledChance, value_at
 from relive.core.settings import Fraction, NonNegative, PositiveCount
 from relive.nets.actions import ActionCodec
 from relive.nets.distributions import masked
@@ -35,12 +35,14 @@ _SATURATION_PENALTY = 1e-3
 
 @register_policy_cfg("hybrid_dqn")
 class HybridConfig(OffPolicyConfig):
+    live_keys = ("epsilon", *OffPolicyConfig.live_keys)
+
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     epsilon: ScheduledChance = Schedule(start=1.0, end=0.05, steps=10_000)
-    """The chance of a wholly random action."""
+    """The probability of a random choice with random parameters while training."""
     parameter_noise: Scheduled = 0.1
-    """The spread of the noise on the parameters otherwise, where their range is [-1, 1]."""
+    """The standard deviation of the exploration noise on the parameters, which are scaled to [-1, 1]."""
     target_update_interval: PositiveCount = 250
     """Env steps between copies to the target critic, if `tau` is 1."""
     tau: Fraction = 0.01
@@ -75,6 +77,7 @@ class HybridPolicy(BasePolicy):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: HybridConfig) -> None:
         super().__init__(observation_space, action_space, config)
         self.combinations = np.array(list(np.ndindex(*self.codec.sizes)))
+        self._columns = self.combinations + [part.start for part in self.codec.columns]
         self.actor = self.new_network(len(self.combinations) * self.codec.control_count)
         self.critic = HybridCritic(self, len(self.combinations))
 
@@ -82,31 +85,25 @@ class HybridPolicy(BasePolicy):
         """Return parameters [B, K, C] before their tanh."""
         return self.actor(obs).view(-1, len(self.combinations), self.codec.control_count)
 
-    def legal(self, obs: Nested) -> Tensor | None:
-        """Return bool [B, K]."""
-        mask = self.codec.mask_of(obs)
-        if mask is None:
-            return None
-        columns = self.combinations + [part.start for part in self.codec.columns]
-        return torch.from_numpy(mask[:, columns].all(-1)).to(self.device)
+    def legal_combinations(self, legal: Tensor | None) -> Tensor | None:
+        """Return bool [B, K] from the legal choices [B, logits]."""
+        return None if legal is None else legal[:, torch.tensor(self._columns, device=legal.device)].all(-1)
 
-    @torch.no_grad()
-    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
-        noise = self.config.parameter_noise
-        return self.noisy_best(obs, 0.0 if deterministic else getattr(noise, "end", noise))
+    def outputs(self, obs: Nested, state: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return a score of 1 for each choice of the best combination, and then its parameters."""
+        raw = self.propose(obs)
+        best = masked(self.critic(obs, raw.tanh()), self.legal_combinations(legal)).argmax(1, keepdim=True)
+        is_best = (best == torch.arange(len(self.combinations), device=best.device)).float()
+        scores = is_best @ torch.tensor(np.eye(self.codec.logit_count, dtype=np.float32)[self._columns].sum(1)).to(raw)
+        return torch.cat([scores, (raw * is_best[..., None]).sum(1)], 1), state
 
-    @torch.no_grad()
-    def noisy_best(self, obs: Nested, spread: Any) -> Nested:
-        inputs = self.tensors(obs)
-        proposals = self.propose(inputs).tanh()
-        best = masked(self.critic(inputs, proposals), self.legal(obs)).argmax(1).cpu().numpy()
-        controls = proposals.cpu().numpy()[np.arange(len(best)), best]
-        if spread:
-            controls = controls + self.rng.normal(0, spread, controls.shape)
-        return self.codec.decode(self.combinations[best], controls)
+    def exploration(self, env_steps: float = math.inf) -> Exploration:
+        """After training, only the parameters are noisy."""
+        epsilon = value_at(self.config.epsilon, env_steps) if env_steps < math.inf else 0.0
+        return Exploration(epsilon=epsilon, noise=value_at(self.config.parameter_noise, env_steps))
 
 
-@register_policy("hybrid_dqn")
+@register_agent("hybrid_dqn")
 class HybridDQN(QLearner):
     config_class = HybridConfig
     policy_class = HybridPolicy
@@ -130,23 +127,20 @@ class HybridDQN(QLearner):
             return f"takes at most {MAX_CHOICES} combinations of discrete choices, but this is {action_space}"
         return None
 
-    def explore(self, obs: Nested, env_ids: Array) -> Nested:
-        random = self.policy.codec.random(self.rng, obs)
-        if self.is_warming_up:
-            return random
-        action = self.policy.noisy_best(obs, self.now(self.config.parameter_noise))
-        explores = self.rng.random(len(env_ids)) < self.now(self.config.epsilon)
-        nested.put(action, explores, nested.take(random, explores))
-        return action
-
     def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
-        policy, rate = self.policy, self.now(self.config.learning_rate)
-        obs, (choice, controls), target = (policy.tensors(batch.obs), self._stored(batch), self.td_target(batch))
+        policy = self.policy
+        rate = self.now(self.config.learning_rate)
+        obs = policy.tensors(batch.obs)
+        choice, controls = self._stored(batch)
+        target = self.td_target(batch)
         with training(policy):
             errors = td_error(policy.critic.taken(obs, choice, controls), target)
             loss = (self.tensor(batch.weight) * huber(errors)).mean()
             if imitation := self.config.imitation_weight:
-                values = masked(policy.critic(obs, policy.propose(obs).tanh().detach()), policy.legal(batch.obs))
+                values = masked(
+                    policy.critic(obs, policy.propose(obs).tanh().detach()),
+                    policy.legal_combinations(policy.legal(batch.obs)),
+                )
                 loss = loss + imitation * functional.cross_entropy(values, choice)
             self.critic_optimizer.minimize(loss, rate)
 
@@ -170,7 +164,7 @@ class HybridDQN(QLearner):
         policy = self.policy
         next_obs = policy.tensors(batch.next_obs)
         proposals = policy.propose(next_obs).tanh()
-        chooser = masked(policy.critic(next_obs, proposals), policy.legal(batch.next_obs))
+        chooser = masked(policy.critic(next_obs, proposals), policy.legal_combinations(policy.legal(batch.next_obs)))
         reward, discount = self.tensor((batch.reward, batch.discount))
         return double_q_target(reward, discount, chooser, self.target.module(next_obs, proposals))
 

@@ -14,12 +14,12 @@ from gymnasium import Space
 
 from relive.agents.base import TAG, BaseAgent
 from relive.agents.buffers import build_buffer, is_plain_uniform, uniform_batches, with_defaults
+from relive.agents.common.acting import Actor
 from relive.agents.config import AgentConfig, BatchSize
-from relive.agents.exploration import DiversityConfig, VisitCounts, load_expert
-from relive.agents.policy import streams_of
+from relive.agents.exploration import DiversityConfig, Expert, VisitCounts
+from relive.agents.policy import GREEDY, Exploration, streams_of
 from relive.agents.registry import agents_reading
 from relive.agents.reward_scale import RewardScaler
-from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
@@ -35,26 +35,34 @@ _FEWEST_DRAWN_TOGETHER = 8
 
 
 class OffPolicyConfig(AgentConfig):
+    live_keys = ("expert_ratio",)
+    resumable_keys = (*AgentConfig.resumable_keys, "batch_size", "diversity.weight")
+
     batch_size: BatchSize = 64
-    """Rows in each batch."""
+    """Transitions in the batch of each gradient step."""
     learning_starts: Count = 1_000
-    """Until this many steps, actions are random and nothing is learned."""
+    """Nothing is learned until the buffer has been given this many steps. In a new run their actions are random."""
     diversity: DiversityConfig | None = None
     """A count-based bonus for new actions; it never shows in reported returns."""
     expert: str | None = None
     """`module:function` from observations to actions, or a class with `act`, built with the two spaces."""
     expert_ratio: ScheduledChance = Schedule(start=0.5, end=0.0, steps=50_000)
-    """The chance that the expert acts instead of the agent."""
+    """The probability that `agent.expert`, or a game's expert action, replaces the agent's action."""
 
 
 class OffPolicyAgent(BaseAgent):
-    """Subclasses define `explore`, `learn` and `held_out_loss`."""
+    """An agent that learns from a replay buffer. A subclass sets `policy_class` and defines `learn`."""
 
+    config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
+    default_replay: ClassVar[Mapping[str, Any] | None] = {"buffer_name": "ReplayBuffer", "capacity": 1_000_000}
+    acting: Actor
     reads: ClassVar[type[StoredBuffer]] = ReplayBuffer
     """The family of built-in buffers whose batches `learn` takes."""
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 1}
     last_ids: Any = None
-    """Of the latest batch."""
+    """The buffer's ids of the latest batch."""
+    uses_kernel = False
+    """Whether the running `update` takes the loss kernel."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
@@ -73,36 +81,47 @@ class OffPolicyAgent(BaseAgent):
         is_unscaled = getattr(self.buffer, "reward_scale", None) == 1 and self.buffer.reward_clip is None
         self.reward_scaler = RewardScaler() if config.normalize_rewards and is_unscaled else None
         self.visits = VisitCounts(config.diversity, self.policy.codec) if config.diversity else None
-        self._expert = config.expert and load_expert(config.expert, observation_space, action_space)
+        self._expert = Expert.of(self.policy)
 
     def use_buffer(self, buffer: Any) -> None:
-        self.buffer, config = buffer, self.config
+        config = self.config
+        self.buffer = buffer
+        self._buffer_steps = 0
+        self._is_warm = False
         if config.diversity:
             buffer.bonus_weight = config.replay.get("bonus_weight", config.diversity.weight)
 
     @abstractmethod
+    def learn(self, batch: Any) -> tuple[Any, Metrics]:
+        """Take one gradient step. Return the errors [B] that become priorities, or None, and metrics."""
+
+    def held_out_loss(self, batch: Any) -> torch.Tensor:
+        """Return the main loss of a batch without learning from it, for offline training. NaN if there is none."""
+        return torch.tensor(math.nan)
+
+    def exploration(self) -> Exploration:
+        is_random = self.env_steps < self.config.learning_starts and self.is_warming_up
+        ratio = self.now(self.config.expert_ratio)
+        return self.policy.exploration(self.env_steps)._replace(random=is_random, expert_ratio=ratio)
+
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
         """Return exploring actions [N, ...]."""
-
-    @abstractmethod
-    def learn(self, batch: Any) -> tuple[Any, Metrics]:
-        """Take one gradient step. Return the errors that become priorities, or None, and metrics."""
-
-    @abstractmethod
-    def held_out_loss(self, batch: Any) -> torch.Tensor:
-        """Return the main loss of a batch, without learning from it."""
+        return self.acting.act(obs, env_ids, self.exploration())
 
     def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
         env_ids = streams_of(obs, env_ids)
         if deterministic:
-            return self.policy.act(obs, env_ids=env_ids)
+            return self.acting.act(obs, env_ids, GREEDY)
         action = self.explore(obs, env_ids)
-        if self._expert:
-            rows = np.flatnonzero(self.rng.random(len(env_ids)) < self.now(self.config.expert_ratio))
-            if len(rows):
-                advice = self._expert(nested.take(obs, rows))
-                nested.put(action, rows, self.policy.codec.checked(advice, len(rows), "agent.expert"))
+        if self._expert is not None:
+            self._expert.advise(obs, action, self.now(self.config.expert_ratio), self.rng)
         return action
+
+    @property
+    def acts_by_policy(self) -> bool:
+        cls = type(self)
+        is_plain = cls.select_action is OffPolicyAgent.select_action and cls.explore is OffPolicyAgent.explore
+        return is_plain and not self.policy.chooses_itself
 
     def store_transition(
         self,
@@ -116,6 +135,11 @@ class OffPolicyAgent(BaseAgent):
         env_ids: Any = None,
         extras: Nested = None,
     ) -> None:
+        if self.acting.is_idle:
+            record = {}
+        else:
+            record = self.acting_record(action, reward, np.logical_or(terminated, truncated), streams_of(obs, env_ids))
+        extras = record | extras if record and extras else record or extras
         bonus = None if self.visits is None else self.visits.bonus(obs, action)
         start = perf_counter()
         self.buffer.add(
@@ -123,6 +147,7 @@ class OffPolicyAgent(BaseAgent):
         )
         self.replay_seconds += perf_counter() - start
         self.env_steps += len(reward)
+        self._buffer_steps += len(reward)
         self.observe(obs)
         if self.reward_scaler is not None and self.reward_scaler.scale is None:
             self.reward_scaler.observe(reward)
@@ -139,7 +164,8 @@ class OffPolicyAgent(BaseAgent):
             sampled = perf_counter()
             errors, latest = self.learn(batch)
             learned = perf_counter()
-            self.updates, self.last_ids = self.updates + 1, getattr(batch, "ids", None)
+            self.updates += 1
+            self.last_ids = getattr(batch, "ids", None)
             metrics |= latest
             if errors is not None:
                 self.buffer.update_priorities(batch.ids, errors)
@@ -153,24 +179,31 @@ class OffPolicyAgent(BaseAgent):
         return {name: float(value) for name, value in metrics.items()}
 
     def begin_update(self) -> None:
-        """Runs once an `update`, before its gradient steps."""
+        """Called once an `update`, before its gradient steps."""
+        self.uses_kernel = self.is_fused
 
     def sample(self, buffer: Any) -> Any:
+        """Return the batch of one gradient step."""
         batch = buffer.sample(self.config.batch_size)
         return batch if isinstance(buffer, StoredBuffer) else self._completed(batch)
 
     @property
     def is_warming_up(self) -> bool:
-        return bool(self.env_steps < self.config.learning_starts)
+        """Whether the buffer has had too few steps to learn from. One that was restored or filled ahead has not."""
+        if not self._is_warm:
+            given = max(self._buffer_steps, getattr(self.buffer, "added", None) or len(self.buffer))
+            self._is_warm = given >= self.config.learning_starts
+        return not self._is_warm
 
     def noise(self, *shape: int) -> Array:
+        """Return standard normal float32 from the agent's generator, which a checkpoint holds."""
         return self.rng.standard_normal(shape, np.float32)
 
     def _batches(self) -> Iterable[Any]:
         """Return the batches of one `update`. Each is drawn after the last was learned from, if that can matter."""
         buffer, count = self.buffer, self.gradient_steps
-        # Only an agent that nobody has changed is fused, so its `learn` leaves the buffer alone.
-        if count >= _FEWEST_DRAWN_TOGETHER and is_plain_uniform(buffer) and self.is_fused:
+        is_plain = count >= _FEWEST_DRAWN_TOGETHER and getattr(self.sample, "__func__", None) is _SAMPLE
+        if is_plain and is_plain_uniform(buffer):
             return uniform_batches(buffer, self.config.batch_size, count)
         return map(self.sample, repeat(buffer, count))
 
@@ -194,3 +227,6 @@ class OffPolicyAgent(BaseAgent):
             )
         except AttributeError as error:
             raise InputError(f"{type(self.buffer).__name__}.sample: a batch needs `{error.name}`.") from None
+
+
+_SAMPLE = OffPolicyAgent.sample

@@ -4,17 +4,18 @@ from typing import Any
 
 from gymnasium import Space
 
+from relive.agents.base import POLICY_REGISTRY as POLICY_REGISTRY
 from relive.agents.base import BaseAgent
+from relive.agents.config import POLICY_CFG_REGISTRY as POLICY_CFG_REGISTRY
 from relive.agents.config import AgentConfig
-from relive.core.registry import Registry
-
-POLICY_REGISTRY: Registry[BaseAgent] = Registry("agent", BaseAgent, "relive.agents")
-POLICY_CFG_REGISTRY: Registry[AgentConfig] = Registry("agent config", AgentConfig)
 
 
-def register_policy(target: Any = None, name: str | None = None) -> Any:
-    """Make a `BaseAgent` available as `agent.name`: `@register_policy("name")`."""
+def register_agent(target: Any = None, name: str | None = None) -> Any:
+    """Make a `BaseAgent` available as `agent.name`: `@register_agent("name")`. Its `config_class` gives its keys."""
     return POLICY_REGISTRY.register(target, name)
+
+
+register_policy = register_agent
 
 
 def register_policy_cfg(target: Any = None, name: str | None = None) -> Any:

@@ -1,44 +1,66 @@
 """The steps that an on-policy agent has not yet learned from."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from relive.core import nested
-from relive.core.nested import Array
+from relive.core.nested import Array, Nested
 
-Columns = dict[str, Any]
-"""Arrays [T, ...] by name: obs, next_obs, action, reward, terminated, ends, stream and what acting kept."""
+
+@dataclass
+class Trajectories:
+    """T steps, stream by stream. Every array has the leading axis [T]."""
+
+    obs: Nested
+    next_obs: Nested
+    reward: Array
+    """After `reward_scale` and `reward_clip`."""
+    terminated: Array
+    ends: Array
+    """Marks the last step of each trajectory."""
+    choices: Array
+    """int64 [T, D]."""
+    controls: Array
+    """float32 [T, C], as they were drawn, before any clipping."""
+    log_prob: Array
+    """Under the policy that acted. NaN where that is the policy as it is now."""
+    mask: Array | None
+    hidden: Array | None
+    """A recurrent policy's state before each step, [T, size]."""
+    tags: Array | None
 
 
 class Rollout:
-    """Streams may step in any order and at any pace. `ends` marks a step after which its episode is over."""
+    """Takes blocks of steps in order of time. Streams may step at any pace, and many times in a block.
+
+    A block is arrays [N, ...] by name, among them obs, next_obs, stream, and ends, which marks an episode's last step.
+    """
 
     def __init__(self) -> None:
-        self._parts: list[Columns] = []
+        self.blocks: list[dict[str, Nested]] = []
 
-    def add(self, columns: Columns) -> None:
-        self._parts.append(columns)
+    def add(self, block: dict[str, Nested]) -> None:
+        self.blocks.append(block)
 
     def cut(self, env_ids: Any) -> None:
-        remaining = set(np.ravel(env_ids).tolist())
-        for part in reversed(self._parts):
-            streams = part["stream"].tolist()
-            # Later rows first: a part that was kept back holds many steps of a stream.
-            for row in range(len(streams) - 1, -1, -1):
-                if streams[row] in remaining:
-                    part["ends"][row] = True
-                    remaining.remove(streams[row])
-            if not remaining:
+        """End these streams' episodes at their latest steps."""
+        remaining = np.unique(env_ids)
+        for block in reversed(self.blocks):
+            streams, from_end = np.unique(block["stream"][::-1], return_index=True)
+            block["ends"][len(block["ends"]) - 1 - from_end[np.isin(streams, remaining)]] = True
+            if not len(remaining := np.setdiff1d(remaining, streams, assume_unique=True)):
                 return
 
-    def take(self, *, finished_only: bool) -> Columns | None:
+    def take(self, *, finished_only: bool) -> dict[str, Nested] | None:
         """Remove the steps and return them stream by stream, with `ends` set at the last of each."""
-        if not self._parts:
+        if not self.blocks:
             return None
-        columns: Columns = nested.concatenate(self._parts)
-        columns = nested.take(columns, np.argsort(columns["stream"], kind="stable"))
-        self._parts = []
+        columns = self.blocks[0] if len(self.blocks) == 1 else nested.concatenate(self.blocks)
+        order = np.argsort(columns["stream"], kind="stable")
+        columns = nested.map_leaves(lambda leaf: leaf.take(order, axis=0), columns)
+        self.blocks = []
         stream, ends = columns["stream"], columns["ends"]
         is_newest = np.append(stream[1:] != stream[:-1], True)
         jumps = nested.rows_differ(nested.take(columns["obs"], np.s_[1:]), nested.take(columns["next_obs"], np.s_[:-1]))
@@ -47,21 +69,23 @@ class Rollout:
             last_rows = np.flatnonzero(ends | is_newest)
             is_finished = ends[last_rows[last_rows.searchsorted(np.arange(len(ends)))]]
             if not is_finished.all():
-                self._parts = [nested.take(columns, ~is_finished)]
+                self.blocks = [nested.take(columns, ~is_finished)]
             return nested.take(columns, is_finished) if is_finished.any() else None
         ends |= is_newest
         return columns
 
     def state_dict(self) -> dict[str, Any]:
-        return {"parts": [nested.concatenate(self._parts)] if self._parts else []}
+        return {"parts": [nested.concatenate(self.blocks)] if self.blocks else []}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._parts = [nested.copy(part) for part in state["parts"]]
+        self.blocks = [nested.copy(block) for block in state["parts"]]
 
 
 def split_into_chunks(ends: Array, length: int) -> tuple[Array, Array]:
     """Cut trajectories into pieces of at most `length` steps; return their rows and a mask, [pieces, length]."""
     rows = np.arange(len(ends))
+    if length == 1:
+        return rows[:, None], np.ones((len(rows), 1), bool)
     time = rows - np.maximum.accumulate(np.where(np.append(True, ends[:-1]), rows, 0))
     starts = np.flatnonzero(time % length == 0)
     grid, stops = starts[:, None] + np.arange(length), np.append(starts[1:], len(ends))[:, None]

@@ -1,28 +1,26 @@
 """Soft actor-critic with twin critics and a learned temperature (Haarnoja et al. 2018)."""
 
 import math
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import torch
 from gymnasium import Space
 from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
+from relive.agents.common.loss_kernel import Mirror
 from relive.agents.config import BatchSize, Widths
-from relive.agents.fused.sac import FusedSAC
-from relive.agents.fused.twin import Twin
+from relive.agents.fused.sac import SACKernel
 from relive.agents.losses import soft_target, td_error
 from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
-from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.policy import BasePolicy, Exploration
+from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core.nested import Array, Nested
 from relive.core.settings import Fraction, NonNegative, Number, Positive, PositiveCount
 from relive.nets.distributions import LOG_STD_RANGE, squashed_gaussian
-from relive.nets.fused import has_fused_twin
 from relive.nets.mlp import MLP
+from relive.nets.ops import Ops
 from relive.nets.optimizer import Adam, Target
 from relive.replay import TransitionBatch
 from relive.spaces.leaves import is_control, leaf_spaces
@@ -30,27 +28,29 @@ from relive.spaces.leaves import is_control, leaf_spaces
 
 class SoftActorConfig(OffPolicyConfig):
     hidden: Widths = Field(default=[256, 256])
-    """The widths of the layers after the encoder."""
+    """The widths of the hidden layers of the actor and of each critic."""
     batch_size: BatchSize = 256
-    """Rows in each batch."""
+    """Transitions in the batch of each gradient step."""
     temperature: Positive = 1.0
-    """The weight of the entropy at the start."""
+    """The initial weight of the entropy bonus."""
     learn_temperature: bool = True
-    """Adjust it so that the entropy meets its target."""
+    """Adjust the temperature so that the policy's entropy meets `target_entropy`."""
     target_entropy: Number | None = None
-    """Of actions scaled to [-1, 1]. By default minus their number."""
+    """The entropy to aim for, of actions scaled to [-1, 1]. By default minus the number of actions."""
     imitation_weight: NonNegative = 0.0
     """Behaviour cloning: the squared distance of the mean action from the stored one."""
 
 
 @register_policy_cfg("sac")
 class SACConfig(SoftActorConfig):
+    network_keys = (*SoftActorConfig.network_keys, "critic_layer_norm")
+
     tau: Fraction = 0.005
     """The share of the way that the target critics move after every gradient step."""
     critic_layer_norm: bool = False
-    """With dropout and many gradient steps for each actor step, this is DroQ (Hiraoka et al. 2022)."""
+    """Put LayerNorm in the critics. With `critic_dropout` and a large `actor_interval` this is DroQ."""
     critic_dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.0
-    """The chance that a critic's unit is dropped."""
+    """The dropout probability in the critics."""
     actor_interval: PositiveCount = 1
     """Critic steps for each step of the actor."""
 
@@ -62,12 +62,12 @@ class SquashedPolicy(BasePolicy):
         super().__init__(observation_space, action_space, config)
         self.network = self.new_network(2 * self.codec.control_count)
 
-    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
-        output, count = self.network.predict(self.normalized(obs)), self.codec.control_count
+    def decide(self, output: Any, exploration: Exploration, ops: Ops) -> tuple[Any, Any]:
+        count = self.codec.control_count
         raw = output[:, :count]
-        if not deterministic:
-            raw = raw + np.exp(np.minimum(output[:, count:], LOG_STD_RANGE[1])) * self.rng.standard_normal(raw.shape)
-        return self.codec.decode(None, np.tanh(raw))
+        if not exploration.greedy:
+            raw = raw + ops.exp(output[:, count:].clip(*LOG_STD_RANGE)) * ops.normal(raw)
+        return output[:, :0], ops.tanh(raw)
 
 
 class Temperature(nn.Module):
@@ -77,15 +77,15 @@ class Temperature(nn.Module):
         self.target_entropy = -controls if config.target_entropy is None else config.target_entropy
 
 
-@has_fused_twin
 class Critics(nn.Module):
-    def __init__(self, policy: BasePolicy, config: SACConfig) -> None:
+    """Two Q-networks over an observation and controls, which share an encoder."""
+
+    def __init__(self, policy: BasePolicy, *, layer_norm: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
+        config = policy.config
         self.encoder = policy.new_encoder()
         sizes = (self.encoder.size + policy.codec.control_count, config.hidden, 1, config.activation)
-        self.heads = nn.ModuleList(
-            MLP(*sizes, layer_norm=config.critic_layer_norm, dropout=config.critic_dropout) for _ in range(2)
-        )
+        self.heads = nn.ModuleList(MLP(*sizes, layer_norm=layer_norm, dropout=dropout) for _ in range(2))
 
     def forward(self, obs: Nested, controls: Tensor) -> Tensor:
         """Return values [2, B]."""
@@ -103,7 +103,7 @@ class SoftActor(OffPolicyAgent):
         self.require_action_range()
         self.temperature = Temperature(self.config, self.actor.codec.control_count, self.device)
         self.actor_optimizer = self.new_optimizer(self.actor.network)
-        self.temperature_optimizer = Adam(self.temperature.parameters(), None, compiled=self.config.fused)
+        self.temperature_optimizer = Adam(self.temperature, compiled=self.config.fused)
 
     @property
     def actor(self) -> SquashedPolicy:
@@ -114,11 +114,6 @@ class SoftActor(OffPolicyAgent):
         if all(is_control(leaf) for _, leaf in leaf_spaces(action_space)):
             return None
         return f"needs actions in a float Box, but this is {action_space}"
-
-    def explore(self, obs: Nested, env_ids: Array) -> Nested:
-        if self.is_warming_up:
-            return self.policy.codec.random(self.rng, obs)
-        return self.policy.choose(obs, False, env_ids, None)
 
     def improve_actor(self, obs: Nested, stored: Tensor, value_of: Any, noise: Tensor, rate: float) -> Metrics:
         """Raise `value_of(controls)` [B] plus the entropy, then adjust the temperature."""
@@ -137,29 +132,30 @@ class SoftActor(OffPolicyAgent):
         return {"actor_loss": loss.detach(), "entropy": entropy, "temperature": temperature[0]}
 
 
-@register_policy("sac")
+@register_agent("sac")
 class SAC(SoftActor):
+    """Soft actor-critic for a float `Box` action space."""
+
     config_class: ClassVar[type[SACConfig]] = SACConfig
-    default_replay: ClassVar[Mapping[str, Any]] = {"buffer_name": "ReplayBuffer", "capacity": 1_000_000}
+    loss_kernel: SACKernel
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         with self.seeded():
-            self.critics = Critics(self.actor, self.config).to(self.device).eval()
+            self.critics = Critics(
+                self.actor, layer_norm=self.config.critic_layer_norm, dropout=self.config.critic_dropout
+            )
+        self.critics.to(self.device).eval()
         self.critic_optimizer = self.new_optimizer(self.critics)
         self.target = Target(self.critics, self.critic_optimizer)
-        self._twin = self._new_twin(SAC)
-
-    @property
-    def is_fused(self) -> bool:
-        return self._twin.get() is not None
+        self.loss_kernel = SACKernel(self, LOSS)
 
     def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
         rate = self.now(self.config.learning_rate)
         noise = self.noise(2, len(batch.reward), self.actor.codec.control_count)
         moves_actor = self.updates % self.config.actor_interval == 0
-        if (twin := self._twin.get()) is not None:
-            errors, metrics = twin.soft_step(batch, noise, rate, moves_actor)
+        if self.uses_kernel:
+            errors, metrics = self.loss_kernel.soft_step(batch, noise, rate, moves_actor)
         else:
             # Dropout draws from torch's generator, and DroQ has it in the target critics too.
             with self.seeded(), training(self.critics, *self.target.module.heads):  # type: ignore[misc]
@@ -196,6 +192,11 @@ class SAC(SoftActor):
         stored = self.tensor(self.actor.codec.controls(batch.action))
         return self.critic_loss(batch, self.actor.tensors(batch.obs), stored, self.tensor(self.noise(*stored.shape)))[0]
 
-    def _new_twin(self, cls: type) -> Twin[FusedSAC]:
-        networks = (self.actor.network, self.critics, self.target.module)
-        return Twin(self, cls, lambda: FusedSAC(self), networks, lambda: [self.temperature.log_value])
+
+LOSS = Mirror(
+    "716a0b4b",
+    lambda sac: (
+        *(sac.soft_step, sac.critic_loss, sac.improve_actor, sac.critics.forward, sac.actor.tensors),
+        *(squashed_gaussian, soft_target, td_error),
+    ),
+)

@@ -13,18 +13,22 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.base import training
+from relive.agents.common.streams import Columns
 from relive.agents.config import BatchSize, Width, Widths
 from relive.agents.off_policy import Metrics
-from relive.agents.policy import BasePolicy, streams_of
-from relive.agents.registry import register_policy, register_policy_cfg
+from relive.agents.policy import LAST_CONTROLS, LAST_REWARD, BasePolicy, Exploration
+from relive.agents.registry import register_agent, register_policy_cfg
 from relive.agents.sac import SAC, SACConfig, SquashedPolicy
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
 from relive.core.settings import NonNegative, Positive
+from relive.nets import recurrent
 from relive.nets.distributions import kl_from_standard_normal
+from relive.nets.fused.modules import Sequential
 from relive.nets.mlp import MLP, require_room_for
+from relive.nets.ops import Ops
 from relive.replay import SequenceBatch, SequenceReplayBuffer, TransitionBatch
 
 STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
@@ -32,6 +36,8 @@ STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
 
 @register_policy_cfg("sac_belief_seq")
 class BeliefConfig(SACConfig):
+    network_keys = (*SACConfig.network_keys, "state_size", "belief_size", "label_size")
+
     hidden: Widths = Field(default=[128, 128])
     """The widths of the layers of actor, critics and predictor."""
     batch_size: BatchSize = 32
@@ -39,7 +45,7 @@ class BeliefConfig(SACConfig):
     state_size: Width = 64
     """The width of the GRU."""
     belief_size: Width = 8
-    """The dimensions of the Gaussian."""
+    """The dimensions of the Gaussian belief."""
     kl_weight: Scheduled = 0.01
     """The weight of the belief's KL divergence from a standard normal."""
     label: str | None = None
@@ -52,40 +58,30 @@ class BeliefConfig(SACConfig):
     """The weight of the predicted reward beside the predicted observation."""
 
 
-def shift_left(x: Tensor, shifts: Tensor) -> Tensor:
-    """Drop the first `shifts` [B] steps of each row of `x` [B, T, width], repeating its last to keep T."""
-    times = (torch.arange(x.shape[1], device=x.device) + shifts[:, None]).clamp(max=x.shape[1] - 1)
-    return x.gather(1, times[..., None].expand_as(x))
-
-
 class Belief(nn.Module):
     def __init__(self, policy: BasePolicy, config: BeliefConfig) -> None:
         super().__init__()
         self.encoder, controls = policy.new_encoder(), policy.codec.control_count
         features = self.encoder.size
         require_room_for(7 * config.state_size**2, "agent.state_size")
-        self.embedding = nn.Sequential(nn.Linear(features + controls + 1, config.state_size), nn.ReLU())
+        self.embedding = Sequential(nn.Linear(features + controls + 1, config.state_size), nn.ReLU())
         self.gru = nn.GRU(config.state_size, config.state_size, batch_first=True)
         self.head = nn.Linear(config.state_size, 2 * config.belief_size)
         known, predicted = (0, config.label_size) if config.label else (features + controls, features + 1)
         self.predictor = MLP(config.belief_size + known, config.hidden, predicted, config.activation)
-
-    def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
-        """Return states [B, T, size] from features, last action and last reward [B, T, ...] and a state [B, size]."""
-        return self.gru(self.embedding(inputs), state[None].contiguous())[0]
 
     def gaussian(self, states: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = self.head(states).chunk(2, -1)
         return mean, log_std.clamp(-8, 2)
 
     def summary(self, features: Tensor, states: Tensor) -> Tensor:
-        """Return what actor and critics read: the features, and the belief's mean and spread."""
+        """Return what actor and critics read: the features, and the belief's mean and standard deviation."""
         mean, log_std = self.gaussian(states)
         return torch.cat([features, mean, log_std.exp()], -1)
 
 
 class BeliefPolicy(BasePolicy):
-    """A stream's memory is the GRU's state, then its last action and its last reward."""
+    """A squashed Gaussian over the belief. Its state is the GRU's, the last action and the last reward."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: BeliefConfig) -> None:
         super().__init__(observation_space, action_space, config)
@@ -93,21 +89,27 @@ class BeliefPolicy(BasePolicy):
         summaries = spaces.Box(-np.inf, np.inf, (self.belief.encoder.size + 2 * config.belief_size,), np.float32)
         plain = config.model_copy(update={"encoder": None, "normalize_observations": False})
         self.actor = SquashedPolicy(summaries, action_space, plain)
-        self.state_size, self.memory_size = (config.state_size, config.state_size + self.codec.control_count + 1)
+        self.state_size = config.state_size
 
-    @torch.no_grad()
-    def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:
-        memory = self.recall(env_ids, self.memory_size)
-        if reward is not None:  # At an episode's start, that reward belongs to the one before.
-            memory[:, -1] = np.where([stream in self.memory for stream in env_ids.tolist()], reward, 0)
-        state, last = torch.from_numpy(memory).to(self.device).tensor_split([self.state_size], 1)
-        features = self.belief.encoder(self.tensors(obs))
-        state = self.belief(torch.cat([features, squash_reward(last)], 1)[:, None], state)[:, 0]
-        self.actor.rng = self.rng
-        action = self.actor.choose(self.belief.summary(features, state).cpu().numpy(), deterministic, env_ids, None)
-        parts = state.cpu().numpy(), self.codec.controls(action), np.zeros((len(env_ids), 1), np.float32)
-        self.remember(env_ids, np.concatenate(parts, axis=1))
-        return action
+    def initial_state(self, count: int) -> Columns:
+        shapes = {"hidden": (self.state_size,), LAST_CONTROLS: (self.codec.control_count,), LAST_REWARD: ()}
+        return {name: np.zeros((count, *shape), np.float32) for name, shape in shapes.items()}
+
+    def outputs(self, obs: Nested, state: dict[str, Tensor], legal: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
+        belief = self.belief
+        features = belief.encoder(obs)
+        last = squash_reward(torch.cat([state[LAST_CONTROLS], state[LAST_REWARD][:, None]], 1))
+        hidden = recurrent.step(belief.gru, belief.embedding(torch.cat([features, last], 1)), state["hidden"])
+        return self.actor.network(belief.summary(features, hidden)), state | {"hidden": hidden}
+
+    def decide(self, output: Any, exploration: Exploration, ops: Ops) -> tuple[Any, Any]:
+        return self.actor.decide(output, exploration, ops)
+
+    def blank_record(self, state: Columns, count: int) -> Columns:
+        return {STORED_MEMORY: np.column_stack(list(state.values()))}
+
+    def complete_record(self, record: Columns, action: Nested, reward: Array) -> Columns:
+        return record | {_ENV_REWARD: np.asarray(reward, np.float32)}
 
 
 def squash_reward(last: Tensor) -> Tensor:
@@ -127,7 +129,7 @@ class Unrolled(NamedTuple):
     """Each step's action and squashed reward, [B, L, controls + 1]."""
 
 
-@register_policy("sac_belief_seq")
+@register_agent("sac_belief_seq")
 class BeliefSAC(SAC):
     config_class = BeliefConfig
     policy_class = BeliefPolicy
@@ -144,50 +146,10 @@ class BeliefSAC(SAC):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.belief_optimizer = self.new_optimizer(self.policy.belief)
-        self._twin = self._new_twin(BeliefSAC)
-        self._memory_before: dict[int, Array] = {}
 
     @property
     def actor(self) -> SquashedPolicy:
         return self.policy.actor
-
-    def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
-        env_ids = streams_of(obs, env_ids)
-        before = self.policy.recall(env_ids, self.policy.memory_size)
-        self._memory_before.update(zip(env_ids.tolist(), before, strict=True))
-        return super().select_action(obs, deterministic, env_ids=env_ids)
-
-    def explore(self, obs: Nested, env_ids: Array) -> Nested:
-        action = self.policy.choose(obs, False, env_ids, None)
-        return self.policy.codec.random(self.rng, obs) if self.is_warming_up else action
-
-    def store_transition(
-        self,
-        obs: Nested,
-        action: Nested,
-        reward: Any,
-        next_obs: Nested,
-        terminated: Any,
-        truncated: Any,
-        *,
-        env_ids: Any = None,
-        extras: Nested = None,
-    ) -> None:
-        env_ids, extras = streams_of(obs, env_ids), extras or {}
-        if _ENV_REWARD not in extras:
-            extras = {**extras, **self.acting_record(action, reward, np.logical_or(terminated, truncated), env_ids)}
-        super().store_transition(obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras)
-
-    def acting_record(self, action: Nested, reward: Array, ends: Array, env_ids: Array) -> dict[str, Array]:
-        policy = self.policy
-        memory = policy.recall(env_ids, policy.memory_size)
-        before = [self._memory_before.pop(stream, row) for stream, row in zip(env_ids.tolist(), memory, strict=True)]
-        record = {STORED_MEMORY: np.stack(before), _ENV_REWARD: np.asarray(reward, np.float32)}
-        # The action taken may have been random or an expert's.
-        memory[:, policy.state_size : -1], memory[:, -1] = policy.codec.controls(action), reward
-        policy.remember(env_ids, memory)
-        policy.reset(env_ids[ends])
-        return record
 
     def learn(self, batch: SequenceBatch) -> tuple[Any, Metrics]:  # type: ignore[override]
         with training(self.policy.belief):
@@ -212,19 +174,18 @@ class BeliefSAC(SAC):
         controls = policy.codec.controls(_merge_time(batch.action)).reshape(rows, steps, -1)
         # Data from elsewhere has no stored memory, and relies on the burn-in alone.
         reward = batch.extras.get(_ENV_REWARD, batch.reward / getattr(self.buffer, "reward_scale", 1))
-        memory = batch.initial_extras.get(STORED_MEMORY, np.zeros((rows, policy.memory_size), np.float32))
+        memory = batch.initial_extras.get(
+            STORED_MEMORY, policy.blank_record(policy.initial_state(rows), rows)[STORED_MEMORY]
+        )
         last = np.zeros((rows, steps + 1, controls.shape[2] + 1), np.float32)
         last[:, 1:, :-1], last[:, 1:, -1] = controls, reward
         first = batch.mask.argmax(1)
         last[np.arange(rows), first] = memory[:, policy.state_size :]
         outcomes = squash_reward(self.tensor(last))
-        state, shifts = self.tensor((memory[:, : policy.state_size], first))
-        inputs = torch.cat([features, outcomes], -1)
-        if burn_in:
-            with torch.no_grad():
-                warmed = policy.belief(shift_left(inputs[:, :burn_in], shifts), state)
-                state = torch.cat([state[:, None], warmed], 1)[torch.arange(rows), burn_in - shifts]
-        return Unrolled(features[:, burn_in:], policy.belief(inputs[:, burn_in:], state), outcomes[:, burn_in + 1 :])
+        state, first = self.tensor((memory[:, : policy.state_size], first))
+        inputs = policy.belief.embedding(torch.cat([features, outcomes], -1))
+        states = recurrent.unroll(policy.belief.gru, inputs, state, burn_in, first)
+        return Unrolled(features[:, burn_in:], states, outcomes[:, burn_in + 1 :])
 
     def belief_loss(self, batch: SequenceBatch, unrolled: Unrolled) -> tuple[Tensor, Tensor]:
         """Return the loss of prediction plus the KL penalty, and the mean KL."""

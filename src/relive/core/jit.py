@@ -9,7 +9,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -74,10 +74,10 @@ class _WithoutCompiler:
 
 
 def kernel(function: F, **options: Any) -> F:
-    """Compile a function that Python calls, and cache it on disk. It may call only its own folder."""
+    """Compile a function that Python calls, and cache it on disk."""
     # Numba notices a change only in the function's own file, and not that bounds checks were switched.
-    function.__qualname__ += f"_{_digest(Path(inspect.getfile(function)).parent)}"
-    compiled = numba.njit(**_OPTIONS, **options)(function)
+    function.__qualname__ += f"_{_digest(_folders_behind(function))}"
+    compiled = numba.njit(**_OPTIONS | options)(function)
     with suppress(RuntimeError):  # Nowhere to write: compile in each process.
         compiled.enable_caching()
         if type(getattr(compiled, "_cache", None)) is FunctionCache:
@@ -104,9 +104,34 @@ class HotKernel:
         return result
 
 
+class Callback:
+    """A kernel that other kernels call by its `address`, so that it is compiled once and not into each of them.
+
+    It takes only int64, such as addresses and counts, and returns nothing.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._dispatcher: Any = kernel(function, no_cfunc_wrapper=False, fastmath={"contract"})
+        self._signature = (numba.int64,) * function.__code__.co_argcount
+
+    @cached_property
+    def address(self) -> int:
+        self._dispatcher.compile(self._signature)
+        compiled = self._dispatcher.overloads[self._signature]
+        return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name))
+
+    def __call__(self, *arguments: int) -> None:
+        self._dispatcher(*arguments)
+
+
 def inline(function: F, **options: Any) -> F:
     """Compile a function that only kernels call."""
     return cast(F, numba.njit(**_OPTIONS, **options, forceinline=True, no_cpython_wrapper=True)(function))
+
+
+def view(function: F) -> F:
+    """`inline` for a function that returns an array, which without reference counting no real call may."""
+    return inline(function, inline="always")
 
 
 def is_compiling() -> bool:
@@ -117,7 +142,17 @@ def is_compiling() -> bool:
     return False
 
 
+def _folders_behind(function: Callable[..., Any]) -> frozenset[Path]:
+    """Return the folder of a function, and those of the compiled functions that its module has imported."""
+    imported = (getattr(value, "__wrapped__", None) for value in function.__globals__.values() if _is_compiled(value))
+    return frozenset(Path(inspect.getfile(each)).parent for each in (function, *filter(None, imported)))
+
+
+def _is_compiled(value: object) -> bool:
+    return type(value).__module__.startswith("numba.") and callable(value)
+
+
 @cache
-def _digest(folder: Path) -> str:
-    sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
+def _digest(folders: frozenset[Path]) -> str:
+    sources = [path.read_bytes() for folder in sorted(folders) for path in sorted(folder.glob("*.py"))]
     return hashlib.sha256(repr((sources, _OPTIONS, BOUNDS_CHECKED)).encode()).hexdigest()[:8]

@@ -32,7 +32,7 @@ class Schedule(Section):
         return self
 
 
-def value_at(setting: float | Schedule, step: int) -> float:
+def value_at(setting: float | Schedule, step: float) -> float:
     if not isinstance(setting, Schedule):
         return setting
     done = min(max(step - setting.delay, 0) / setting.steps, 1.0)

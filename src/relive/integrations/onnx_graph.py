@@ -5,43 +5,36 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from relive.agents.dqn import QPolicy
-from relive.agents.hybrid_dqn import HybridPolicy
-from relive.agents.on_policy import ActorCritic
-from relive.agents.sac import SquashedPolicy
-from relive.agents.sac_belief_seq import BeliefPolicy, squash_reward
+from relive.agents.common.actor_critic import ActorCritic
+from relive.agents.policy import GREEDY, LAST_CONTROLS, LAST_REWARD, BasePolicy
 from relive.core.errors import InputError
-from relive.core.nested import Nested
-from relive.nets.distributions import LOG_STD_RANGE
+from relive.nets.fused.modules import allow_fusing
+from relive.nets.ops import TorchOps
 from relive.spaces.leaves import assemble, choices_of, is_control, leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 
-Decision = tuple[Tensor | None, Tensor | None, Tensor | None]
-"""Choices [B, D], controls [B, C] and the next state [B, size]."""
-
 
 class ActingGraph(nn.Module):
-    """Takes each array of the observation, then any `state` and `reward`. Returns the action's, then any state."""
+    """Takes each array of the observation, then any `state` and `reward`. Returns the action's, then any state.
+
+    `state` [B, size] joins the parts of the policy's state, except for the last reward.
+    """
 
     def __init__(self, policy: Any, *, samples: bool = False) -> None:
         super().__init__()
-        deciders: dict[Any, Any] = {
-            QPolicy.choose: self._by_values,
-            ActorCritic.choose: self._by_actor,
-            SquashedPolicy.choose: self._by_mean,
-            HybridPolicy.choose: self._by_critic,
-            BeliefPolicy.choose: self._by_belief,
-        }
-        if getattr(type(policy), "choose", None) not in deciders:
-            raise InputError(f"A {type(policy).__name__} cannot be exported: it chooses actions in its own way.")
-        if samples and isinstance(policy, HybridPolicy):
-            raise InputError("A hybrid_dqn policy cannot be exported with sampled actions. Use --greedy.")
-        self._samples = samples
-        self.policy, self._decide = policy, deciders[type(policy).choose]
-        self.takes_reward = isinstance(policy, BeliefPolicy)
-        self.state_size = policy.memory_size - 1 if self.takes_reward else getattr(policy, "state_size", 0)
+        if getattr(type(policy), "step", None) not in (BasePolicy.step, ActorCritic.step) or policy.chooses_itself:
+            raise InputError(
+                f"A {type(policy).__name__} cannot be exported: it chooses actions in its own way, "
+                "not by `outputs` and `decide`."
+            )
+        allow_fusing(policy, False)
+        self.policy = policy
+        self._exploration = policy.exploration() if samples else GREEDY
+        state = policy.initial_state(1)
+        self.takes_reward = state.pop(LAST_REWARD, None) is not None
+        self._state_shapes = {name: part.shape[1:] for name, part in state.items()}
+        self.state_size = sum(part.size for part in state.values())
         self._paths = [path for path, _ in leaf_spaces(policy.observation_space)]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -53,60 +46,21 @@ class ActingGraph(nn.Module):
             legal = torch.cat([part | ~part.any(1, keepdim=True) for part in parts], 1)
         obs = assemble(policy.observation_space, (x.float() if x.is_floating_point() else x for x in arrays))
         obs = obs if policy.normalizer is None else policy.normalizer(obs)
-        choices, controls, state = self._decide(obs, legal, *inputs[len(self._paths) :])
-        return (*self._decoded(choices, controls), *([] if state is None else [state]))
+        output, state = policy.outputs(obs, self._state(*inputs[len(self._paths) :]), legal)
+        scores, controls = policy.decide(output, self._exploration, TorchOps())
+        action = self._decoded(self._best(scores, legal), controls)
+        if LAST_CONTROLS in state:
+            state = state | {LAST_CONTROLS: controls.clamp(-1, 1)}
+        return (
+            *action,
+            *([torch.cat([state[name].flatten(1) for name in self._state_shapes], 1)] if self.state_size else []),
+        )
 
-    def _by_values(self, obs: Nested, legal: Tensor | None) -> Decision:
-        values = self.policy.network(obs)
-        if self._samples:
-            epsilon = self.policy.config.epsilon
-            explores = torch.rand_like(values[:, :1]) < getattr(epsilon, "end", epsilon)
-            values = torch.where(explores, torch.rand_like(values), values)
-        return self._best(values, legal), None, None
-
-    def _by_actor(self, obs: Nested, legal: Tensor | None, state: Tensor | None = None) -> Decision:
-        features = self.policy.actor.encoder(obs)
-        if state is not None:
-            state = _gru_step(self.policy.gru, features, state)
-            features = torch.cat([features, state], 1)
-        output = self.policy.actor.mlp(features)
-        controls = output[:, self.policy.codec.logit_count :]
-        if self._samples and self.policy.codec.control_count:
-            controls = controls + self.policy.log_std.exp() * torch.randn_like(controls)
-        if self._samples:
-            # The largest logit after adding Gumbel noise is a draw from the softmax.
-            output = output - (-torch.rand_like(output).clamp(1e-20, 1 - 1e-7).log()).log()
-        return self._best(output, legal), controls, state
-
-    def _by_mean(self, obs: Nested, legal: Tensor | None) -> Decision:
-        return None, self._squashed(self.policy.network(obs)), None
-
-    def _by_critic(self, obs: Nested, legal: Tensor | None) -> Decision:
-        policy, combinations = self.policy, torch.from_numpy(self.policy.combinations)
-        proposals = policy.propose(obs).tanh()
-        values = policy.critic(obs, proposals)
-        if legal is not None:
-            columns = combinations + torch.tensor([part.start for part in policy.codec.columns])
-            values = torch.where(legal[:, columns].all(-1), values, -math.inf)
-        best = values.argmax(1)
-        is_best = best[:, None] == torch.arange(len(combinations))
-        return combinations[best], (proposals * is_best[..., None]).sum(1), None
-
-    def _by_belief(self, obs: Nested, legal: Tensor | None, state: Tensor, reward: Tensor) -> Decision:
-        belief, size = self.policy.belief, self.policy.state_size
-        features, last = belief.encoder(obs), squash_reward(torch.cat([state[:, size:], reward[:, None]], 1))
-        hidden = _gru_step(belief.gru, belief.embedding(torch.cat([features, last], 1)), state[:, :size])
-        output = self.policy.actor.network(belief.summary(features, hidden))
-        controls = self._squashed(output)
-        return None, controls, torch.cat([hidden, controls], 1)
-
-    def _squashed(self, output: Tensor) -> Tensor:
-        """Return controls [B, C] for `output` [B, 2C], which is means and then log standard deviations."""
-        count = self.policy.codec.control_count
-        raw = output[:, :count]
-        if self._samples:
-            raw = raw + output[:, count:].clamp(max=LOG_STD_RANGE[1]).exp() * torch.randn_like(raw)
-        return raw.tanh()
+    def _state(self, *inputs: Tensor) -> dict[str, Tensor]:
+        shapes = self._state_shapes
+        parts = inputs[0].split([math.prod(shape) for shape in shapes.values()], 1) if shapes else ()
+        state = {name: part.reshape(-1, *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+        return state | {LAST_REWARD: inputs[-1]} if self.takes_reward else state
 
     def _best(self, scores: Tensor, legal: Tensor | None) -> Tensor | None:
         codec = self.policy.codec
@@ -131,14 +85,6 @@ class ActingGraph(nn.Module):
                 part = part + torch.from_numpy(choices_of(leaf)[1])
             leaves.append(part.reshape(-1, *leaf.shape or ()))
         return leaves
-
-
-def _gru_step(gru: Any, inputs: Tensor, state: Tensor) -> Tensor:
-    """One step written out, since the exported `nn.GRU` would fix the batch size."""
-    given = functional.linear(inputs, gru.weight_ih_l0, gru.bias_ih_l0).chunk(3, 1)
-    kept = functional.linear(state, gru.weight_hh_l0, gru.bias_hh_l0).chunk(3, 1)
-    reset, update = torch.sigmoid(given[0] + kept[0]), torch.sigmoid(given[1] + kept[1])
-    return (1 - update) * torch.tanh(given[2] + reset * kept[2]) + update * state
 
 
 def _legal_entries(mask: Tensor) -> Tensor:

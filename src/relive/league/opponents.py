@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from relive.agents.common.actor_critic import ActorCritic
 from relive.agents.dqn import QPolicy
-from relive.agents.on_policy import ActorCritic
 from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.envs.layout import layout_of
 from relive.league.scripted import scripted_player
-from relive.nets.fused import Guard
-from relive.nets.stacked import StackedMLPs
+from relive.nets.fused.stacked import StackedMLPs
 
 CURRENT = "current"
 
@@ -85,7 +84,8 @@ class Opponents:
     def _act_stacked(self, names: Sequence[str], obs: Nested) -> Nested:
         assert self._stack is not None
         speaker, slots = self._players[names[0]], np.array([self._slots[name] for name in names])
-        return speaker.decide(self._stack.forward(_network(speaker).encoder.numpy(obs), slots), obs, False)
+        output = self._stack.forward(_network(speaker).encoder.numpy(obs), slots)
+        return speaker.codec.decode(*speaker.draw(output, obs, self._rng, speaker.exploration()))
 
 
 def _network(player: Any) -> Any:
@@ -97,6 +97,11 @@ def _network(player: Any) -> Any:
 def _mlp_network(policy: Any) -> Any:
     """Return the network, if its MLP's weights are all that two snapshots' actions differ by."""
     network = _network(policy)
-    if network is None or not (policy.config.fused and Guard(network).holds()):
+    if (
+        network is None
+        or not network.program_for(network.encoder.input_shape)
+        or len(network.chain()) > 1
+        or network.mlp.norms
+    ):
         return None
     return None if policy.codec.control_count or getattr(policy, "state_size", 0) else network

@@ -74,6 +74,10 @@ class ActionCodec:
 
     def choices(self, action: Nested) -> Array:
         """Return int64 [N, D] from actions [N, ...]. Refuses one outside the space."""
+        is_plain = self._is_plain_choice and type(action) is np.ndarray and action.dtype == np.int64
+        # As unsigned numbers, negative ones are too large as well.
+        if is_plain and action.ndim == 1 and not np.count_nonzero(action.view(np.uint64) >= self.logit_count):
+            return action[:, None]
         given = self._joined(action, boxes=False)
         is_valid = (given >= self._lowest) & (given < self._lowest + self.sizes)
         if given.dtype.kind == "f":

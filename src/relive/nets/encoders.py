@@ -14,6 +14,7 @@ from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
 from relive.envs.arguments import check_arguments
+from relive.nets.fused.passes import NotFusableError
 from relive.spaces.leaves import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 
@@ -91,11 +92,19 @@ class Encoder(nn.Module):
         self.parts = nn.ModuleList(_encoder_of(leaf, convolutions, channels) for leaf in leaves.values())
         self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
         self.size: int = sum(part.size for _, part in self._steps)
-        self.has_weights = any(isinstance(part, Convolutions) for part in self.parts)
+        self.input_shape = (self.size,)
+        """Of one row of what `numpy` returns."""
 
     def forward(self, obs: Nested) -> Tensor:
         features = [part(leaf_at(obs, path)) for path, part in zip(self.paths, self.parts, strict=True)]
         return features[0] if len(features) == 1 else torch.cat(features, -1)
+
+    def chain(self) -> list[nn.Module]:
+        """Return the layers that take what `numpy` returns to what `forward` does."""
+        for part, (_, original) in zip(self.parts, self._steps, strict=True):
+            if part is not original or type(part) not in (Flatten, OneHot):
+                raise NotFusableError(f"{type(part).__name__} has no fused layer")
+        return []
 
     @property
     def paths(self) -> list[Any]:
@@ -112,7 +121,7 @@ class Encoder(nn.Module):
 class UserEncoder(nn.Module):
     """The user's module. It gets `Box` arrays as unscaled float32, and choices as int64."""
 
-    has_weights = True
+    input_shape = ()
 
     def __init__(self, space: Space[Any], reference: str, kwargs: Mapping[str, Any]) -> None:
         super().__init__()

@@ -6,12 +6,13 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from relive.core.memory import require_memory
 from relive.core.nested import Array
+from relive.nets.fused.modules import Chain
+from relive.nets.fused.passes import Pass, fused_layer
 
-ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
+ACTIVATIONS = {"relu": nn.ReLU(), "tanh": nn.Tanh()}
 
 
 def require_room_for(weights: int, key: str) -> None:
@@ -19,8 +20,10 @@ def require_room_for(weights: int, key: str) -> None:
     require_memory(5 * 4 * weights, f"{key}: a network of {weights:,} weights", "Choose a smaller size.")
 
 
-class MLP(nn.Module):
+class MLP(Chain):
     """Maps [..., inputs] to [..., outputs]. Dropout and LayerNorm come before each activation."""
+
+    settings = ("activation", "dropout")
 
     def __init__(
         self,
@@ -38,16 +41,17 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise([inputs, *hidden, outputs]))
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def chain(self) -> list[nn.Module]:
         *hidden, last = self.layers
+        chain: list[nn.Module] = []
         for depth, layer in enumerate(hidden):
-            x = layer(x)
+            chain.append(layer)
             if self.dropout:
-                x = functional.dropout(x, self.dropout, self.training)
+                chain.append(nn.Dropout(self.dropout).train(self.training))
             if self.norms is not None:
-                x = self.norms[depth](x)
-            x = ACTIVATIONS[self.activation](x)
-        return last(x)
+                chain.append(self.norms[depth])
+            chain.append(ACTIVATIONS[self.activation])
+        return [*chain, last]
 
     def orthogonal(self, output_gain: float) -> "MLP":
         """Initialise as is usual for policy gradients; a small gain starts a policy near uniform."""
@@ -56,6 +60,11 @@ class MLP(nn.Module):
             nn.init.orthogonal_(layer.weight, output_gain if layer is self.layers[-1] else math.sqrt(2))
             nn.init.zeros_(layer.bias)
         return self
+
+
+@fused_layer(MLP)
+def _add_mlp(mlp: MLP, fused: Pass) -> None:
+    fused.add_modules(mlp.chain())
 
 
 class ScaledMLP(MLP):

@@ -1,50 +1,40 @@
 """An encoder followed by an MLP."""
 
-from typing import Any, NamedTuple
-
 import torch
 from torch import Tensor, nn
 
 from relive.core.nested import Array, Nested
 from relive.nets.encoders import Encoder, UserEncoder
-from relive.nets.fused import FusedMLP, Guard, has_fused_twin
+from relive.nets.fused.modules import Chain
+from relive.nets.fused.passes import NotFusableError
 from relive.nets.mlp import MLP
 from relive.nets.tensors import to_tensors
 
 
-class _Fused(NamedTuple):
-    guard: Guard
-    encode: Any
-    mlp: FusedMLP | None
+class Network(Chain):
+    """Maps observations [B, ...] to outputs [B, outputs]."""
 
-
-@has_fused_twin
-class Network(nn.Module):
-    def __init__(self, encoder: Encoder | UserEncoder, mlp: MLP, *, fused: bool) -> None:
+    def __init__(self, encoder: Encoder | UserEncoder, mlp: MLP, *, fused: bool = True) -> None:
         super().__init__()
-        self.encoder, self.mlp, self._may_fuse = encoder, mlp, fused
-        self._fused: Any = None
+        self.encoder = encoder
+        self.mlp = mlp
+        self.may_fuse = mlp.may_fuse = fused
 
     def forward(self, obs: Nested) -> Tensor:
-        """Map observations [B, ...] to outputs [B, outputs]."""
         return self.mlp(self.encoder(obs))
 
+    def chain(self) -> list[nn.Module]:
+        """Return the layers that follow `encoder.numpy`."""
+        if type(self).forward is not _FORWARD or type(self.encoder) is not Encoder:
+            raise NotFusableError("the encoder is your own")
+        return [*self.encoder.chain(), self.mlp]
+
     def predict(self, obs: Nested) -> Array:
-        """`forward` from and to NumPy, by the fastest path. The result is valid until the next call."""
-        if self._may_fuse and ((self._fused and self._fused.guard.holds()) or self._refresh()):
-            _, encode, mlp = self._fused
-            return mlp.forward(encode(obs))
+        """`forward` from and to NumPy, by the fastest path."""
+        if program := self.program_for(self.encoder.input_shape):
+            return program.predict(self.encoder.numpy(obs))
         with torch.no_grad():
-            output: Array = self(to_tensors(obs, next(self.parameters()).device)).cpu().numpy()
-        return output
+            return self(to_tensors(obs, next(self.parameters()).device)).cpu().numpy()
 
-    def _refresh(self) -> bool:
-        if self._fused is None or self._fused.guard.is_outdated():
-            guard = Guard(self)
-            twins = (self.encoder.numpy, FusedMLP(self.mlp)) if guard.could_hold else (None, None)
-            self._fused = _Fused(guard, *twins)
-        return bool(self._fused.guard.holds())
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A copy must not compute with the original's memory.
-        return {**vars(self), "_fused": None}
+_FORWARD = Network.forward

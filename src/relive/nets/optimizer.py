@@ -1,4 +1,4 @@
-"""Adam and target networks over one flat block of parameters, which autograd and the fused path share."""
+"""Adam and target networks over one flat block of parameters, which autograd and the loss kernels share."""
 
 import math
 from collections.abc import Iterable
@@ -9,32 +9,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from relive.core.nested import Array
-from relive.nets.kernels import steps
-
-BETAS = (0.9, 0.999)
+from relive.nets.fused.kernels import steps
+from relive.nets.fused.passes import NotFusableError
+from relive.nets.fused.watch import Watch
 
 
 class FlatParameters:
-    """Moves parameters into `values` [count], of which each becomes a view.
+    """Moves a module's parameters into `values` [count], of which each becomes a view."""
 
-    Those in `first` lie at its start, which is where cuDNN wants a recurrent layer's weights.
-    """
-
-    def __init__(self, parameters: Iterable[nn.Parameter], first: Iterable[nn.Parameter] = ()) -> None:
-        self.parameters = list(parameters)
-        early = set(map(id, first))
+    def __init__(self, module: nn.Module) -> None:
+        self.parameters = list(module.parameters())
+        # cuDNN wants a recurrent layer's weights at the start of their memory.
+        early = {id(each) for part in module.modules() if isinstance(part, nn.RNNBase) for each in part.parameters()}
         self._order = sorted(range(len(self.parameters)), key=lambda index: id(self.parameters[index]) not in early)
-        self.first_indices = self._order[: len(early)]
-        self.values = torch.cat([self.parameters[index].detach().reshape(-1) for index in self._order])
+        self.values = parameters_to_vector(self.parameters[index].detach().contiguous() for index in self._order)
         self._views = self.split(self.values)
         self.gather()
 
     def split(self, flat: Tensor) -> list[Tensor]:
         """Return a view of `flat` [count] for each parameter."""
-        parts = dict(
-            zip(self._order, flat.split([self.parameters[index].numel() for index in self._order]), strict=True)
-        )
+        sizes = [self.parameters[index].numel() for index in self._order]
+        parts = dict(zip(self._order, flat.split(sizes), strict=True))
         return [parts[index].view_as(parameter) for index, parameter in enumerate(self.parameters)]
 
     def gather(self) -> None:
@@ -45,32 +40,36 @@ class FlatParameters:
 
 
 class Adam(FlatParameters):
-    """The steps of `clip_grad_norm_` and `torch.optim.Adam`, whose import alone takes seconds."""
+    """Trains a module by the steps of `clip_grad_norm_` and `torch.optim.AdamW`, whose import alone takes seconds.
+
+    A layer that is replaced later is trained too.
+    """
 
     def __init__(
         self,
-        parameters: Iterable[nn.Parameter],
-        max_grad_norm: float | None,
+        module: nn.Module,
+        max_grad_norm: float | None = None,
         *,
-        compiled: bool,
+        betas: Iterable[float] = (0.9, 0.999),
         eps: float = 1e-8,
-        first: Iterable[nn.Parameter] = (),
+        weight_decay: float = 0.0,
+        compiled: bool = True,
     ) -> None:
-        super().__init__(parameters, first)
-        self.max_grad_norm, self.eps, self.steps = max_grad_norm, eps, 0
-        self.gradients, self._means, self._squares = (torch.zeros_like(self.values) for _ in range(3))
-        self.is_compiled = compiled and self.values.device.type == "cpu" and self.values.dtype == torch.float32
-        self._gradient_views = self.split(self.gradients)
-        if self.is_compiled:
-            self._arrays = [part.numpy() for part in (self.values, self.gradients, self._means, self._squares)]
-
-    def gradient_of(self, parameter: Tensor) -> Array:
-        """Return the memory into which the fused path writes this parameter's gradient."""
-        views = zip(self.parameters, self._gradient_views, strict=True)
-        return next(view for known, view in views if known is parameter).numpy()
+        self.max_grad_norm = max_grad_norm
+        self.betas = tuple(betas)
+        self.eps = eps
+        self.weight_decay = weight_decay
+        self._module = module
+        self._may_compile = compiled
+        self._start()
 
     def minimize(self, loss: Tensor, learning_rate: float) -> None:
-        self.gather()
+        """Take one step down the gradient of a scalar loss."""
+        if self._watch.has_changed():
+            if list(map(id, self._module.parameters())) != list(map(id, self.parameters)):
+                self._start()
+            self.gather()
+            self._watch = Watch(self._module)
         trained = [index for index, parameter in enumerate(self.parameters) if parameter.requires_grad]
         found = torch.autograd.grad(loss, [self.parameters[index] for index in trained], allow_unused=True)
         by_index = dict(zip(trained, found, strict=True))
@@ -82,25 +81,47 @@ class Adam(FlatParameters):
                     self.split(self._means)[index].zero_()
             else:
                 view.copy_(gradient)
+        frozen = [(each, each.clone()) for each in self.parameters if self.weight_decay and not each.requires_grad]
         self.step(learning_rate)
+        for parameter, before in frozen:
+            parameter.copy_(before)
 
     def step(self, learning_rate: float) -> None:
-        """Follow `gradients`. One that is not finite is refused before it changes anything."""
-        norm = steps.norm(self._arrays[1]) if self.is_compiled else float(self.gradients.norm())
+        """Follow `gradients` [count]. One that is not finite is refused before it changes anything."""
+        norm = steps.norm(self.arrays[1]) if self.arrays else float(self.gradients.norm())
         if not math.isfinite(norm):
             raise FloatingPointError("the loss or its gradient is not finite")
         self.steps += 1
-        correction = math.sqrt(1 - BETAS[1] ** self.steps)
-        step_size, eps = learning_rate * correction / (1 - BETAS[0] ** self.steps), self.eps * correction
-        scale = 1.0 if self.max_grad_norm is None else self.max_grad_norm / (norm + 1e-6)
-        if self.is_compiled:
-            values, gradients, means, squares = self._arrays
-            steps.adam_step(values, gradients, means, squares, min(scale, 1.0), BETAS, step_size, eps)
+        correction = math.sqrt(1 - self.betas[1] ** self.steps)
+        step_size = learning_rate * correction / (1 - self.betas[0] ** self.steps)
+        eps = self.eps * correction
+        scale = 1.0 if self.max_grad_norm is None else min(self.max_grad_norm / (norm + 1e-6), 1.0)
+        kept = 1.0 - learning_rate * self.weight_decay
+        if self.arrays:
+            steps.adam_step(*self.arrays, scale, *self.betas, step_size, eps, kept)
             return
-        clipped = self.gradients * min(scale, 1.0)
-        self._means.lerp_(clipped, 1 - BETAS[0])
-        self._squares.lerp_(clipped * clipped, 1 - BETAS[1])
-        self.values.addcdiv_(self._means, self._squares.sqrt().add_(eps), value=-step_size)
+        clipped = self.gradients * scale
+        self._means.lerp_(clipped, 1 - self.betas[0])
+        self._squares.lerp_(clipped * clipped, 1 - self.betas[1])
+        self.values.mul_(kept).addcdiv_(self._means, self._squares.sqrt().add_(eps), value=-step_size)
+
+    def zero_gradients(self) -> int:
+        """Clear `gradients`, and return their address, for a loss kernel to add to."""
+        self.arrays[1].fill(0)
+        return self.gradients.data_ptr()
+
+    def gradient_offset(self, parameters: list[nn.Parameter]) -> int:
+        """Return the bytes in `gradients` before these parameters, which must lie in a row, for a loss kernel."""
+        if not self.arrays:
+            raise NotFusableError("the optimiser is not compiled")
+        offset = start = parameters[0].data_ptr() - self.values.data_ptr()
+        for parameter in parameters:
+            if not 0 <= offset < self.values.nbytes or parameter.data_ptr() != self.values.data_ptr() + offset:
+                raise NotFusableError("a parameter was replaced")
+            if not parameter.requires_grad or parameter._backward_hooks:
+                raise NotFusableError("a parameter is frozen or has a hook")
+            offset += parameter.nbytes
+        return start
 
     def state_dict(self) -> dict[str, Any]:
         """The moments are stored in the order of the parameters, wherever they lie in memory."""
@@ -114,26 +135,39 @@ class Adam(FlatParameters):
             for view, part in zip(self.split(flat), parts, strict=True):
                 view.copy_(part.view_as(view))
 
+    def _start(self) -> None:
+        super().__init__(self._module)
+        self.steps = 0
+        self.gradients, self._means, self._squares = (torch.zeros_like(self.values) for _ in range(3))
+        self._gradient_views = self.split(self.gradients)
+        self._watch = Watch(self._module)
+        is_compiled = self._may_compile and self.values.is_cpu and self.values.dtype == torch.float32
+        parts = (self.values, self.gradients, self._means, self._squares) if is_compiled else ()
+        self.arrays = [part.numpy() for part in parts]
+        """The values, gradients and both moments in NumPy, if the step is compiled."""
+
 
 class Target:
-    """A lagging copy, `module`, of the network that an optimiser trains."""
+    """A lagging copy, `module`, of the module that an optimiser trains."""
 
     def __init__(self, online: nn.Module, optimizer: Adam) -> None:
-        self.module = deepcopy(online).requires_grad_(False)
-        self._online, self._optimizer = online, optimizer
-        copies = list(self.module.parameters())
-        self._flat = FlatParameters(copies, [copies[index] for index in optimizer.first_indices])
-        self._arrays = [flat.values.numpy() for flat in (self._flat, optimizer)] if optimizer.is_compiled else []
-        self._has_buffers = any(key not in dict(online.named_parameters()) for key in online.state_dict())
+        self._online = online
+        self._optimizer = optimizer
+        self._copy()
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.module(*inputs)
 
     def follow(self, share: float) -> None:
         """Move this share of the way to the online weights. Running statistics are copied."""
-        if share == 1:
-            self._flat.values.copy_(self._optimizer.values)
-        elif self._arrays:
-            steps.move_towards(self._arrays[0], self._arrays[1], share)
+        if self._source is not self._optimizer.values:  # A layer was replaced.
+            self._copy()
+        elif share == 1:
+            self._values.copy_(self._source)
+        elif self._array is not None:
+            steps.move_towards(self._array, self._optimizer.arrays[0], share)
         else:
-            self._flat.values.lerp_(self._optimizer.values, share)
+            self._values.lerp_(self._source, share)
         if self._has_buffers:
             for ours, theirs in zip(self.module.buffers(), self._online.buffers(), strict=True):
                 ours.copy_(theirs)
@@ -143,3 +177,10 @@ class Target:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.module.load_state_dict(state)
+
+    def _copy(self) -> None:
+        self.module = deepcopy(self._online).requires_grad_(False)
+        self._source = self._optimizer.values
+        self._values = FlatParameters(self.module).values
+        self._array = self._values.numpy() if self._optimizer.arrays else None
+        self._has_buffers = bool(self._online.state_dict().keys() - dict(self._online.named_parameters()).keys())

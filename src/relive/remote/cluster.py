@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relive.agents import BaseAgent
-from relive.agents.actor import Orders, Recipe
+from relive.agents.actor import ActorSpec, PolicyUpdate
 from relive.agents.on_policy import OnPolicyAgent
 from relive.core.errors import InputError
 from relive.core.steps import ChooseActions, Steps
@@ -64,7 +64,7 @@ class ClusterSource(RunSource):
 
     def begin(self, run: RunFolder, controls: Controls) -> None:
         self._controls = controls
-        self.crew.prepare({side: Recipe.of(agent) for side, agent in self._agents.items()}, self._env_seed)
+        self.crew.prepare({side: ActorSpec.of(agent) for side, agent in self._agents.items()}, self._env_seed)
 
     def follow(self, plan: Any) -> None:
         self._plan, self.side = plan, plan.side
@@ -113,7 +113,7 @@ class ClusterSource(RunSource):
         config, agent = self._config, self._agents[self.side]
         steps = config.train.update_frequency if self._is_on_policy else self._settings.block_steps * config.env_count
         turns = max(-(-min(steps, config.total_steps - agent.env_steps) // config.env_count), 1)
-        self.crew.dispatch(partial(Orders.of, agent, self._version, self._controls.greedy), self._plan, turns)
+        self.crew.dispatch(partial(PolicyUpdate.of, agent, self._version, self._controls.greedy), self._plan, turns)
 
     def _receive(self) -> None:
         for member, block in self.crew.receive(_SECONDS_BETWEEN_LOOKS):

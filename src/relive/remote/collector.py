@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.agents.actor import Actor, Orders
+from relive.agents.actor import PolicyUpdate, RemoteActor
 from relive.core import nested
 from relive.core.errors import NotFiniteError
 from relive.core.nested import Array
@@ -56,13 +56,13 @@ class Collector:
         return [getattr(self._source, key, None) for key in ("observation_space", "action_space")]
 
     def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> None:
-        self._actors = {side: Actor(recipe, seed) for side, recipe in pickle.loads(packed).items()}
-        self._source.prepare({side: actor.agent for side, actor in self._actors.items()})
+        self._actors = {side: RemoteActor(recipe, seed) for side, recipe in pickle.loads(packed).items()}
+        self._source.prepare(self._actors)
         self._exploration = {} if epsilon is None else {"epsilon": epsilon}
         if env_seed is not None:
             self._source.restart(env_seed)
 
-    def collect(self, _prepared: Any, orders: Orders, plan: Any, turns: int) -> Block:
+    def collect(self, _prepared: Any, orders: PolicyUpdate, plan: Any, turns: int) -> Block:
         """`plan` is a league's, or None while the last one holds."""
         source = self._source
         if plan is not None:
@@ -83,7 +83,7 @@ class Collector:
         results = source.take_results() if hasattr(source, "take_results") else []
         return Block(Steps.joined(parts), [len(steps.env_ids) for steps in parts], cuts, results)
 
-    def _step(self, actor: Actor) -> Steps:
+    def _step(self, actor: RemoteActor) -> Steps:
         try:
             return self._source.collect(actor.act)
         except NotFiniteError as error:  # The source counts its envs from 0.

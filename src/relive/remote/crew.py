@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from relive.agents.actor import Orders, Recipe
+from relive.agents.actor import ActorSpec, PolicyUpdate
 from relive.core.errors import InputError, NotFiniteError
 from relive.envs.seeding import derive_seed
 from relive.envs.shipping import registered_specs
@@ -49,14 +49,14 @@ class Crew:
             self._open(member)
         return self._all_ready()[0]
 
-    def prepare(self, recipes: Mapping[str, Recipe], env_seed: int | None) -> None:
+    def prepare(self, recipes: Mapping[str, ActorSpec], env_seed: int | None) -> None:
         self._recipes = cloudpickle.dumps(recipes)
         self._seed = self._config.train.seed if env_seed is None else env_seed
         for member in self.members:
             self._prepare(member, env_seed)
         self._all_ready()
 
-    def dispatch(self, orders: Callable[[], Orders], plan: Any, turns: int) -> None:
+    def dispatch(self, orders: Callable[[], PolicyUpdate], plan: Any, turns: int) -> None:
         """Ask every idle member for a block."""
         if idle := [member for member in self.members if member not in self.busy.values()]:
             shared = self._ray.put(orders())

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from relive.agents import BaseAgent
-from relive.agents.actor import VERSION, Actor, Orders, Recipe
+from relive.agents.actor import VERSION, ActorSpec, PolicyUpdate, RemoteActor
 from relive.agents.on_policy import OnPolicyAgent
 from relive.core.errors import InputError
 from relive.core.nested import Array
@@ -59,7 +59,9 @@ class ServerSource(RunSource):
 
     def begin(self, run: RunFolder, controls: Controls) -> None:
         self._controls, agent = controls, self._agent
-        self._actor = Actor(Recipe.of(agent), derive_seed(self._config.train.seed + agent.env_steps, _SEED_PURPOSE))
+        self._actor = RemoteActor(
+            ActorSpec.of(agent), derive_seed(self._config.train.seed + agent.env_steps, _SEED_PURPOSE)
+        )
         self._give_orders()
         streams = Streams((self.observation_space, self.action_space), self.num_envs, self._actor, self._deliver)
         self._server = GameServer(self._listener, self._settings, streams)
@@ -112,7 +114,7 @@ class ServerSource(RunSource):
 
     def publish(self) -> None:
         self._give_orders()
-        while self._thread is not None and self._thread.is_alive() and self._actor.orders is not self._orders:
+        while self._thread is not None and self._thread.is_alive() and self._actor.update is not self._orders:
             time.sleep(0.002)
 
     def wind_down(self) -> bool:
@@ -139,7 +141,7 @@ class ServerSource(RunSource):
         self._listener.socket.close()
 
     def _give_orders(self) -> None:
-        self._orders = Orders.of(self._agent, self._version, self._controls.greedy)
+        self._orders = PolicyUpdate.of(self._agent, self._version, self._controls.greedy)
         self._orders_due = time.monotonic() + _SECONDS_BETWEEN_ORDERS
 
     def _serve(self) -> None:

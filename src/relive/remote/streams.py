@@ -22,7 +22,7 @@ _ENDED = protocol.pack(protocol.ENDED)
 
 
 class Streams:
-    """`actor` has `act`, `finish`, `forget`, `accepts_advice` and `takes_advice`, as an `Actor` does.
+    """`actor` has `act`, `finish`, `forget`, `accepts_advice` and `takes_advice`, as an `RemoteActor` does.
 
     `deliver` is given the streams that were cut, and the steps that came after that.
     """

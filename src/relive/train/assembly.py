@@ -13,7 +13,7 @@ from relive.agents import BaseAgent, get_policy_class
 from relive.agents.registry import agents_for
 from relive.core.errors import InputError
 from relive.envs.cost import usable_cores
-from relive.nets.products import WORK_FOR_A_THREAD
+from relive.nets.fused.modules import WORK_FOR_A_THREAD
 from relive.spaces.leaves import is_image, leaf_spaces
 from relive.train.config import Config
 from relive.train.goal_functions import with_goal_functions

@@ -18,7 +18,7 @@ from relive.train.config import Config
 from relive.train.config_layers import Layer, read_layers
 from relive.train.config_loading import built, chosen_settings, layers_of, load_code_of, load_config, resolve
 from relive.train.config_values import restored
-from relive.train.policies import NETWORK_KEYS, newest_policy, read_policy, stored_sections
+from relive.train.policies import newest_policy, read_policy, stored_sections
 from relive.train.relocation import relocated
 from relive.train.run_folder import RunFolder
 from relive.train.stored_configs import as_meant
@@ -106,7 +106,7 @@ def config_for_weights(config: Config, path: PathLike) -> Config:
 
 def _inherited(section: BaseModel, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return the stored values that bear on the weights and differ from the section's."""
-    ours, keys = dict(section), (*NETWORK_KEYS, *former_values(type(section)))
+    ours, keys = dict(section), (*section.network_keys, *former_values(type(section)))
     inherited = {key: stored[key] for key in keys if key in stored and key in ours}
     if isinstance(section, AgentConfig) and not section.observation_statistics_file:
         # The weights hold the statistics, so no file is needed.

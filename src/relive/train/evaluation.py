@@ -4,11 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from relive.agents.policy import BasePolicy
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs import VectorSource, create_env
@@ -81,6 +83,7 @@ def evaluate(
     max_steps: int = 100_000,
 ) -> Evaluation:
     """Play episodes in `env`: an id, a factory or an env config, as for `create_env`."""
+    policy = deepcopy(policy) if isinstance(policy, BasePolicy) else policy  # Playing resets and reseeds it.
     with closing(create_env(env, num_envs)) as envs:
         source = VectorSource(envs, log_info=log_info)
         source.keep_to(getattr(policy, "observation_space", None))

@@ -24,12 +24,6 @@ from relive.train.run_folder import POLICY_FILE, RunFolder
 from relive.train.state_files import DamagedError, read_state, write_state
 from relive.train.stored_configs import as_meant
 
-NETWORK_KEYS = (
-    *("hidden", "activation", "convolutions", "dueling", "context", "critic_layer_norm", "gru_size"),
-    *("state_size", "belief_size", "label_size", "representation_size", "eigenvectors"),
-)
-"""The agents' keys that give stored weights their shape or meaning, besides those marked `Formerly`."""
-
 
 class _Side(BaseModel):
     """What a policy file holds for each policy."""
@@ -182,7 +176,7 @@ def require_inputs_in_order(stored: Mapping[str, Any], agent: BaseAgent) -> None
 def _misfit(stored: Mapping[str, Any], agent: BaseAgent, path: PathLike) -> str | None:
     """Say which settings make the stored networks other than the agent's."""
     theirs, ours = stored_sections(stored)["agent"], agent.config.model_dump()
-    keys = ("name", *NETWORK_KEYS, "encoder", "encoder_kwargs", "normalize_observations")
+    keys = ("name", *agent.config.network_keys, "encoder", "encoder_kwargs", "normalize_observations")
     differing = [key for key in keys if key in theirs and key in ours and theirs[key] != ours[key]]
     causes = "; ".join(f"agent.{key} is {theirs[key]!r} there and {ours[key]!r} here" for key in differing)
     if not differing:

@@ -1,1 +1,1 @@
-"""Each algorithm's loss gradient, written out for the fused CPU path. The autograd version is the definition."""
+"""Loss kernels: each algorithm's gradient, written out. The torch version, in its agent's file, is the definition."""

@@ -1,14 +1,16 @@
-"""The twin of `DQN.td_target` and `DQN.loss`."""
+"""The kernels that mirror `DQN.td_target` and `DQN.loss`."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from torch import nn
 
-from relive.core.errors import InputError
+from relive.agents.common.loss_kernel import LossKernel
 from relive.core.jit import inline, kernel
-from relive.core.nested import Array
-from relive.nets.fused import FusedMLP
-from relive.nets.optimizer import Adam
+from relive.core.nested import Array, Nested
+from relive.nets.fused.kernels.passes import backward, capacity, forward_from, output_gradient
+from relive.nets.fused.passes import NotFusableError
+from relive.nets.network import Network
 from relive.replay import TransitionBatch
 
 _NO_MASK = np.zeros((0, 0), bool)
@@ -25,71 +27,86 @@ def _value(output: Array, row: int, action: int, actions: int) -> float:
 
 
 @kernel
-def _td_gradient(
-    online: Array,
-    chooser: Array,
-    target: Array,
-    mask: Array,
-    action: Array,
-    lowest: int,
-    actions: int,
-    reward: Array,
-    discount: Array,
-    weight: Array,
-    errors: Array,
-    gradient: Array,
-) -> tuple[float, float, bool]:
-    """Fill `errors` [B] and `gradient` [B, outputs]; return the loss, the mean Q and if the actions were valid."""
-    rows, loss, mean_q = len(reward), 0.0, 0.0
-    for row in range(rows):
-        taken, best = action[row] - lowest, -1
-        if not 0 <= taken < actions:
-            return 0.0, 0.0, False
-        for other in range(actions):
-            if (len(mask) == 0 or mask[row, other]) and (best < 0 or chooser[row, other] > chooser[row, best]):
-                best = other
-        q = _value(online, row, taken, actions)
-        errors[row] = error = reward[row] + discount[row] * _value(target, row, best, actions) - q
-        loss += weight[row] * (0.5 * error * error if abs(error) < 1 else abs(error) - 0.5) / rows
-        mean_q += q / rows
-        slope = -weight[row] * (error if abs(error) < 1 else error / abs(error)) / rows
-        is_dueling = gradient.shape[1] > actions
-        for other in range(actions):
-            gradient[row, other] = slope * ((other == taken) - is_dueling / actions)
-        if is_dueling:
-            gradient[row, actions] = slope
-    return loss, mean_q, True
+def _td_target(
+    chooser: int, target: int, actions: int, next_obs: Array, mask: Array, reward: Array, discount: Array, result: Array
+) -> None:
+    """Fill `result` [B]. `chooser` and `target` are passes, and may be the same one."""
+    for begin in range(0, len(reward), capacity(target)):
+        part = next_obs[begin : begin + capacity(target)]
+        values = forward_from(target, part)
+        scores = values if chooser == target else forward_from(chooser, part)
+        for row in range(len(part)):
+            step, best = begin + row, -1
+            for other in range(actions):
+                if (len(mask) == 0 or mask[step, other]) and (best < 0 or scores[row, other] > scores[row, best]):
+                    best = other
+            result[step] = reward[step] + discount[step] * _value(values, row, best, actions)
 
 
-class FusedDQN:
-    def __init__(self, network: Any, target: Any, optimizer: Adam) -> None:
-        self._encode = network.encoder.numpy
-        self._online, self._target = FusedMLP(network.mlp, optimizer), FusedMLP(target.mlp)
+@kernel
+def _add_gradients(
+    online: int, gradients: int, actions: int, obs: Array, action: Array, target: Array, weight: Array, errors: Array
+) -> tuple[float, float]:
+    """Fill `errors` [B], and return the sums of the loss and of Q. `weight` [B] holds each row's share of the loss."""
+    loss = total_q = 0.0
+    for begin in range(0, len(obs), capacity(online)):
+        output = forward_from(online, obs[begin : begin + capacity(online)])
+        gradient = output_gradient(online, len(output))
+        is_dueling = output.shape[1] > actions
+        for row in range(len(output)):
+            step = begin + row
+            q = _value(output, row, action[step], actions)
+            errors[step] = error = target[step] - q
+            loss += weight[step] * (0.5 * error * error if abs(error) < 1 else abs(error) - 0.5)
+            total_q += q
+            by_q = -weight[step] * (error if abs(error) < 1 else error / abs(error))
+            for other in range(actions):
+                gradient[row, other] = by_q * ((other == action[step]) - is_dueling / actions)
+            if is_dueling:
+                gradient[row, actions] = by_q
+        backward(online, len(output), gradients, False)
+    return loss, total_q
 
-    def set_gradients(self, policy: Any, config: Any, batch: TransitionBatch) -> tuple[Any, Any, Any]:
+
+class DQNKernel(LossKernel):
+    def modules(self) -> Sequence[nn.Module]:
+        return self.agent.policy.network, self.agent.target.module
+
+    def build(self) -> None:
+        online, target = self.modules()
+        if not (isinstance(online, Network) and isinstance(target, Network)):
+            raise NotFusableError("the network is not an encoder followed by an MLP")
+        self._encoder = online.encoder
+        self._actions = self.agent.policy.codec.logit_count
+        sizes = online.encoder.input_shape, self._actions + self.agent.config.dueling
+        self._online, self._offset = self.new_pass(online.chain(), *sizes, self.agent.optimizer)
+        self._target, _ = self.new_pass(target.chain(), *sizes)
+
+    def td_target(self, batch: TransitionBatch) -> Array:
+        mask = self.agent.policy.codec.mask_of(batch.next_obs)
+        chooser = self._online if self.agent.config.double else self._target
+        result = np.empty(len(batch.reward), np.float32)
+        arrays = self._features(batch.next_obs), _NO_MASK if mask is None else mask, batch.reward, batch.discount
+        _td_target(chooser, self._target, self._actions, *arrays, result)
+        return result
+
+    def set_gradients(self, batch: TransitionBatch, target: Array) -> tuple[Array, float, float]:
         """Return the TD errors [B], the loss and the mean Q."""
-        obs, next_obs = (self._encode(policy.normalized(batch.obs)), self._encode(policy.normalized(batch.next_obs)))
-        rows, mask = len(obs), policy.codec.mask_of(batch.next_obs)
-        if batch.action.dtype.kind == "f":
-            policy.codec.choices(batch.action)  # Refuses a fraction, which the cast below would hide.
-        target = self._target.forward(next_obs)
-        online = self._online.forward(np.concatenate((obs, next_obs)) if config.double else obs)
-        errors, gradient = np.empty(rows), np.empty_like(target)
-        loss, mean_q, is_valid = _td_gradient(
-            online,
-            online[rows:] if config.double else target,
-            target,
-            _NO_MASK if mask is None else mask,
-            np.asarray(batch.action, np.int64).reshape(rows),
-            int(policy.action_space.start),
-            policy.codec.logit_count,
-            batch.reward,
-            batch.discount,
-            batch.weight,
-            errors,
-            gradient,
+        rows = len(batch.reward)
+        if target.shape != (rows,):
+            raise ValueError(f"q is {(rows,)} but its target is {target.shape}")
+        action = self.agent.policy.codec.choices(batch.action)[:, 0]
+        errors = np.empty(rows)
+        gradients = self.agent.optimizer.zero_gradients() + self._offset
+        arrays = (
+            self._features(batch.obs),
+            action,
+            np.ascontiguousarray(target, np.float32),
+            batch.weight / np.float32(rows),
         )
-        if not is_valid:
-            raise InputError(f"A stored action lies outside the action space {policy.action_space}.")
-        self._online.backward(gradient)
-        return errors, loss, mean_q
+        loss, total_q = _add_gradients(self._online, gradients, self._actions, *arrays, errors)
+        return errors, loss, total_q / rows
+
+    def _features(self, obs: Nested) -> Array:
+        features = self._encoder.numpy(self.agent.policy.normalized(obs))
+        return features.reshape(len(features), -1)

@@ -1,105 +1,189 @@
-"""The twin of `SAC.soft_step`."""
+"""The kernels that mirror `SAC.soft_step`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import nn
 
-from relive.core.jit import kernel
+from relive.agents.common.loss_kernel import LossKernel
+from relive.core.jit import inline, kernel, view
 from relive.core.nested import Array
 from relive.nets.distributions import HALF_LOG_TWO_PI, LOG_STD_RANGE
-from relive.nets.fused import FusedMLP
+from relive.nets.encoders import Encoder
+from relive.nets.fused.kernels.passes import backward, capacity, forward, forward_from, inputs, output_gradient
+from relive.nets.fused.passes import NotFusableError
+from relive.nets.fused.program import ROWS_AT_ONCE
 from relive.replay import TransitionBatch
 
+Pair = tuple[int, int]
+"""A pass, or a place among the gradients, for each of the two critics."""
 
-@kernel
+
+@inline
 def _squash(output: Array, noise: Array, controls: Array, log_prob: Array) -> None:
-    """The twin of `squashed_gaussian`: fill `controls` [B, C] and `log_prob` [B]."""
-    rows, count = noise.shape
-    for row in range(rows):
+    """`squashed_gaussian`: fill `controls` [B, C] and `log_prob` [B]."""
+    count = noise.shape[1]
+    for row in range(len(output)):
         total = 0.0
         for column in range(count):
             log_std = min(max(output[row, count + column], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
             raw = output[row, column] + math.exp(log_std) * noise[row, column]
             decay = math.exp(-2 * abs(raw))
             controls[row, column] = math.copysign((1 - decay) / (1 + decay), raw)
-            log_slope = 2 * (math.log(2 / (1 + decay)) - abs(raw))
-            total += -0.5 * noise[row, column] ** 2 - log_std - HALF_LOG_TWO_PI - log_slope
+            log_derivative = 2 * (math.log(2 / (1 + decay)) - abs(raw))
+            total += -0.5 * noise[row, column] ** 2 - log_std - HALF_LOG_TWO_PI - log_derivative
         log_prob[row] = total
 
 
+@inline
+def _join(critic: int, obs: Array, controls: Array) -> None:
+    joined, features = inputs(critic, len(obs)), obs.shape[1]
+    for row in range(len(obs)):
+        for column in range(features):
+            joined[row, column] = obs[row, column]
+        for column in range(controls.shape[1]):
+            joined[row, features + column] = controls[row, column]
+
+
+@view
+def _q(critic: int, obs: Array, controls: Array) -> Array:
+    """Return the values [B, 1] of `controls` [B or more, C]."""
+    _join(critic, obs, controls)
+    return forward(critic, len(obs))
+
+
 @kernel
-def _actor_gradient(
-    output: Array, noise: Array, controls: Array, value_slope: Array, temperature: float, gradient: Array
-) -> None:
-    """Fill `gradient` [B, 2C], given how the value changes with each control, `value_slope` [B, C]."""
-    rows, count = value_slope.shape
-    for row in range(rows):
-        for column in range(count):
-            control, log_std = controls[row, column], output[row, count + column]
-            by_raw = 2 * temperature * control - value_slope[row, column] * (1 - control * control)
-            gradient[row, column] = by_raw / rows
-            is_free = LOG_STD_RANGE[0] <= log_std <= LOG_STD_RANGE[1]
-            by_log_std = by_raw * math.exp(log_std) * noise[row, column] - temperature if is_free else 0.0
-            gradient[row, count + column] = by_log_std / rows
+def _add_critic_gradients(
+    actor: int,
+    critics: Pair,
+    targets: Pair,
+    gradients: Pair,
+    batch: tuple[Array, Array, Array, Array, Array, Array],
+    noise: Array,
+    temperature: float,
+    scratch: tuple[Array, Array],
+    errors: Array,
+) -> float:
+    """Fill `errors` [B], and return the loss. The batch's weights hold each row's share of it."""
+    obs, taken, reward, next_obs, discount, weight = batch
+    controls, target = scratch
+    loss = 0.0
+    for begin in range(0, len(obs), capacity(actor)):
+        end = min(begin + capacity(actor), len(obs))
+        _squash(forward_from(actor, next_obs[begin:end]), noise[begin:end], controls, target)
+        first, second = _q(targets[0], next_obs[begin:end], controls), _q(targets[1], next_obs[begin:end], controls)
+        for row in range(end - begin):
+            next_value = min(first[row, 0], second[row, 0]) - temperature * target[row]
+            target[row] = reward[begin + row] + discount[begin + row] * next_value
+            errors[begin + row] = 0
+        for index in range(2):
+            q = _q(critics[index], obs[begin:end], taken[begin:end])
+            gradient = output_gradient(critics[index], end - begin)
+            for row in range(end - begin):
+                error = q[row, 0] - target[row]
+                gradient[row, 0] = weight[begin + row] * error
+                loss += weight[begin + row] * error * error / 2
+                errors[begin + row] += abs(error) / 2
+            backward(critics[index], end - begin, gradients[index], False)
+    return loss
 
 
-class FusedSAC:
-    def __init__(self, agent: Any) -> None:
-        self._agent, self._encode = agent, agent.actor.network.encoder.numpy
-        self._actor = FusedMLP(agent.actor.network.mlp, agent.actor_optimizer)
-        self._critics = [FusedMLP(head, agent.critic_optimizer) for head in agent.critics.heads]
-        self._targets = [FusedMLP(head) for head in agent.target.module.heads]
-        self._log_temperature = agent.temperature.log_value.detach().numpy()
-        self._temperature_gradient = agent.temperature_optimizer.gradient_of(agent.temperature.log_value)
+@kernel
+def _add_actor_gradients(
+    actor: int,
+    critics: Pair,
+    gradients: int,
+    obs: Array,
+    noise: Array,
+    temperature: float,
+    share: float,
+    scratch: tuple[Array, Array],
+) -> tuple[float, float]:
+    """Return the sums of the log-probabilities and of the values. `share` is each row's of the loss."""
+    controls, log_prob = scratch
+    count, features = noise.shape[1], obs.shape[1]
+    total_log_prob = total_q = 0.0
+    for begin in range(0, len(obs), capacity(actor)):
+        part = obs[begin : begin + capacity(actor)]
+        output = forward_from(actor, part)
+        _squash(output, noise[begin:], controls, log_prob)
+        first, second = _q(critics[0], part, controls), _q(critics[1], part, controls)
+        # Each row's gradient passes only through the lower critic. The products skip the other's zeros.
+        for row in range(len(part)):
+            output_gradient(critics[0], len(part))[row, 0] = first[row, 0] <= second[row, 0]
+            output_gradient(critics[1], len(part))[row, 0] = first[row, 0] > second[row, 0]
+            total_q += min(first[row, 0], second[row, 0])
+            total_log_prob += log_prob[row]
+        by_first, by_second = backward(critics[0], len(part), 0, True), backward(critics[1], len(part), 0, True)
+        gradient = output_gradient(actor, len(part))
+        for row in range(len(part)):
+            for column in range(count):
+                control, log_std = controls[row, column], output[row, count + column]
+                by_control = by_first[row, features + column] + by_second[row, features + column]
+                by_raw = 2 * temperature * control - by_control * (1 - control * control)
+                gradient[row, column] = share * by_raw
+                is_free = LOG_STD_RANGE[0] <= log_std <= LOG_STD_RANGE[1]
+                by_log_std = by_raw * math.exp(log_std) * noise[begin + row, column] - temperature
+                gradient[row, count + column] = share * by_log_std if is_free else 0.0
+        backward(actor, len(part), gradients, False)
+    return total_log_prob, total_q
+
+
+class SACKernel(LossKernel):
+    def modules(self) -> Sequence[nn.Module]:
+        return self.agent.actor.network, self.agent.critics, self.agent.target.module
+
+    def build(self) -> None:
+        agent = self.agent
+        network, count = agent.actor.network, agent.actor.codec.control_count
+        if len(network.chain()) > 1 or type(agent.critics.encoder) is not Encoder or agent.critics.encoder.chain():
+            raise NotFusableError("the encoder has weights")
+        if len(agent.critics.heads) != 2:
+            raise NotFusableError("there are not two critics")
+        self._encoder = network.encoder
+        sizes = (network.encoder.size + count,), 1
+        self._actor, self._actor_offset = self.new_pass(
+            [network.mlp], (network.encoder.size,), 2 * count, agent.actor_optimizer
+        )
+        critics = [self.new_pass([head], *sizes, agent.critic_optimizer) for head in agent.critics.heads]
+        self._critics, self._critic_offsets = zip(*critics, strict=True)
+        self._targets = tuple(self.new_pass([head], *sizes)[0] for head in agent.target.module.heads)
+        self._scratch = np.empty((ROWS_AT_ONCE, count), np.float32), np.empty(ROWS_AT_ONCE, np.float32)
 
     def soft_step(
         self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
-    ) -> tuple[Any, dict[str, Any]]:
-        agent, actor = self._agent, self._agent.actor
-        obs, next_obs = (self._encode(actor.normalized(batch.obs)), self._encode(actor.normalized(batch.next_obs)))
-        rows, temperature = len(obs), math.exp(self._log_temperature[0])
-        # The actor does not change before its own step, so one pass serves both of its uses.
-        output = self._actor.forward(np.concatenate((obs, next_obs)) if moves_actor else next_obs)
-        noise = noise.reshape(2 * rows, -1)[-len(output) :]
-        controls, log_prob = np.empty_like(noise), np.empty(len(noise), np.float32)
-        _squash(output, noise, controls, log_prob)
-
-        inputs = np.concatenate((next_obs, controls[-rows:]), axis=1)
-        next_q = np.minimum(self._targets[0].forward(inputs), self._targets[1].forward(inputs))[:, 0]
-        target = batch.reward + batch.discount * (next_q - temperature * log_prob[-rows:])
-        inputs = np.concatenate((obs, actor.codec.controls(batch.action)), axis=1)
-        loss, sizes = 0.0, np.zeros(rows)
-        for critic in self._critics:
-            error = critic.forward(inputs)[:, 0] - target
-            slope = batch.weight * error / np.float32(rows)
-            loss += float(slope @ error) / 2
-            sizes += np.abs(error)
-            critic.backward(slope[:, None])
+    ) -> tuple[Array, dict[str, Any]]:
+        agent, actor = self.agent, self.agent.actor
+        obs, next_obs = (self._encoder.numpy(actor.normalized(each)) for each in (batch.obs, batch.next_obs))
+        rows = len(obs)
+        temperature = math.exp(agent.temperature_optimizer.arrays[0][0])
+        arrays = (
+            obs,
+            actor.codec.controls(batch.action),
+            batch.reward,
+            next_obs,
+            batch.discount,
+            batch.weight / np.float32(rows),
+        )
+        errors = np.empty(rows)
+        start = agent.critic_optimizer.zero_gradients()
+        gradients = start + self._critic_offsets[0], start + self._critic_offsets[1]
+        loss = _add_critic_gradients(
+            self._actor, self._critics, self._targets, gradients, arrays, noise[1], temperature, self._scratch, errors
+        )
         agent.critic_optimizer.step(rate)
-        metrics = {"loss": loss}
-        if moves_actor:
-            metrics |= self._move_actor(obs, output, noise, controls[:rows], log_prob[:rows], temperature, rate)
-        return sizes / 2, metrics
-
-    def _move_actor(
-        self, obs: Array, output: Array, noise: Array, controls: Array, log_prob: Array, temperature: float, rate: float
-    ) -> dict[str, float]:
-        agent, inputs = self._agent, np.concatenate((obs, controls), axis=1)
-        first, second = (critic.forward(inputs)[:, 0] for critic in self._critics)
-        value_slope, first_is_lower = np.empty_like(controls), first <= second
-        # Each row's gradient passes only through the lower critic, which halves this pass.
-        for critic, rows in zip(
-            self._critics, (first_is_lower.nonzero()[0], (~first_is_lower).nonzero()[0]), strict=True
-        ):
-            value_slope[rows] = critic.input_gradient(np.ones((len(rows), 1), np.float32), rows)[:, obs.shape[1] :]
-        gradient = np.empty((len(obs), output.shape[1]), np.float32)
-        _actor_gradient(output, noise, controls, value_slope, temperature, gradient)
-        self._actor.backward(gradient)
+        if not moves_actor:
+            return errors, {"loss": loss}
+        start = agent.actor_optimizer.zero_gradients() + self._actor_offset
+        total_log_prob, total_q = _add_actor_gradients(
+            self._actor, self._critics, start, obs, noise[0], temperature, 1 / rows, self._scratch
+        )
         agent.actor_optimizer.step(rate)
-        entropy = -float(log_prob.sum()) / len(obs)
+        entropy = -total_log_prob / rows
         if agent.config.learn_temperature:
-            self._temperature_gradient[0] = entropy - agent.temperature.target_entropy
+            agent.temperature_optimizer.arrays[1][0] = entropy - agent.temperature.target_entropy
             agent.temperature_optimizer.step(rate)
-        loss = -temperature * entropy - float(np.minimum(first, second).sum()) / len(obs)
-        return {"actor_loss": loss, "entropy": entropy, "temperature": temperature}
+        actor_loss = -temperature * entropy - total_q / rows
+        return errors, {"loss": loss, "actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.nested import Array
-from relive.nets.kernels.stacked import multiply_by_slot
+from relive.nets.fused.kernels.stacked import multiply_by_slot
 from relive.nets.mlp import MLP
 
 

@@ -27,20 +27,22 @@ def adam_step(
     means: Array,
     squares: Array,
     scale: float,
-    betas: tuple[float, float],
+    beta1: float,
+    beta2: float,
     step_size: float,
     eps: float,
+    kept: float,
 ) -> None:
-    """`scale` multiplies the gradients first. `step_size` and `eps` already hold the bias corrections."""
+    """`scale` multiplies the gradients and `kept` the values. `step_size` and `eps` hold the bias corrections."""
     factor, size, floor = np.float32(scale), np.float32(step_size), np.float32(eps)
-    mean_rate, square_rate = np.float32(1 - betas[0]), np.float32(1 - betas[1])
+    mean_rate, square_rate = np.float32(1 - beta1), np.float32(1 - beta2)
     for index in range(len(values)):
         gradient = gradients[index] * factor
         mean = means[index] + mean_rate * (gradient - means[index])
         square = squares[index] + square_rate * (gradient * gradient - squares[index])
         means[index] = mean if abs(mean) > _NEGLIGIBLE else _ZERO
         squares[index] = square if square > _NEGLIGIBLE else _ZERO
-        values[index] -= size * mean / (np.sqrt(square) + floor)
+        values[index] = np.float32(kept) * values[index] - size * mean / (np.sqrt(square) + floor)
 
 
 @partial(jit.kernel, fastmath={"contract"})

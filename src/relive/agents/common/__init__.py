@@ -1,0 +1,1 @@
+"""What the algorithms share. `relive.agents` exports the parts that a new one is built from."""

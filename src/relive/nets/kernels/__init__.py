@@ -1,1 +1,0 @@
-"""The elementwise parts of the fused path. All arrays are contiguous float32."""

@@ -1,0 +1,46 @@
+"""The few array operations that choosing an action needs, in NumPy for acting and in torch for export."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+
+class Ops(Protocol):
+    """`uniform`, `normal` and `gumbel` draw an array of their argument's shape. `constant` takes a parameter."""
+
+    constant: Any
+    tanh: Any
+    exp: Any
+    where: Any
+    uniform: Any
+    normal: Any
+    gumbel: Any
+
+
+class NumpyOps:
+    tanh, exp, where = np.tanh, np.exp, staticmethod(np.where)
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def constant(self, parameter: torch.Tensor) -> Any:
+        return parameter.detach().cpu().numpy()
+
+    def uniform(self, like: Any) -> Any:
+        return self._rng.random(like.shape, np.float32)
+
+    def normal(self, like: Any) -> Any:
+        return self._rng.standard_normal(like.shape, np.float32)
+
+    def gumbel(self, like: Any) -> Any:
+        return self._rng.gumbel(size=like.shape)
+
+
+class TorchOps:
+    tanh, exp, where = torch.tanh, torch.exp, torch.where
+    constant = torch.detach
+    uniform, normal = torch.rand_like, torch.randn_like
+
+    def gumbel(self, like: Any) -> Any:
+        return -(-torch.rand_like(like).clamp(1e-20, 1 - 1e-7).log()).log()
