@@ -13,13 +13,13 @@ from typing import Any
 
 from benchmarks.learning import run_tasks
 from relive import Trainer, load_config
-from relive.league.evaluation import policies_of
-from relive.league.game import Game
-from relive.league.matches import Referee
-from relive.league.ratings import chance_of_losing_so_often, holm
+from relive.league.games.game import Game
+from relive.league.games.matches import Referee
+from relive.league.rating.evaluation import policies_of
+from relive.league.rating.ratings import chance_of_losing_so_often, holm
+from relive.runs.policies import read_policy
 from relive.train.assembly import limited_threads
-from relive.train.policies import read_policy
-from relive.train.replaying import evaluate_run
+from relive.train.evaluation.stored_run import evaluate_run
 
 RECORDS = Path(__file__).parent / "results" / "league"
 SCRIPT_GAMES, PAIR_GAMES = 2_000, 200

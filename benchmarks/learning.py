@@ -54,7 +54,7 @@ TASKS = {
 def learn(name: str, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return the score, the seconds of training and the curve of the run's own evaluations."""
     from relive import Trainer, load_config
-    from relive.train.replaying import evaluate_run
+    from relive.train.evaluation.stored_run import evaluate_run
 
     task = TASKS[name]
     config = load_config(task.preset, {**task.overrides, "train.seed": seed, "system.threads": 1, **overrides})

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.report import Result, at_least, at_most
 from relive.league import fit_ratings
-from relive.league.pairing import pairs_for
+from relive.league.rating.pairing import pairs_for
 
 TOURNAMENTS, PLAYERS, GAMES = 1_000, 12, 200
 

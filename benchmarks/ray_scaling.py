@@ -11,9 +11,9 @@ from benchmarks.env_speed import Waiting
 from benchmarks.learning import SEEDS
 from benchmarks.report import Result, at_least, ratio
 from relive import Trainer, load_config
-from relive.remote.ray_session import ray_session
-from relive.train.replaying import evaluate_run
-from relive.train.source_configs import RayConfig
+from relive.config.sections import RayConfig
+from relive.remote.cluster.ray_session import ray_session
+from relive.train.evaluation.stored_run import evaluate_run
 
 SECONDS = 15
 _ENDLESS = {"train.total_timesteps": 10**9, "train.eval_episodes": 0, "train.log_interval": 256}

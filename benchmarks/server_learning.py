@@ -10,7 +10,7 @@ from benchmarks.checks import require
 from benchmarks.learning import SEEDS
 from benchmarks.report import Result, at_least
 from benchmarks.served import serving
-from relive.train.replaying import evaluate_run
+from relive.train.evaluation.stored_run import evaluate_run
 
 ARCADE = Path(__file__).parents[1] / "examples" / "arcade"
 GAME, GAMES = ["lua5.4", str(ARCADE / "game.lua")], 200

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks import games
 from benchmarks.report import Result, at_least, at_most
 from benchmarks.served import Served, serving
-from relive.train.mailbox import send_command
+from relive.runs.mailbox import send_command
 
 CLIENTS, WARM_UP_SECONDS, SECONDS = 16, 10, 20
 _SETTINGS = {

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.checks import require
 from benchmarks.report import Result, at_least
 from relive.cli import main
-from relive.train.run_folder import RunFolder
+from relive.runs.folder import RunFolder
 
 RUNS = 200
 _LONGEST_WAIT_SECONDS = 0.15

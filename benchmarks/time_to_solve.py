@@ -135,7 +135,7 @@ def _solve_with_peer(side: str, task: Task, seed: int, watch: _Stopwatch, folder
 
 def _solve_ours(task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
     from relive import Trainer, load_config
-    from relive.train.policies import write_policy
+    from relive.runs.policies import write_policy
 
     overrides = {"train.seed": seed, "train.eval_episodes": 0, "train.log_interval": task.interval}
     trainer = Trainer(load_config(task.preset, overrides), folder)

@@ -6,12 +6,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from relive.agents import POLICY_REGISTRY, AgentConfig, get_policy_cfg_class
-from relive.agents.exploration import DiversityConfig
-from relive.agents.off_policy import OffPolicyConfig
+from relive.agents.common.exploration import DiversityConfig
+from relive.agents.common.off_policy import OffPolicyConfig
+from relive.config.schema import Config, SystemConfig, TrainConfig
+from relive.config.sections import LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 from relive.core.schedules import Schedule
 from relive.envs import EnvConfig
-from relive.train.config import Config, SystemConfig, TrainConfig
-from relive.train.source_configs import LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 
 PAGE = Path(__file__).with_name("config.md")
 

@@ -11,10 +11,11 @@ from pydantic import BaseModel
 import relive
 from relive.agents import POLICY_CFG_REGISTRY, POLICY_REGISTRY
 from relive.cli.app import app
+from relive.config import schema as config
+from relive.config import sections as source_configs
+from relive.config.layers import preset_names
 from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer
 from relive.replay.registry import buffer_arguments
-from relive.train import config, source_configs
-from relive.train.config_layers import preset_names
 
 RECORD = Path(__file__).parent / "fixtures" / "public_api.json"
 MODULES = ("", ".core", ".replay", ".envs", ".agents", ".envs.suika", ".train", ".train.report", ".league", ".remote")

@@ -8,13 +8,13 @@ import torch
 from torch import tensor
 
 from relive.agents.allo import graph_energy, one_step_eigenvalues, orthonormality_error
+from relive.agents.common.estimators import advantages
+from relive.agents.common.formulas import double_q_target, huber, soft_target, td_error
+from relive.agents.common.rollout import Rollout, split_into_chunks
 from relive.agents.contrastive import log_chance_of_own_goal
 from relive.agents.dqn import dueling_values
-from relive.agents.estimators import advantages
-from relive.agents.losses import double_q_target, huber, soft_target, td_error
 from relive.agents.ppo import clipped_surrogate
 from relive.agents.reinforce import policy_gradient_loss
-from relive.agents.rollout import Rollout, split_into_chunks
 
 
 def test_double_q_values_the_choosers_action():

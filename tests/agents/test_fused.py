@@ -13,7 +13,7 @@ from gymnasium import spaces
 from torch import nn
 
 from relive.agents import DQN, dqn, huber
-from relive.agents.off_policy import OffPolicyAgent
+from relive.agents.common.off_policy import OffPolicyAgent
 from relive.nets.optimizer import Adam
 from relive.replay import ReplayBuffer
 from tests.agents.helpers import build, feed
@@ -157,7 +157,7 @@ def test_a_copy_of_a_policy_is_untouched_by_training():
 
 @pytest.mark.parametrize("env", ["CartPole-v1", MASKED, partial(Cue, NESTED, spaces.Discrete(2))])
 def test_batches_drawn_together_are_those_drawn_one_by_one(env, monkeypatch):
-    monkeypatch.setattr("relive.agents.buffers._BYTES_DRAWN_AT_ONCE", 20_000)
+    monkeypatch.setattr("relive.agents.common.buffers._BYTES_DRAWN_AT_ONCE", 20_000)
     together, source = build("dqn", env, **OFF, replay={"buffer_name": "ReplayBuffer"})
     feed(together, source, 200)
     alone, sizes, sample = deepcopy(together), [], ReplayBuffer._sample

@@ -12,7 +12,7 @@ from relive import Trainer, evaluate
 from relive.agents import PPO
 from relive.core import InputError
 from relive.envs import VectorSource
-from relive.train.spectrum import compare_spectrum
+from relive.train.evaluation.spectrum import compare_spectrum
 from tests.agents.helpers import build, feed
 from tests.toys import UNIT, AlwaysPays, Counter, Cue
 

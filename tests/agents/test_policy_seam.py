@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from relive import evaluate
 from relive.agents import DQN, PPO, SAC, BasePolicy, BeliefSAC, Exploration
-from relive.agents.actor import ActorSpec, PolicyUpdate, RemoteActor
+from relive.agents.common.remote_actor import ActorSpec, PolicyUpdate, RemoteActor
 from relive.agents.common.streams import StreamTable
 from tests.agents.helpers import build, feed
 from tests.toys import UNIT
@@ -32,7 +32,9 @@ def test_threads_that_share_a_policy_get_their_own_actions(agent):
     np.testing.assert_allclose(together, list(map(act, range(300))), atol=1e-6)
 
 
-@pytest.mark.parametrize("agent", [PPO(WIDE, UNIT, {"gru_size": 8, "initial_log_std": -3}, seed=0), BeliefSAC(WIDE, UNIT, seed=0)])
+@pytest.mark.parametrize(
+    "agent", [PPO(WIDE, UNIT, {"gru_size": 8, "initial_log_std": -3}, seed=0), BeliefSAC(WIDE, UNIT, seed=0)]
+)
 def test_a_step_depends_only_on_its_arguments(agent):
     policy, obs = agent.policy, np.ones((2, 8), np.float32)
     first, state, _ = policy.step(obs, policy.initial_state(2), np.random.default_rng(0), Exploration())

@@ -10,7 +10,7 @@ import pytest
 from relive import load_policy
 from relive.cli import main
 from relive.core import InputError
-from relive.train.state_files import read_state, write_state
+from relive.runs.state_files import read_state, write_state
 from tests.league.helpers import league
 from tests.train.helpers import trainer
 
@@ -93,7 +93,11 @@ def test_no_fuzzed_config_makes_any_command_import(runs, tmp_path, monkeypatch):
     monkeypatch.setattr("warnings.formatwarning", None)
     monkeypatch.setattr("builtins.input", lambda _: "q")
     # These have opened the run by the time they get here, and the rest is slow.
-    for slow in ("integrations.onnx.export_onnx", "remote.playing.PolicyServer.serve", "cli.rating.write_standings"):
+    for slow in (
+        "integrations.onnx.export_onnx",
+        "remote.server.playing.PolicyServer.serve",
+        "cli.rating.write_standings",
+    ):
         monkeypatch.setattr(f"relive.{slow}", lambda *_, **__: [])
     rng = random.Random(0)
 

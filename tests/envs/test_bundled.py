@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from relive.core import InputError
 from relive.envs import VectorSource, create_env
 from relive.envs.bundled.turret import TURN
-from relive.envs.space_specs import from_spec, to_spec
+from relive.spaces.specs import from_spec, to_spec
 from tests.replay.model import assert_same
 
 IDS = [name for name in gym.registry if name.startswith("relive/")]

@@ -7,7 +7,7 @@ import pytest
 
 from relive.core import InputError
 from relive.envs import VectorSource, create_env
-from relive.envs.worker import WorkerError
+from relive.envs.workers.worker import WorkerError
 from tests.replay.model import assert_same
 from tests.toys import Counter, Faulty
 

@@ -8,12 +8,12 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from relive.core.arguments import as_declared
 from relive.core.errors import InputError
 from relive.envs import VectorSource, create_env
-from relive.envs.arguments import as_declared
-from relive.envs.factory import EnvFactory
-from relive.envs.infos import NOTES
-from relive.envs.space_specs import from_spec
+from relive.envs.making.factory import EnvFactory
+from relive.envs.vector.infos import NOTES
+from relive.spaces.specs import from_spec
 
 
 class Counter(gym.Env):

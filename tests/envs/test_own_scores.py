@@ -9,8 +9,8 @@ from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
 from relive.envs import VectorSource, create_env
-from relive.envs.factory import EnvFactory
-from relive.envs.infos import GAME_REWARD, NOTES
+from relive.envs.making.factory import EnvFactory
+from relive.envs.vector.infos import GAME_REWARD, NOTES
 from relive.train.episodes import EpisodeStats
 
 

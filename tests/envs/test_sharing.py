@@ -14,7 +14,7 @@ import pytest
 from relive.core import InputError
 from relive.envs import EnvConfig, create_env
 from relive.envs.create import make_factory
-from relive.envs.probe import find_sharing
+from relive.envs.workers.probe import find_sharing
 from tests.toys import NUMBER, Counter
 
 WORLD = {"position": 0.0, "time": 0}
@@ -142,7 +142,7 @@ def test_the_probe_tells_sharing_from_mere_randomness(env, kind):
 
 
 def test_the_probe_works_where_there_is_no_fork(monkeypatch):
-    monkeypatch.setattr("relive.envs.probe._CAN_FORK", False)
+    monkeypatch.setattr("relive.envs.workers.probe._CAN_FORK", False)
     assert verdict(InModule) == "state"
 
 

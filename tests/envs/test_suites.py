@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from relive import InputError, create_env
-from relive.train.replaying import evaluate_run
+from relive.train.evaluation.stored_run import evaluate_run
 from tests.train.helpers import SUITE_PRESETS, trainer
 
 

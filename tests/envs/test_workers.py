@@ -15,8 +15,9 @@ import numpy as np
 import psutil
 import pytest
 
-from relive.envs import EnvConfig, cost, create_env
+from relive.envs import EnvConfig, create_env
 from relive.envs.create import make_factory
+from relive.envs.workers import cost
 from tests.toys import NUMBER, Counter
 
 

@@ -14,9 +14,9 @@ from pettingzoo.utils import OrderEnforcingWrapper
 from relive import Trainer
 from relive.core import InputError
 from relive.league import run_tournament
-from relive.league.game import Game
-from relive.league.lookup import find_game
-from relive.league.tournament import run_names
+from relive.league.games.game import Game
+from relive.league.games.lookup import find_game
+from relive.league.rating.tournament import run_names
 from relive.train import load_config
 from tests.league.helpers import league, watch
 

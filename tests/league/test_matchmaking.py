@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relive.league.matchmaking import choose_pool, deal
-from relive.train.source_configs import LeagueConfig
+from relive.config.sections import LeagueConfig
+from relive.league.pool.matchmaking import choose_pool, deal
 
 
 def pools(win_rates, draws=2_000, **settings):

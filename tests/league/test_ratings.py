@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from relive.league import Standings, fit_ratings
-from relive.league.pairing import pairs_across, pairs_for
-from relive.league.ratings import holm
-from relive.league.standings import Entrant
+from relive.league.rating.pairing import pairs_across, pairs_for
+from relive.league.rating.ratings import holm
+from relive.league.rating.standings import Entrant
 
 
 def test_three_wins_in_four_are_191_elo_and_a_draw_is_half_a_win():

@@ -1,4 +1,4 @@
-from relive.train.replaying import evaluate_run
+from relive.train.evaluation.stored_run import evaluate_run
 from tests.league.helpers import league
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 
 from relive import load_config
 from relive.league import run_tournament
-from relive.league.game import Game
-from relive.league.matches import Referee
-from relive.league.scripted import scripted_player
+from relive.league.games.game import Game
+from relive.league.games.matches import Referee
+from relive.league.games.scripted import scripted_player
 from tests.league.helpers import league
 
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from relive import InputError, load_config, load_policy
-from relive.agents.actor import frozen_weights
+from relive.agents.common.remote_actor import frozen_weights
 from relive.core.steps import Steps
-from relive.league.evaluation import against_script
-from relive.league.game import Game
-from relive.league.opponents import Opponents
-from relive.league.snapshots import Snapshots
+from relive.league.games.game import Game
+from relive.league.pool.opponents import Opponents
+from relive.league.pool.snapshots import Snapshots
+from relive.league.rating.evaluation import against_script
 from tests.league.helpers import TEAMS, league, watch
 from tests.train.helpers import rows_of
 

@@ -8,13 +8,13 @@ from gymnasium.vector.utils import batch_space
 from torch import distributions
 
 from relive.core import InputError
-from relive.nets.actions import ActionCodec
 from relive.nets.distributions import categorical, gaussian, kl_from_standard_normal, squashed_gaussian
 from relive.nets.encoders import Encoder
 from relive.nets.mlp import MLP
 from relive.nets.normalizer import Normalizer
 from relive.nets.optimizer import Adam
 from relive.nets.tensors import to_tensors
+from relive.spaces.codec import ActionCodec
 from tests.replay.model import assert_same
 
 CPU = torch.device("cpu")

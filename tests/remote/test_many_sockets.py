@@ -5,7 +5,7 @@ import selectors
 import socket
 from contextlib import ExitStack
 
-from relive.remote import selecting
+from relive.remote.server import selecting
 
 LIMIT = 8
 

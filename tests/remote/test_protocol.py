@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relive.remote.protocol import Parser, ProtocolError
-from relive.remote.streams import Streams
+from relive.remote.server.streams import Streams
 from tests.remote.helpers import ACTION, ENDED, FIRST, TERMINATED, WELCOME, RawClient, frame, message, serving
 
 NESTED = spaces.Dict(cell=spaces.Discrete(5), speed=spaces.Box(-1, 1, (2,)))

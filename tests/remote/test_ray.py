@@ -6,10 +6,10 @@ import numpy as np
 import psutil
 import pytest
 
+from relive.config.sections import RayConfig
 from relive.core.errors import NotFiniteError
-from relive.envs.worker import WorkerError
-from relive.remote.ray_session import LOCAL_ENVIRONMENT, ray_session, without_api_server
-from relive.train.source_configs import RayConfig
+from relive.envs.workers.worker import WorkerError
+from relive.remote.cluster.ray_session import LOCAL_ENVIRONMENT, ray_session, without_api_server
 from tests.league.helpers import league
 from tests.toys import Cue, Faulty
 from tests.train.helpers import trainer

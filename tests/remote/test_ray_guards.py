@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from relive.config.sections import RayConfig
 from relive.core.errors import InputError
-from relive.remote.ray_session import LOCAL_ENVIRONMENT, ray_session
-from relive.train.source_configs import RayConfig
+from relive.remote.cluster.ray_session import LOCAL_ENVIRONMENT, ray_session
 
 SLEEPER = [sys.executable, "-c", "import time; time.sleep(60)"]
 
@@ -59,7 +59,7 @@ def test_a_cluster_that_listens_beyond_loopback_is_stopped(ray, monkeypatch):
 def test_nothing_outlives_a_killed_owner():
     script = (
         "import subprocess, sys, psutil\n"
-        "from relive.remote.reaper import ended_with_us\n"
+        "from relive.remote.cluster.reaper import ended_with_us\n"
         f"with ended_with_us([psutil.Process(subprocess.Popen({SLEEPER}).pid)]):\n"
         "    print(flush=True)\n"
         "    sys.stdin.read()\n"

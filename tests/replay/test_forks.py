@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from relive.core import jit
-from relive.replay import PrioritizedReplayBuffer, RecentTopReplayBuffer, forks
+from relive.replay import PrioritizedReplayBuffer, RecentTopReplayBuffer
+from relive.replay.storage import forks
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork here.")
 

@@ -19,7 +19,7 @@ def add_episodes(buffer, count):
 
 def test_without_fallocate_rows_are_kept_and_a_full_disk_is_an_error(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "posix_fallocate", raising=False)
-    monkeypatch.setattr("relive.replay.store._RESERVED_AT_ONCE", 50_000)
+    monkeypatch.setattr("relive.replay.storage.store._RESERVED_AT_ONCE", 50_000)
     buffer = ReplayBuffer(1_000, directory=tmp_path)
     add_episodes(buffer, 20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))

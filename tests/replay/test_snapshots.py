@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from relive.replay import HindsightReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer, SnapshotError, load
-from relive.replay.snapshot_file import MAGIC, VERSION, Writer
+from relive.replay.snapshots.file import MAGIC, VERSION, Writer
 from tests.replay.helpers import everything, walk
 from tests.replay.rig import BUFFERS, Rig, distance_reward
 

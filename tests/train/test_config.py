@@ -4,9 +4,9 @@ import time
 import pytest
 
 from relive import load_config
+from relive.config.files import to_yaml
+from relive.config.layers import preset_names
 from relive.core import InputError
-from relive.train.config_files import to_yaml
-from relive.train.config_layers import preset_names
 
 CLEAN = """\
 env:

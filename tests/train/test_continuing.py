@@ -7,11 +7,12 @@ from pydantic import create_model
 
 from relive import load_policy
 from relive.agents import get_policy_class
+from relive.config import layers as config_layers
+from relive.config import loading as config_loading
+from relive.config.files import parse_file
+from relive.config.run_sections import TrainConfig
+from relive.config.stored import as_meant
 from relive.core.settings import Formerly
-from relive.train import config_layers, config_loading
-from relive.train.config_files import parse_file
-from relive.train.run_configs import TrainConfig
-from relive.train.stored_configs import as_meant
 
 PRESET = """
 env: CartPole-v1

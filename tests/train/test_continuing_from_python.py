@@ -64,6 +64,6 @@ def test_the_latest_run_of_the_same_env_and_agent_is_found(tmp_path, monkeypatch
     config = {"env": "CartPole-v1", "train": {"total_timesteps": 20, "eval_episodes": 0, "tensorboard": False}}
     Trainer(config).train()
     Trainer(config | {"env": "Acrobot-v1"}).train()
-    monkeypatch.setattr("relive.train.config_loading.DEFAULT_AGENT", "sac")
+    monkeypatch.setattr("relive.config.loading.DEFAULT_AGENT", "sac")
     with Trainer(config, resume=True) as run:
         assert (run.config.name, run.env_steps) == ("CartPole-v1-dqn", 20)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from relive.core.errors import InputError
-from relive.train.mailbox import send_command
+from relive.runs.mailbox import send_command
 from tests.toys import Counter
 from tests.train.helpers import trainer
 

@@ -6,9 +6,9 @@ import pytest
 
 from relive import load_config
 from relive.cli.quoting import quoted, with_single_quotes_read
+from relive.config.files import parse_file, to_yaml
 from relive.core import InputError
-from relive.train.config_files import parse_file, to_yaml
-from relive.train.run_folder import RunFolder
+from relive.runs.folder import RunFolder
 
 PPO = """
 Acrobot-v1: &shared

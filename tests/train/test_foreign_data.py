@@ -10,9 +10,9 @@ import pytest
 
 from relive.core import InputError, memory
 from relive.replay import RecentTopReplayBuffer, ReplayBuffer
-from relive.replay.episode_table import table_of
-from relive.replay.episodes import episodes_of
-from relive.train.data_sets import read_data_set
+from relive.replay.storage.episode_table import table_of
+from relive.replay.storage.export import episodes_of
+from relive.train.sources.data_sets import read_data_set
 from tests.train.test_offline import ACTIONS, CUES, TRANSITIONS, offline
 
 DISCRETE, BOX = {"type": "discrete", "n": 2}, {"type": "box", "shape": [1], "low": -1, "high": 1}

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from relive import Trainer, create_env, evaluate, load_policy
-from relive.train.config_loading import load_config
-from relive.train.replaying import evaluate_run
-from relive.train.sources import Envs
+from relive.config.loading import load_config
+from relive.train.evaluation.stored_run import evaluate_run
+from relive.train.sources.envs import Envs
 from tests.envs.test_found_masks import ByMethod, InObservation, Turns
 
 

@@ -4,7 +4,7 @@ import pytest
 from relive import load_policy
 from relive.core import InputError
 from relive.replay import ReplayBuffer
-from relive.train.data_sets import read_data_set
+from relive.train.sources.data_sets import read_data_set
 from tests.train.helpers import rows_of, trainer
 
 CUES = np.tile(np.float32([[-1], [1]]), (100, 1))

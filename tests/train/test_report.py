@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from relive.train.report.statistics import interquartile_mean, interval
+from relive.runs.report.statistics import interquartile_mean, interval
 from tests.league.helpers import league
 from tests.train.helpers import trainer
 

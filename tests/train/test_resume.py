@@ -11,7 +11,7 @@ import torch
 from relive import Trainer, load_config, load_policy
 from relive.core import InputError
 from relive.replay import PrioritizedReplayBuffer
-from relive.train.state_files import VERSION, DamagedError, read_state, write_state
+from relive.runs.state_files import VERSION, DamagedError, read_state, write_state
 from tests.train.helpers import rows_of, trainer
 
 OFTEN = {"train__checkpoint_interval": 200}

@@ -9,11 +9,11 @@ from PIL import Image
 
 from relive import evaluate, load_policy
 from relive.cli.progress import Pace
-from relive.train import evaluation
-from relive.train.policies import read_policy
-from relive.train.replaying import evaluate_run
-from relive.train.report.runs import read_runs, short_names
-from relive.train.report.scores import headline_score
+from relive.runs.policies import read_policy
+from relive.runs.report.runs import read_runs, short_names
+from relive.runs.report.scores import headline_score
+from relive.train.evaluation import episodes as evaluation
+from relive.train.evaluation.stored_run import evaluate_run
 from tests.toys import UNIT, Counter
 from tests.train.helpers import rows_of, trainer, untimed
 

@@ -13,13 +13,13 @@ import torch
 from safetensors.torch import save_file
 
 from relive import load_policy
+from relive.config.files import parse_yaml
+from relive.config.relocation import relocated
+from relive.config.values import is_same
 from relive.core import InputError, files
-from relive.replay import snapshot_file
-from relive.train import checkpoints, state_files
-from relive.train.config_files import parse_yaml
-from relive.train.config_values import is_same
-from relive.train.relocation import relocated
-from relive.train.state_files import read_state, write_state
+from relive.replay.snapshots import file as snapshot_file
+from relive.runs import checkpoints, state_files
+from relive.runs.state_files import read_state, write_state
 from tests.train.helpers import trainer
 
 BRIEF = {"train__total_timesteps": 20, "train__eval_episodes": 1, "train__tensorboard": False}

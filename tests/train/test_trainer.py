@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import relive
 from relive import evaluate, load_config, load_policy
 from relive.agents import POLICY_CFG_REGISTRY, POLICY_REGISTRY, AgentConfig
+from relive.config.layers import preset_names
 from relive.core import InputError
-from relive.train.config_layers import preset_names
 from tests.toys import Counter, Faulty
 from tests.train.helpers import SUITE_PRESETS, rows_of, trainer, untimed
 

@@ -1,19 +1,15 @@
 """The algorithms, and the parts that a new one is built from. An agent is a learner around a policy."""
 
 from relive.agents.allo import ALLO, ALLOConfig
-from relive.agents.base import BaseAgent, training
 from relive.agents.column_dqn import ColumnConfig, ColumnDQN
 from relive.agents.common.actor_critic import ActorCritic
-from relive.agents.config import AgentConfig
-from relive.agents.contrastive import Contrastive, ContrastiveConfig
-from relive.agents.dqn import DQN, DQNConfig, QPolicy
-from relive.agents.hybrid_dqn import HybridConfig, HybridDQN
-from relive.agents.losses import double_q_target, huber, soft_target, td_error
-from relive.agents.off_policy import OffPolicyAgent, OffPolicyConfig
-from relive.agents.on_policy import OnPolicyAgent, OnPolicyConfig
-from relive.agents.policy import BasePolicy, Exploration
-from relive.agents.ppo import PPO, PPOConfig
-from relive.agents.registry import (
+from relive.agents.common.base import BaseAgent, training
+from relive.agents.common.config import AgentConfig
+from relive.agents.common.formulas import double_q_target, huber, soft_target, td_error
+from relive.agents.common.off_policy import OffPolicyAgent, OffPolicyConfig
+from relive.agents.common.on_policy import OnPolicyAgent, OnPolicyConfig
+from relive.agents.common.policy import BasePolicy, Exploration
+from relive.agents.common.registry import (
     POLICY_CFG_REGISTRY,
     POLICY_REGISTRY,
     get_policy_cfg_class,
@@ -22,8 +18,12 @@ from relive.agents.registry import (
     register_policy,
     register_policy_cfg,
 )
+from relive.agents.common.rollout import Trajectories
+from relive.agents.contrastive import Contrastive, ContrastiveConfig
+from relive.agents.dqn import DQN, DQNConfig, QPolicy
+from relive.agents.hybrid_dqn import HybridConfig, HybridDQN
+from relive.agents.ppo import PPO, PPOConfig
 from relive.agents.reinforce import Reinforce, ReinforceConfig
-from relive.agents.rollout import Trajectories
 from relive.agents.sac import SAC, Critics, SACConfig, SquashedPolicy
 from relive.agents.sac_belief_seq import BeliefConfig, BeliefSAC
 from relive.core.schedules import Schedule, Scheduled

@@ -12,12 +12,12 @@ from gymnasium import Space
 from pydantic import Field
 from torch import Tensor, nn
 
-from relive.agents.base import training
+from relive.agents.common.base import training
+from relive.agents.common.config import BatchSize
+from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
+from relive.agents.common.policy import BasePolicy, Exploration
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.common.streams import Columns
-from relive.agents.config import BatchSize
-from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
-from relive.agents.policy import BasePolicy, Exploration
-from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled

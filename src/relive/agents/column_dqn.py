@@ -6,8 +6,8 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.dqn import DQN, DQNConfig, QPolicy
-from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core.errors import InputError, suggest
 from relive.core.nested import Nested
 from relive.nets.mlp import ACTIVATIONS, MLP

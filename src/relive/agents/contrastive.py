@@ -12,11 +12,11 @@ from gymnasium import Space, spaces
 from pydantic import Field
 from torch import Tensor, nn
 
-from relive.agents.base import training
-from relive.agents.config import Width
-from relive.agents.off_policy import Metrics
-from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_agent, register_policy_cfg
+from relive.agents.common.base import training
+from relive.agents.common.config import Width
+from relive.agents.common.off_policy import Metrics
+from relive.agents.common.policy import BasePolicy
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.sac import SoftActor, SoftActorConfig
 from relive.core import nested
 from relive.core.nested import Nested
@@ -24,7 +24,7 @@ from relive.core.settings import Fraction, PositiveCount
 from relive.nets.encoders import Encoder
 from relive.nets.mlp import MLP
 from relive.replay import EpisodicReplayBuffer, PairBatch
-from relive.replay.hindsight import ACHIEVED, DESIRED
+from relive.replay.buffers.hindsight import ACHIEVED, DESIRED
 
 
 @register_policy_cfg("contrastive")

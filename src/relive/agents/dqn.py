@@ -8,13 +8,13 @@ from gymnasium import Space, spaces
 from torch import Tensor
 from torch.nn import functional
 
-from relive.agents.base import training
+from relive.agents.common.base import training
+from relive.agents.common.formulas import double_q_target, huber, td_error
+from relive.agents.common.kernels.dqn import DQNKernel
 from relive.agents.common.loss_kernel import Mirror
-from relive.agents.fused.dqn import DQNKernel
-from relive.agents.losses import double_q_target, huber, td_error
-from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
-from relive.agents.policy import BasePolicy
-from relive.agents.registry import register_agent, register_policy_cfg
+from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
+from relive.agents.common.policy import BasePolicy
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.core.nested import Nested
 from relive.core.schedules import Schedule, Scheduled, ScheduledChance
 from relive.core.settings import Fraction, NonNegative, PositiveCount
@@ -170,4 +170,6 @@ class DQN(QLearner):
 
 
 TARGET = Mirror("cb4f2da2", lambda dqn: (dqn.td_target, dqn.legal, dqn.policy.legal, double_q_target, masked))
-LOSS = Mirror("1d13eee0", lambda dqn: (dqn.loss, dqn.policy.values, dqn.policy.tensors, dueling_values, td_error, huber))
+LOSS = Mirror(
+    "1d13eee0", lambda dqn: (dqn.loss, dqn.policy.values, dqn.policy.tensors, dueling_values, td_error, huber)
+)

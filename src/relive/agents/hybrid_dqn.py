@@ -13,21 +13,21 @@ from gymnasium import Space
 from torch import Tensor, nn
 from torch.nn import functional
 
-from relive.agents.base import training
+from relive.agents.common.base import training
+from relive.agents.common.formulas import double_q_target, huber, td_error
+from relive.agents.common.off_policy import Metrics, OffPolicyConfig
+from relive.agents.common.policy import BasePolicy, Exploration
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.dqn import QLearner
-from relive.agents.losses import double_q_target, huber, td_error
-from relive.agents.off_policy import Metrics, OffPolicyConfig
-from relive.agents.policy import BasePolicy, Exploration
-from relive.agents.registry import register_agent, register_policy_cfg
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.core.schedules import Schedule, Scheduled, ScheduledChance, value_at
 from relive.core.settings import Fraction, NonNegative, PositiveCount
-from relive.nets.actions import ActionCodec
 from relive.nets.distributions import masked
 from relive.nets.mlp import MLP
 from relive.nets.optimizer import Target
 from relive.replay import TransitionBatch
+from relive.spaces.codec import ActionCodec
 
 MAX_CHOICES = 256
 _SATURATION_PENALTY = 1e-3

@@ -8,14 +8,14 @@ from gymnasium import Space
 from pydantic import Field
 from torch import Tensor
 
-from relive.agents.base import training
 from relive.agents.common import actor_critic
+from relive.agents.common.base import training
+from relive.agents.common.estimators import ESTIMATORS, advantages, value_offset
+from relive.agents.common.kernels.ppo import METRICS, PPOKernel, Targets
 from relive.agents.common.loss_kernel import Mirror
-from relive.agents.estimators import ESTIMATORS, advantages, value_offset
-from relive.agents.fused.ppo import METRICS, PPOKernel, Targets
-from relive.agents.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
-from relive.agents.registry import register_agent, register_policy_cfg
-from relive.agents.rollout import Trajectories, split_into_chunks
+from relive.agents.common.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
+from relive.agents.common.registry import register_agent, register_policy_cfg
+from relive.agents.common.rollout import Trajectories, split_into_chunks
 from relive.core import nested
 from relive.core.nested import Array
 from relive.core.schedules import Scheduled

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.agents.base import training
-from relive.agents.estimators import advantages
-from relive.agents.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
-from relive.agents.registry import register_agent, register_policy_cfg
-from relive.agents.rollout import Trajectories
+from relive.agents.common.base import training
+from relive.agents.common.estimators import advantages
+from relive.agents.common.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
+from relive.agents.common.registry import register_agent, register_policy_cfg
+from relive.agents.common.rollout import Trajectories
 from relive.core import nested
 from relive.core.nested import Array
 from relive.core.schedules import Scheduled

@@ -8,14 +8,14 @@ from gymnasium import Space
 from pydantic import Field
 from torch import Tensor, nn
 
-from relive.agents.base import training
+from relive.agents.common.base import training
+from relive.agents.common.config import BatchSize, Widths
+from relive.agents.common.formulas import soft_target, td_error
+from relive.agents.common.kernels.sac import SACKernel
 from relive.agents.common.loss_kernel import Mirror
-from relive.agents.config import BatchSize, Widths
-from relive.agents.fused.sac import SACKernel
-from relive.agents.losses import soft_target, td_error
-from relive.agents.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
-from relive.agents.policy import BasePolicy, Exploration
-from relive.agents.registry import register_agent, register_policy_cfg
+from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
+from relive.agents.common.policy import BasePolicy, Exploration
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.core.nested import Array, Nested
 from relive.core.settings import Fraction, NonNegative, Number, Positive, PositiveCount
 from relive.nets.distributions import LOG_STD_RANGE, squashed_gaussian

@@ -12,12 +12,12 @@ from gymnasium import Space, spaces
 from pydantic import Field
 from torch import Tensor, nn
 
-from relive.agents.base import training
+from relive.agents.common.base import training
+from relive.agents.common.config import BatchSize, Width, Widths
+from relive.agents.common.off_policy import Metrics
+from relive.agents.common.policy import LAST_CONTROLS, LAST_REWARD, BasePolicy, Exploration
+from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.common.streams import Columns
-from relive.agents.config import BatchSize, Width, Widths
-from relive.agents.off_policy import Metrics
-from relive.agents.policy import LAST_CONTROLS, LAST_REWARD, BasePolicy, Exploration
-from relive.agents.registry import register_agent, register_policy_cfg
 from relive.agents.sac import SAC, SACConfig, SquashedPolicy
 from relive.core import nested
 from relive.core.errors import InputError

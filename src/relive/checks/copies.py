@@ -5,7 +5,7 @@ from functools import partial
 
 from relive.checks.findings import OUT_OF_TIME, Finding, IfStopped, Result
 from relive.checks.subject import Subject
-from relive.envs.sharing import Sharing, experiments
+from relive.envs.workers.sharing import Sharing, experiments
 
 
 def check_copies(subject: Subject) -> Iterator[Result]:

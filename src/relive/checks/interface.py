@@ -7,9 +7,9 @@ from gymnasium.utils.env_checker import check_env
 
 from relive.checks.findings import Finding, describe_error
 from relive.checks.subject import Subject
-from relive.envs.adapter import CurrentApi, layers
-from relive.envs.arguments import accepts
-from relive.envs.infos import NOTES
+from relive.core.arguments import accepts
+from relive.envs.making.adapter import CurrentApi, layers
+from relive.envs.vector.infos import NOTES
 
 _CURRENT_API = (
     "relive adapts it, but other libraries will not. Subclass gymnasium.Env, give reset(self, seed=None, options=None) "

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
-from relive.envs.layout import layout_of
+from relive.spaces.batches import layout_of
 from relive.spaces.masks import ACTION_MASK, MaskReader, has_mask, mask_key
 
 

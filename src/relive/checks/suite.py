@@ -23,8 +23,8 @@ from relive.checks.supervisor import Clock
 from relive.checks.time_limits import check_time_limit
 from relive.core.errors import InputError
 from relive.envs.config import EnvConfig
-from relive.envs.factory import EnvFactory
-from relive.envs.lookup import find_env
+from relive.envs.making.factory import EnvFactory
+from relive.envs.making.lookup import find_env
 
 Check: TypeAlias = Callable[[Subject], Iterator[Result]]
 

@@ -61,7 +61,7 @@ def run_supervised(checks: Checks, seconds: float) -> Report:
         process.start()
         their_results.close()
         # Imported only now, while the other process starts, so that it adds nothing to the time.
-        from relive.envs.worker_main import kill_descendants
+        from relive.envs.workers.worker_main import kill_descendants
 
         try:
             while clock.seconds_left() > -_DUMP_SECONDS:
@@ -112,7 +112,7 @@ def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    from relive.envs.worker_main import kill_descendants
+    from relive.envs.workers.worker_main import kill_descendants
 
     kill_descendants(os.getpid())
     os._exit(1)

@@ -67,8 +67,8 @@ def main() -> None:
         if isinstance(error, InputError):  # Before the other imports, which may be what was refused.
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)
-        from relive.envs.worker import WorkerError
-        from relive.replay.allocation import TooLargeError
+        from relive.envs.workers.worker import WorkerError
+        from relive.replay.storage.allocation import TooLargeError
 
         is_refusal = isinstance(error, TooLargeError)
         # A full or read-only disk is no bug either, but an OSError from the user's env needs its traceback.

@@ -9,14 +9,14 @@ from typing import Any
 import gymnasium as gym
 
 from relive.agents import POLICY_REGISTRY, get_policy_class
+from relive.config.layers import PRESETS, preset_names
 from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
-from relive.train.config_layers import PRESETS, preset_names
-from relive.train.replaying import evaluate_run
-from relive.train.sources import Envs, open_source
+from relive.train.evaluation.stored_run import evaluate_run
+from relive.train.sources.envs import Envs, open_source
 from relive.train.verification import VerificationError, verify_buffer, verify_estimator
 
 

@@ -24,8 +24,8 @@ Trust = Annotated[bool, typer.Option("--trust", help="Import the run's own code,
 
 
 def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+    from relive.config.files import parse_yaml
     from relive.core.errors import InputError
-    from relive.train.config_files import parse_yaml
 
     overrides = {}
     for setting in settings or []:

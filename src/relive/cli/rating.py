@@ -12,7 +12,7 @@ from rich.progress import track
 
 from relive.core.errors import InputError
 from relive.league import Standings, run_tournament
-from relive.league.outputs import write_standings
+from relive.league.rating.outputs import write_standings
 
 
 def print_tournament(runs: list[Path], output: Path | None, heatmap: bool, as_json: bool, **options: Any) -> None:

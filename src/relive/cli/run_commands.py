@@ -46,7 +46,7 @@ def control(
     value: Annotated[str | None, typer.Argument(metavar="[VALUE]", help="on, off, auto or a number.")] = None,
 ) -> None:
     """Change a run while it trains, or show how it stands."""
-    from relive.train.mailbox import send_command
+    from relive.runs.mailbox import send_command
 
     result = send_command(run, name.lower(), value)
     print(result if isinstance(result, str) else json.dumps(result, indent=2, ensure_ascii=False))
@@ -94,7 +94,7 @@ def report(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="By default report.html in the first.")] = None,
 ) -> None:
     """Write one self-contained HTML page about some runs."""
-    from relive.train.report import write_report
+    from relive.runs.report import write_report
 
     print(f"Wrote {write_report(runs, output)}")
 
@@ -109,9 +109,9 @@ def export(
 ) -> None:
     """Write a policy as ONNX, with its observation transform inside."""
     from relive.integrations.onnx import export_onnx
+    from relive.runs.policies import read_policy
     from relive.train import load_policy
-    from relive.train.policies import read_policy
-    from relive.train.sampling import stored_way
+    from relive.train.evaluation.sampling import stored_way
 
     policy = load_policy(run, checkpoint=checkpoint, side=side, trust=trust)
     if sample is None:

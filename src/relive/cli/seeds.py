@@ -8,12 +8,12 @@ from relive.cli.quoting import quoted
 from relive.cli.training import config_from, run_training
 from relive.core.errors import InputError
 from relive.core.files import write_csv
+from relive.runs.folder import RunFolder
+from relive.runs.report import write_report
+from relive.runs.report.runs import read_runs, record_fresh_score
+from relive.runs.report.scores import headline_score
+from relive.train.evaluation.stored_run import evaluate_run
 from relive.train.interrupts import Interrupts
-from relive.train.replaying import evaluate_run
-from relive.train.report import write_report
-from relive.train.report.runs import read_runs, record_fresh_score
-from relive.train.report.scores import headline_score
-from relive.train.run_folder import RunFolder
 
 
 def train_seeds(

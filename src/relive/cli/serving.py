@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.cli.training import config_from
-from relive.remote.playing import PolicyServer
+from relive.remote.server.playing import PolicyServer
 from relive.train.interrupts import Interrupts
 
 _SECONDS_BETWEEN_LINES = 5.0

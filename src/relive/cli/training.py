@@ -7,13 +7,13 @@ from typing import Any
 
 from relive.cli.progress import progress_display
 from relive.cli.quoting import quoted
+from relive.config.layers import Layer, layers_from
+from relive.config.loading import resolve
 from relive.core.errors import InputError
+from relive.runs.clock import PARTS
+from relive.runs.continuing import as_stored, config_for_weights, resumed_config, run_to_resume
+from relive.runs.folder import RunFolder
 from relive.train import Config, Report, Trainer
-from relive.train.clock import PARTS
-from relive.train.config_layers import Layer, layers_from
-from relive.train.config_loading import resolve
-from relive.train.continuing import as_stored, config_for_weights, resumed_config, run_to_resume
-from relive.train.run_folder import RunFolder
 
 
 def config_from(

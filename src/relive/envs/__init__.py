@@ -2,8 +2,8 @@
 
 from relive.envs.config import EnvConfig
 from relive.envs.create import create_env
+from relive.envs.making.registration import register_bundled
 from relive.envs.record import RecordReplay
-from relive.envs.registration import register_bundled
 from relive.envs.source import VectorSource
 
 register_bundled()

@@ -11,12 +11,12 @@ from pydantic import ValidationError
 
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module
+from relive.core.seeding import first_env_seed
 from relive.envs.config import EnvConfig, Mode, WrapperConfig
-from relive.envs.factory import EnvFactory
-from relive.envs.lookup import find_env, find_wrapper
-from relive.envs.native import create_native
-from relive.envs.placement import open_envs
-from relive.envs.seeding import first_env_seed
+from relive.envs.making.factory import EnvFactory
+from relive.envs.making.lookup import find_env, find_wrapper
+from relive.envs.vector.native import create_native
+from relive.envs.workers.placement import open_envs
 
 _MODES = get_args(get_args(Mode)[0])
 

@@ -10,10 +10,10 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
-from relive.envs.foreign import autoreset_mode, repair_infos
-from relive.envs.infos import RESTARTED, Info
-from relive.envs.layout import layout_of, overwrite_rows
-from relive.envs.vector import SameStepVectorEnv
+from relive.envs.vector.foreign import autoreset_mode, repair_infos
+from relive.envs.vector.infos import RESTARTED, Info
+from relive.envs.vector.same_step import SameStepVectorEnv
+from relive.spaces.batches import layout_of, overwrite_rows
 
 
 class EpisodeTracker:

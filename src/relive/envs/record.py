@@ -10,8 +10,8 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs.endings import EpisodeTracker, copy_result, select
-from relive.envs.infos import Info
-from relive.envs.layout import Layout, layout_of
+from relive.envs.vector.infos import Info
+from relive.spaces.batches import Layout, layout_of
 
 
 @overload

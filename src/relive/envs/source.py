@@ -11,16 +11,16 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
+from relive.core.seeding import first_env_seed
 from relive.core.steps import ChooseActions, Steps
 from relive.envs.endings import EpisodeTracker, copy_result, select
-from relive.envs.foreign import report_masks
-from relive.envs.infos import GAME_REWARD, Info
-from relive.envs.layout import layout_of
-from relive.envs.seeding import first_env_seed
-from relive.envs.step_info import read_extra, read_logged
-from relive.envs.step_masks import StepMasks
 from relive.envs.values import choice_checks, require_finite
-from relive.envs.vector import SameStepVectorEnv
+from relive.envs.vector.foreign import report_masks
+from relive.envs.vector.infos import GAME_REWARD, Info
+from relive.envs.vector.same_step import SameStepVectorEnv
+from relive.envs.vector.step_info import read_extra, read_logged
+from relive.envs.vector.step_masks import StepMasks
+from relive.spaces.batches import layout_of
 from relive.spaces.masks import ACTION_MASK, has_mask, space_with_mask, with_masks
 
 _NO_ENV_IDS: Array = np.zeros(0, np.int64)

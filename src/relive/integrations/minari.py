@@ -13,9 +13,9 @@ from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.imports import requiring_extra
 from relive.replay import BaseReplayBuffer, ReplayBuffer
-from relive.replay.episode_table import EpisodeTable
-from relive.replay.episodes import Episode, episodes_of
-from relive.replay.stored import StoredBuffer
+from relive.replay.buffers.common import StoredBuffer
+from relive.replay.storage.episode_table import EpisodeTable
+from relive.replay.storage.export import Episode, episodes_of
 
 with requiring_extra("minari"):
     import minari

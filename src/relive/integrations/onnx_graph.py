@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.agents.common.actor_critic import ActorCritic
-from relive.agents.policy import GREEDY, LAST_CONTROLS, LAST_REWARD, BasePolicy
+from relive.agents.common.policy import GREEDY, LAST_CONTROLS, LAST_REWARD, BasePolicy
 from relive.core.errors import InputError
 from relive.nets.fused.modules import allow_fusing
 from relive.nets.ops import TorchOps

@@ -1,7 +1,7 @@
 """Self-play: the opponent pool, and tournaments that show whether it worked."""
 
-from relive.league.ratings import Ratings, fit_ratings
-from relive.league.standings import Standings
-from relive.league.tournament import run_tournament
+from relive.league.rating.ratings import Ratings, fit_ratings
+from relive.league.rating.standings import Standings
+from relive.league.rating.tournament import run_tournament
 
 __all__ = ["Ratings", "Standings", "fit_ratings", "run_tournament"]

@@ -21,15 +21,15 @@ from relive.checks.subject import Subject
 from relive.checks.suite import run_checks
 from relive.checks.supervisor import Clock
 from relive.checks.time_limits import check_time_limit
+from relive.config.schema import Config
+from relive.core.arguments import accepts
 from relive.core.errors import InputError
 from relive.core.nested import Nested
-from relive.envs.arguments import accepts
-from relive.league.game import Game, make_game
-from relive.league.lookup import find_game
-from relive.league.protocol import check_attributes, reset_game, space_of
-from relive.league.table import Arrival, Table
+from relive.league.games.game import Game, make_game
+from relive.league.games.lookup import find_game
+from relive.league.games.protocol import check_attributes, reset_game, space_of
+from relive.league.games.table import Arrival, Table
 from relive.spaces.masks import MaskReader
-from relive.train.config import Config
 
 _TRIES = 300
 _MOVES_WITHOUT_A_TURN = 2_000

@@ -9,15 +9,15 @@ from relive.core import nested
 from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
-from relive.league.evaluation import policies_of
-from relive.league.game import Game
-from relive.league.matches import Referee
-from relive.league.table import Table
-from relive.nets.actions import ActionCodec
+from relive.league.games.game import Game
+from relive.league.games.matches import Referee
+from relive.league.games.table import Table
+from relive.league.rating.evaluation import policies_of
+from relive.runs.policies import read_policy
+from relive.spaces.codec import ActionCodec
 from relive.spaces.leaves import leaf_spaces
 from relive.spaces.masks import ACTION_MASK
-from relive.train.policies import read_policy
-from relive.train.replaying import config_to_play
+from relive.train.evaluation.stored_run import config_to_play
 
 
 class Person:

@@ -10,27 +10,27 @@ from typing import Any
 import numpy as np
 
 from relive.agents import BaseAgent
-from relive.agents.actor import frozen_weights
+from relive.agents.common.remote_actor import frozen_weights
+from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import write_text
 from relive.core.imports import import_object
+from relive.core.seeding import derive_seed
 from relive.core.steps import ChooseActions, Steps
-from relive.envs.seeding import derive_seed
-from relive.league.arena import Arena, Plan
-from relive.league.evaluation import against_script
-from relive.league.game import Game
-from relive.league.matchmaking import choose_pool, deal
-from relive.league.opponents import CURRENT
-from relive.league.records import Records, label
-from relive.league.scripted import scripted_player
-from relive.league.snapshots import Snapshots, snapshot_name
-from relive.train.config import Config
+from relive.league.games.game import Game
+from relive.league.games.scripted import scripted_player
+from relive.league.pool.arena import Arena, Plan
+from relive.league.pool.matchmaking import choose_pool, deal
+from relive.league.pool.opponents import CURRENT
+from relive.league.pool.records import Records, label
+from relive.league.pool.snapshots import Snapshots, snapshot_name
+from relive.league.rating.evaluation import against_script
+from relive.runs.folder import RunFolder
 from relive.train.control import Controls
-from relive.train.endless import LONG_EPISODE, EpisodeLimit
-from relive.train.evaluation import Evaluation
-from relive.train.run_folder import RunFolder
-from relive.train.run_source import RunSource
-from relive.train.sources import SOURCES, Envs
+from relive.train.evaluation.endless import LONG_EPISODE, EpisodeLimit
+from relive.train.evaluation.episodes import Evaluation
+from relive.train.sources.envs import SOURCES, Envs
+from relive.train.sources.protocol import RunSource
 
 _POOL, _SEED_PURPOSE = "", 102
 

@@ -10,10 +10,10 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from relive.core import nested
+from relive.core.arguments import check_arguments
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
-from relive.envs.arguments import check_arguments
 from relive.nets.fused.passes import NotFusableError
 from relive.spaces.leaves import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
 from relive.spaces.masks import ACTION_MASK

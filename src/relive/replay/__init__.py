@@ -2,13 +2,13 @@
 
 from relive.replay.base import BaseReplayBuffer
 from relive.replay.batches import PairBatch, SequenceBatch, TransitionBatch
-from relive.replay.episodic import EpisodicReplayBuffer
-from relive.replay.hindsight import HindsightReplayBuffer
+from relive.replay.buffers.hindsight import HindsightReplayBuffer
+from relive.replay.buffers.pairs import EpisodicReplayBuffer
+from relive.replay.buffers.sequences import RecentTopReplayBuffer, SequenceReplayBuffer
+from relive.replay.buffers.transitions import PrioritizedReplayBuffer, ReplayBuffer
 from relive.replay.loading import load
 from relive.replay.registry import BUFFER_REGISTRY, get_buffer_class, register_buffer
-from relive.replay.sequences import RecentTopReplayBuffer, SequenceReplayBuffer
-from relive.replay.snapshot_file import SnapshotError
-from relive.replay.transitions import PrioritizedReplayBuffer, ReplayBuffer
+from relive.replay.snapshots.file import SnapshotError
 
 RNNPriReplayBuffer2 = RecentTopReplayBuffer
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from relive.core import nested
 from relive.core.nested import Nested
-from relive.replay.collecting import EpisodeCollector
+from relive.replay.inputs.collecting import EpisodeCollector
 
 
 class BaseReplayBuffer(ABC):

@@ -8,11 +8,12 @@ from typing import Any, BinaryIO
 
 from relive.core.errors import InputError
 from relive.core.files import PathLike
-from relive.replay import arguments, snapshots
-from relive.replay.allocation import TooLargeError
+from relive.replay.buffers.common import StoredBuffer
+from relive.replay.inputs import arguments
 from relive.replay.registry import BUFFER_REGISTRY, get_buffer_class
-from relive.replay.snapshot_file import Reader, SnapshotError
-from relive.replay.stored import StoredBuffer
+from relive.replay.snapshots import contents as snapshots
+from relive.replay.snapshots.file import Reader, SnapshotError
+from relive.replay.storage.allocation import TooLargeError
 
 
 def load(

@@ -10,16 +10,16 @@ from gymnasium.spaces import Dict, Tuple
 from threadpoolctl import threadpool_limits
 
 from relive.agents import BaseAgent, get_policy_class
-from relive.agents.registry import agents_for
+from relive.agents.common.registry import agents_for
+from relive.config.schema import Config
 from relive.core.errors import InputError
-from relive.envs.cost import usable_cores
+from relive.envs.workers.cost import usable_cores
 from relive.nets.fused.modules import WORK_FOR_A_THREAD
+from relive.runs.policies import spaces_of
 from relive.spaces.leaves import is_image, leaf_spaces
-from relive.train.config import Config
 from relive.train.goal_functions import with_goal_functions
-from relive.train.policies import spaces_of
-from relive.train.run_source import RunSource
-from relive.train.sources import Envs
+from relive.train.sources.envs import Envs
+from relive.train.sources.protocol import RunSource
 
 _WIDE_LAYER = 512
 

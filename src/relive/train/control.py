@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from relive.agents import BaseAgent
-from relive.agents.off_policy import OffPolicyAgent
+from relive.agents.common.off_policy import OffPolicyAgent
+from relive.config.schema import Config
 from relive.core.errors import InputError, suggest
-from relive.train.config import Config
-from relive.train.run_folder import RunFolder
+from relive.runs.folder import RunFolder
 
 SWITCHES, CHANCES, ORDERS = ("n-step", "diversity", "greedy", "learning"), ("epsilon", "expert-ratio"), ("save", "quit")
 _NUDGE, _MAX_N_STEP = 0.05, 1_000

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from relive.agents.actor import VERSION
+from relive.agents.common.remote_actor import VERSION
 from relive.core.steps import Steps
-from relive.envs.infos import GAME_REWARD
+from relive.envs.vector.infos import GAME_REWARD
 
 WINDOW = 100
 

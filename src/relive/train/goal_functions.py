@@ -9,8 +9,8 @@ from relive.core.imports import import_object
 from relive.core.nested import Nested
 from relive.envs.goals import GoalCaller, call_method, info_keys_read
 from relive.replay import HindsightReplayBuffer, get_buffer_class
-from relive.replay.snapshots import FUNCTIONS
-from relive.train.sources import Envs
+from relive.replay.snapshots.contents import FUNCTIONS
+from relive.train.sources.envs import Envs
 
 
 def with_goal_functions(replay: dict[str, Any], envs: Envs) -> dict[str, Any]:

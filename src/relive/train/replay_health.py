@@ -3,8 +3,8 @@
 import numpy as np
 
 from relive.agents import BaseAgent
-from relive.agents.off_policy import OffPolicyAgent
-from relive.replay.stored import StoredBuffer
+from relive.agents.common.off_policy import OffPolicyAgent
+from relive.replay.buffers.common import StoredBuffer
 
 _PROBED = 1_024
 

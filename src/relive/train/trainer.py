@@ -12,29 +12,29 @@ import numpy as np
 
 from relive.checks.statistics import Scaling
 from relive.checks.watch import EnvWatch
+from relive.config.schema import Config
 from relive.core.errors import InputError, NotFiniteError
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
+from relive.core.seeding import derive_seed
 from relive.envs import VectorSource
-from relive.envs.global_generators import global_generators_restored
-from relive.envs.seeding import derive_seed
+from relive.envs.making.global_generators import global_generators_restored
+from relive.runs.checkpoints import restore_checkpoint, save_checkpoint
+from relive.runs.clock import Clock
+from relive.runs.continuing import config_for_run, earlier_policy
+from relive.runs.folder import RunFolder
+from relive.runs.mailbox import Mailbox
+from relive.runs.metrics import MetricsLog, Report
+from relive.runs.policies import start_from, stored_observation_space
 from relive.train.assembly import build_agents, choose_threads, limited_threads
-from relive.train.checkpoints import restore_checkpoint, save_checkpoint
-from relive.train.clock import Clock
-from relive.train.config import Config
-from relive.train.continuing import config_for_run, earlier_policy
 from relive.train.control import Controls
-from relive.train.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
 from relive.train.episodes import EpisodeStats, mean_info
-from relive.train.evaluation import EvaluationProgress
-from relive.train.evaluator import Evaluator
+from relive.train.evaluation.during_training import Evaluator
+from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
+from relive.train.evaluation.episodes import EvaluationProgress
 from relive.train.interrupts import Interrupts
-from relive.train.mailbox import Mailbox
-from relive.train.metrics import MetricsLog, Report
-from relive.train.policies import start_from, stored_observation_space
 from relive.train.replay_health import replay_health
-from relive.train.run_folder import RunFolder
-from relive.train.sources import Envs, open_source
+from relive.train.sources.envs import Envs, open_source
 
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_LIVE_REPORTS = 0.1, 5.0
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from relive.agents import BaseAgent
-from relive.agents.buffers import build_buffer
-from relive.agents.estimators import advantages
-from relive.agents.on_policy import OnPolicyAgent
-from relive.agents.rollout import Rollout
+from relive.agents.common.buffers import build_buffer
+from relive.agents.common.estimators import advantages
+from relive.agents.common.on_policy import OnPolicyAgent
+from relive.agents.common.rollout import Rollout
 from relive.core.nested import Array
 from relive.replay import EpisodicReplayBuffer, HindsightReplayBuffer
 from relive.replay.registry import buffer_arguments

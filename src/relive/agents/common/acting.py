@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from relive.agents.common.policy import LAST_CONTROLS, LAST_REWARD, BasePolicy, Exploration
 from relive.agents.common.streams import Columns, StreamTable
-from relive.agents.policy import LAST_CONTROLS, LAST_REWARD, BasePolicy, Exploration
 from relive.core.nested import Array, Nested
 
 

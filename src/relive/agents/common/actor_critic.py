@@ -7,8 +7,8 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from relive.agents.common.policy import BasePolicy, Exploration
 from relive.agents.common.streams import Columns
-from relive.agents.policy import BasePolicy, Exploration
 from relive.core.nested import Array, Nested
 from relive.nets import recurrent
 from relive.nets.distributions import HALF_LOG_TWO_PI, ILLEGAL, categorical, gaussian, masked

@@ -7,7 +7,7 @@ from relive.core.jit import kernel
 from relive.core.nested import Array, Nested
 from relive.envs.bundled.drawing import AGENT, GOAL, dial
 from relive.envs.bundled.task import Task, TaskVector, controls_of
-from relive.envs.infos import Info
+from relive.envs.vector.infos import Info
 
 
 @kernel

@@ -11,7 +11,7 @@ from relive.core.nested import Array, Nested
 from relive.envs.bundled.drawing import AGENT, GOAL, Canvas
 from relive.envs.bundled.maps import read_map
 from relive.envs.bundled.task import Task, TaskVector, controls_of
-from relive.envs.infos import Info
+from relive.envs.vector.infos import Info
 
 SPEED, REACH = 0.3, 0.3
 """In cells: the longest move along each axis, and how near counts as arrived."""

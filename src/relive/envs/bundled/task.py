@@ -9,9 +9,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from relive.core import nested
+from relive.core.arguments import check_arguments
 from relive.core.nested import Array, Nested
-from relive.envs.arguments import check_arguments
-from relive.envs.infos import Info
+from relive.envs.vector.infos import Info
 
 
 class Task(gym.Env[Any, Any], ABC):

@@ -11,7 +11,7 @@ from torch import nn
 from relive.core.jit import Callback
 from relive.core.nested import Array
 from relive.nets.fused.kernels import products
-from relive.replay.allocation import aligned_zeros
+from relive.replay.storage.allocation import aligned_zeros
 
 Shape = tuple[int, ...]
 M = TypeVar("M", bound=nn.Module)

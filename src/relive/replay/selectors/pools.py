@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from relive.core.nested import Array
-from relive.replay import arguments
+from relive.replay.inputs import arguments
 from relive.replay.kernels import priorities
 from relive.replay.kernels.random import fill_uniform
 from relive.replay.kernels.tables import OPEN
 from relive.replay.selectors.lowest import LowestFirst
 from relive.replay.selectors.prioritized import Prioritized
 from relive.replay.selectors.sum_tree import SumTree
-from relive.replay.store import Store
+from relive.replay.storage.store import Store
 
 RECENT, TOP = range(2)
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from relive.core.nested import Array
-from relive.replay import arguments
+from relive.replay.inputs import arguments
 from relive.replay.kernels import priorities
 from relive.replay.selectors.uniform import Uniform
-from relive.replay.store import MAX_CAPACITY, Store
+from relive.replay.storage.store import MAX_CAPACITY, Store
 
 _LARGEST_TOTAL = 1e300
 

@@ -8,7 +8,7 @@ from relive.core.nested import Array
 from relive.replay.kernels import priorities
 from relive.replay.selectors.prioritized import Prioritized
 from relive.replay.selectors.sum_tree import SumTree
-from relive.replay.store import Store
+from relive.replay.storage.store import Store
 
 
 class Proportional(Prioritized):

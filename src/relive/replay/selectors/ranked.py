@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from relive.core.nested import Array
-from relive.replay import arguments
+from relive.replay.inputs import arguments
 from relive.replay.kernels import priorities
 from relive.replay.kernels.random import fill_uniform
 from relive.replay.selectors.prioritized import Prioritized
-from relive.replay.store import Store
+from relive.replay.storage.store import Store
 
 _CHANGES_PER_SORT = 100
 """The order is mended once more than one in this many priorities has changed."""

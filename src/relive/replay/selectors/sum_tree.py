@@ -3,8 +3,8 @@
 import numpy as np
 
 from relive.core.nested import Array
-from relive.replay.allocation import aligned_zeros
 from relive.replay.kernels import tree
+from relive.replay.storage.allocation import aligned_zeros
 
 
 class SumTree:

@@ -7,7 +7,7 @@ import numpy as np
 from relive.core.nested import Array
 from relive.replay.kernels.random import draw_uniform
 from relive.replay.selectors.sum_tree import SumTree
-from relive.replay.store import Store
+from relive.replay.storage.store import Store
 
 
 class Uniform:

@@ -1,0 +1,1 @@
+"""The typed config, and how files, presets and overrides become one."""

@@ -1,0 +1,1 @@
+"""Many envs as one vector env, and what its `info` says."""

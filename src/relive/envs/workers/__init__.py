@@ -1,0 +1,1 @@
+"""Envs in other processes, and the decision to put them there."""

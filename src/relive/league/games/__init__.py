@@ -1,0 +1,1 @@
+"""PettingZoo games, their tables and scripted players."""

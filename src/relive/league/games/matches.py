@@ -1,0 +1,97 @@
+"""Games between two fixed players."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relive.core.nested import Nested
+from relive.core.seeding import derive_seed
+from relive.league.games.game import Game
+from relive.league.games.protocol import seeded_draws
+from relive.league.games.table import Table
+
+MAX_TABLES = 50
+
+
+class Played(NamedTuple):
+    score: float
+    """Side 0's: 1 for a win, 0.5 for a draw."""
+    returns: tuple[float, float]
+    moves: tuple[int, int]
+    was_cut: bool
+    """Whether the game was still running at the turn limit."""
+
+
+@dataclass
+class Referee:
+    """Owns the tables. Every game that starts is played to its end, so that short ones are not favoured."""
+
+    game: Game
+    deterministic: bool = True
+    opening_moves: int = 0
+    max_turns: int = 100_000
+    """A game that lasts this long counts as a draw."""
+    max_tables: int = MAX_TABLES
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    first_rank: int = 0
+    on_turn: Callable[[Table], None] | None = None
+    _tables: list[Table] = field(default_factory=list)
+
+    def play(self, players: Sequence[Any], games: int, seed: int) -> list[Played]:
+        """`players` are two policies, by side. The openings depend on the seed alone."""
+        while len(self._tables) < min(games, self.max_tables):
+            self._tables.append(self.game.new_table(self.first_rank + len(self._tables), **self.env_kwargs))
+        for side, player in enumerate(players):
+            player.rng = np.random.default_rng(derive_seed(seed, side))
+        rng, played = np.random.default_rng(seed), list[Played]()
+        with seeded_draws(seed):
+            while len(played) < games:
+                played += self._play_round(players, self._tables[: games - len(played)], rng)
+        return played
+
+    def close(self) -> None:
+        for table in self._tables:
+            table.close()
+
+    def _play_round(self, players: Sequence[Any], tables: list[Table], rng: np.random.Generator) -> list[Played]:
+        game, counts = self.game, np.zeros((len(tables), 2), int)
+        for player in players:
+            player.reset()
+        for table in tables:
+            game.start(table, rng, self.opening_moves)
+        for _ in range(self.max_turns):
+            if self.on_turn is not None:
+                self.on_turn(tables[0])
+            moves: dict[int, dict[Any, Nested]] = {row: {} for row, table in enumerate(tables) if table.waiting}
+            if not moves:
+                break
+            for side, player in enumerate(players):
+                movers = [(row, name) for row in moves for name in tables[row].waiting if game.seats[name][0] == side]
+                for (row, name), action in zip(movers, self._ask(player, side, tables, movers), strict=True):
+                    moves[row][name] = action
+                    counts[row, side] += 1
+            for row, actions in moves.items():
+                tables[row].play(actions)
+        return [
+            Played(
+                0.5 if table.waiting else game.score(table),
+                (game.side_mean(table.returns, 0), game.side_mean(table.returns, 1)),
+                (first, second),
+                bool(table.waiting),
+            )
+            for table, (first, second) in zip(tables, counts.tolist(), strict=True)
+        ]
+
+    def _ask(self, player: Any, side: int, tables: list[Table], movers: list[tuple[int, Any]]) -> Any:
+        if not movers:
+            return []
+        game, (observations, actions) = self.game, self.game.layouts[side]
+        obs = observations.zeros(len(movers))
+        for position, (row, name) in enumerate(movers):
+            observations.write(obs, position, tables[row].waiting[name])
+        # One policy may play both sides, so their streams differ.
+        streams = np.array([(2 * row + side) * game.team_size + game.seats[name][1] for row, name in movers])
+        reward = np.array([tables[row].last_rewards[name] for row, name in movers])
+        return actions.rows(player.act(obs, deterministic=self.deterministic, env_ids=streams, reward=reward))

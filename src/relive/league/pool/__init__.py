@@ -1,0 +1,1 @@
+"""The opponents that a learner meets in training."""

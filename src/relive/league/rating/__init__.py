@@ -1,0 +1,1 @@
+"""Tournaments, ratings and games against a script."""

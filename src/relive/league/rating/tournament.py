@@ -1,0 +1,136 @@
+"""Plays stored policies against each other."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from functools import lru_cache
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from relive.config.sections import MAX_OPENING_MOVES
+from relive.core.errors import InputError
+from relive.core.files import PathLike
+from relive.league.games.game import Game
+from relive.league.games.matches import Referee
+from relive.league.pool.snapshots import snapshot_files
+from relive.league.rating.evaluation import policies_of
+from relive.league.rating.pairing import pairs_across
+from relive.league.rating.standings import Entrant, Standings
+from relive.runs.folder import RunFolder
+from relive.runs.policies import read_policy
+from relive.train.assembly import limited_threads
+from relive.train.evaluation.stored_run import config_to_play
+
+MAX_ENTRANTS = 1_000
+MAX_EPISODES = 1_000_000
+_LOADED = 32
+
+
+def run_tournament(
+    runs: PathLike | Sequence[PathLike],
+    *,
+    mode: str = "sequential",
+    window_size: int = 3,
+    anchors: int = 5,
+    every: int = 1,
+    episodes: int = 200,
+    opening_moves: int = 2,
+    greedy: bool = False,
+    seed: int = 0,
+    cache: PathLike | None = None,
+    trust: bool = False,
+    progress: Callable[[list[Any]], Iterable[Any]] = iter,
+) -> Standings:
+    """Rate the snapshots of league runs, or single policy files, in the first one's game.
+
+    Each pair plays `episodes` games, half from each side. `cache` is a file that keeps their results.
+    """
+    if min(window_size, anchors, every) < 1 or episodes < 2 or episodes % 2:
+        raise InputError("window size, anchors and every must be at least 1, and episodes even, for the two sides.")
+    if episodes > MAX_EPISODES:
+        raise InputError(f"episodes: a pair plays at most {MAX_EPISODES:,} games, got {episodes:,}.")
+    if not 0 <= opening_moves <= MAX_OPENING_MOVES:
+        raise InputError(f"opening moves: expected 0 to {MAX_OPENING_MOVES:,}, got {opening_moves:,}.")
+    entries = _entries([runs] if isinstance(runs, str | os.PathLike) else runs, every)
+    pairs, files = pairs_across([run for _, run in entries], mode, window_size, anchors), list(entries.values())
+    with config_to_play(read_policy(files[0]), {}, trust=trust) as config:
+        if config.league is None:
+            raise InputError(f"{files[0]} was not trained in a league, so there is no game to play.")
+        if greedy and not opening_moves:
+            warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
+        game, entrants, digests = Game(config), [], []
+        if not game.is_shared:  # Only a snapshot's own two sides tie every rating to the others.
+            pairs += [(entrant, entrant) for entrant in range(len(files))]
+        for (name, run), file in entries.items():
+            entrants.append(Entrant(name, run, read_policy(file)["env_steps"]))
+            digests.append(hashlib.sha256(file.read_bytes()).hexdigest())
+        plain, referee = config.plain(), Referee(game, greedy, opening_moves, config.train.eval_max_steps)
+        rules = plain["env"], plain["league"]["sides"], config.league.outcome, referee.max_turns
+        known, results, new_games = _read_cache(cache), np.zeros((len(files), len(files), 3), int), 0
+
+        @lru_cache(_LOADED)
+        def policies(entrant: int) -> list[Any]:
+            return policies_of(read_policy(files[entrant]), game, trust=trust)
+
+        with closing(referee), limited_threads(1, fused=True):
+            for pair in progress(pairs):
+                pair_seed = int(_digest(seed, sorted(digests[entrant] for entrant in pair))[:8], 16)
+                for first, second in (pair, pair[::-1]):
+                    key = _digest(digests[first], digests[second], rules, episodes, opening_moves, greedy, seed)
+                    if key not in known:
+                        games = referee.play([policies(first)[0], policies(second)[1]], episodes // 2, pair_seed)
+                        known[key] = [sum(played.score == score for played in games) for score in (1, 0.5, 0)]
+                        _add_to_cache(cache, key, known[key])
+                        new_games += len(games)
+                    results[first, second] = known[key]
+        return Standings(entrants, results, () if game.is_shared else game.sides, new_games)
+
+
+def _entries(runs: Sequence[PathLike], every: int) -> dict[tuple[str, str], Path]:
+    """Return the policy files by their names and their runs' names."""
+    paths = list(dict.fromkeys(Path(run).expanduser().resolve() for run in runs))
+    entries = {}
+    for path, run in zip(paths, run_names(paths), strict=True):
+        if path.is_file():
+            entries[run.removesuffix(".safetensors"), str(path.parent)] = path
+            continue
+        files = list(snapshot_files(RunFolder(path).snapshots).values())
+        if not files:
+            raise InputError(f"{path} holds no snapshots of a league." if path.exists() else f"There is no {path}.")
+        for file in dict.fromkeys([*files[::every], files[-1]]):
+            entries[f"{run}/{file.stem}" if len(paths) > 1 else file.stem, run] = file
+    if not 2 <= len(entries) <= MAX_ENTRANTS:
+        raise InputError(f"A tournament takes 2 to {MAX_ENTRANTS:,} policies, got {len(entries):,}. See --every.")
+    return entries
+
+
+def run_names(paths: Sequence[PurePath]) -> list[str]:
+    """Name each absolute path by what follows the folders that all share. Paths on two Windows drives share none."""
+    folders = paths[0].parents if paths else ()
+    shared = [folder for folder in folders if all(folder in path.parents for path in paths)]
+    return [(path.relative_to(shared[0]) if shared else path).as_posix() for path in paths]
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _read_cache(cache: PathLike | None) -> dict[str, list[int]]:
+    known = {}
+    for line in Path(cache).read_bytes().splitlines() if cache and os.path.exists(cache) else ():
+        with suppress(ValueError, TypeError):  # A line that a kill cut short is played again.
+            key, (wins, draws, losses) = json.loads(line)
+            known[key] = [int(wins), int(draws), int(losses)]
+    return known
+
+
+def _add_to_cache(cache: PathLike | None, key: str, result: list[int]) -> None:
+    if cache is not None:
+        Path(cache).parent.mkdir(parents=True, exist_ok=True)
+        with open(cache, "a") as file:
+            file.write(f"\n{json.dumps([key, result])}")

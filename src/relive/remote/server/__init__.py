@@ -1,0 +1,1 @@
+"""The server for games outside Python."""

@@ -1,0 +1,1 @@
+"""The buffer classes. Each is a store, a selector and a reader."""

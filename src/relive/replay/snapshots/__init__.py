@@ -1,0 +1,1 @@
+"""A buffer's file format. docs/formats.md specifies it."""

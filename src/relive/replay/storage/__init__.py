@@ -1,0 +1,1 @@
+"""Where steps lie in memory, and how they come out again as episodes."""

@@ -1,0 +1,151 @@
+"""Saving everything that a run depends on, and taking it up again."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from relive.agents import BaseAgent
+from relive.core.errors import InputError
+from relive.replay import SnapshotError, load
+from relive.replay.snapshots.file import NewerSnapshotError
+from relive.replay.snapshots.contents import FUNCTIONS
+from relive.replay.buffers.common import StoredBuffer
+from relive.config.schema import Config
+from relive.config.layers import SECTIONS, override_layers
+from relive.config.values import is_same
+from relive.runs.policies import read_policy, require_inputs_in_order, side_of, stored_sections, write_policy
+from relive.runs.folder import BUFFER_FILES, POLICY_FILE, STATE_FILE, RunFolder
+from relive.config.sections import LeagueConfig, ServerConfig
+from relive.runs.state_files import DamagedError, read_state, write_state
+
+_FREE_TO_CHANGE = (
+    "name",
+    "imports",
+    "code_paths",
+    "system",
+    "train",
+    *(f"env.{key}" for key in ("mode", "isolate", "step_timeout", "max_restarts")),
+    *(f"agent.{key}" for key in ("learning_rate", "epsilon", "entropy_weight", "clip_range", "expert_ratio")),
+    *(f"agent.{key}" for key in ("batch_size", "max_grad_norm", "fused", "diversity.weight")),
+    "replay.directory",
+    "offline.updates",
+    "offline.path",
+    "ray",
+    *(f"server.{key}" for key in ServerConfig.model_fields if not key.endswith("_space")),
+    *(f"league.{key}" for key in LeagueConfig.model_fields if key not in ("sides", "shared_policy", "outcome")),
+)
+"""Keys that nothing stored depends on. `train.seed` is the exception within its section."""
+
+
+def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: dict[str, Any]) -> None:
+    """`agents` are by side, and `progress` is the trainer's own state."""
+    first, *others = agents.values()
+    # An offline run reads its data again instead.
+    has_buffer = config.train.save_buffer and isinstance(first.buffer, StoredBuffer) and not config.offline
+    state = {
+        "agent": first.state_dict(),
+        "other_agents": [agent.state_dict() for agent in others],
+        "progress": progress,
+        "torch": torch.get_rng_state(),
+        "device_generators": {device.type: _backend(device).get_rng_state(device) for device in _accelerators(first)},
+        "has_buffer": has_buffer,
+    }
+    with run.new_checkpoint(progress["env_steps"], config.train.keep_checkpoints) as folder:
+        write_policy(folder / POLICY_FILE, agents, config, progress["env_steps"])
+        write_state(folder / STATE_FILE, state)
+        for agent, name in zip(agents.values(), BUFFER_FILES if has_buffer else (), strict=False):
+            agent.buffer.save(folder / name)
+
+
+def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any] | None:
+    """Load the newest whole checkpoint into the agents and return its progress, or None if there never was one."""
+    damaged: dict[Path, Exception] = {}
+    for folder in reversed(run.numbered_checkpoints().values()):
+        try:
+            progress = _restore(folder, config, agents)
+        except NewerSnapshotError:
+            raise
+        except (DamagedError, SnapshotError, FileNotFoundError) as error:
+            damaged[folder] = error
+            continue
+        for bad, cause in damaged.items():
+            warnings.warn(f"{cause} Resuming from step {progress['env_steps']:,} instead.", stacklevel=2)
+            run.set_aside(bad, "damaged")
+        return progress
+    if damaged:
+        raise InputError(f"Every checkpoint of {run.path} is damaged. {next(iter(damaged.values()))}")
+    _drop_best_of_other_settings(run, config, agents)
+    return None
+
+
+def _conflict(policy: Mapping[str, Any], config: Config) -> str | None:
+    """Name a key under which the state that goes with a stored policy would mean something else."""
+    absent = dict.fromkeys(SECTIONS)
+    stored, current = stored_sections(policy), override_layers(config.model_dump())[0].data
+    for key, before, now in _differences(absent | stored, absent | current, ""):
+        if key == "train.seed" or not any(f"{key}.".startswith(f"{free}.") for free in _FREE_TO_CHANGE):
+            return f"{key} is {now!r:.200}, but the checkpoint has {before!r:.200}"
+    return None
+
+
+def _drop_best_of_other_settings(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> None:
+    """A run that was killed before its first checkpoint starts again, and may do so with any settings."""
+    if not run.best_file.is_file():
+        return
+    with suppress(InputError):
+        best = read_policy(run.best_file)
+        for side, agent in agents.items():
+            require_inputs_in_order(side_of(best, side), agent)
+        if _conflict(best, config) is None:
+            return
+    warnings.warn(f"{run.best_file} was trained with other settings, so it is set aside.", stacklevel=2)
+    run.set_aside(run.best_file, "replaced")
+
+
+def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any]:
+    state = read_state(folder / STATE_FILE)
+    if not (folder / POLICY_FILE).is_file():
+        raise DamagedError(f"{folder} is damaged: it has no {POLICY_FILE}.")
+    policy = read_policy(folder / POLICY_FILE)
+    if conflict := _conflict(policy, config):
+        raise InputError(f"Cannot resume: {conflict}. To start a new run from its weights, use --init-from.")
+    states = [state["agent"], *state.get("other_agents", [])]
+    for (side, agent), own_state, name in zip(agents.items(), states, BUFFER_FILES, strict=False):
+        require_inputs_in_order(side_of(policy, side), agent)
+        if state["has_buffer"]:
+            functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
+            agent.use_buffer(load(folder / name, directory=agent.buffer.directory, **functions))
+        elif agent.buffer is not None and not config.offline:
+            warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
+        agent.load_state_dict(own_state)
+    torch.set_rng_state(state["torch"])
+    for device in _accelerators(next(iter(agents.values()))):
+        if (generator := state.get("device_generators", {}).get(device.type)) is not None:
+            _backend(device).set_rng_state(generator, device)
+    return state["progress"]
+
+
+def _accelerators(agent: BaseAgent) -> list[torch.device]:
+    """The agent's device, if it has a random generator apart from the CPU's."""
+    device = torch.device(getattr(agent, "device", "cpu"))
+    return [device] if hasattr(_backend(device), "get_rng_state") else []
+
+
+def _backend(device: torch.device) -> Any:
+    return getattr(torch, device.type, None)
+
+
+def _differences(before: Any, now: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    if is_same(before, now):
+        return
+    if not (isinstance(before, Mapping) and isinstance(now, Mapping)):
+        yield key, before, now
+        return
+    for part in {**before, **now}:
+        # A typed key that the checkpoint lacks was added by a later release.
+        if part in before or key.startswith(("replay", "env.kwargs")) or key.endswith("kwargs"):
+            yield from _differences(before.get(part), now.get(part), f"{key}.{part}".lstrip("."))

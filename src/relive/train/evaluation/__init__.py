@@ -1,0 +1,1 @@
+"""Measuring a policy, while it trains and afterwards."""

@@ -1,0 +1,141 @@
+"""Stored episodes as a source. It yields no steps: each turn of the loop is one update."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from relive.agents import AgentConfig, BaseAgent
+from relive.agents.common.buffers import build_buffer
+from relive.agents.common.off_policy import OffPolicyAgent, OffPolicyConfig
+from relive.agents.dqn import DQNConfig
+from relive.agents.sac_belief_seq import STORED_MEMORY
+from relive.config.schema import Config
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.schedules import Schedule
+from relive.replay import EpisodicReplayBuffer, get_buffer_class
+from relive.replay.buffers.weighted import WeightedBuffer
+from relive.replay.inputs.arguments import LARGEST_COUNT
+from relive.replay.inputs.casting import check_amounts
+from relive.replay.registry import buffer_arguments
+from relive.replay.storage.episode_table import EpisodeTable
+from relive.spaces.masks import ACTION_MASK
+from relive.spaces.specs import from_spec
+from relive.train.sources.data_sets import read_data_set
+from relive.train.sources.data_spaces import action_space_of, fitted, observation_space_of
+from relive.train.sources.envs import Envs
+from relive.train.sources.protocol import RunSource
+
+_HELD_OUT_BATCHES = 8
+_ROWS_AT_ONCE = 4_096
+
+
+class OfflineSource(RunSource):
+    def __init__(self, config: Config, envs: Envs) -> None:
+        assert config.offline is not None
+        if not isinstance(config.agent, OffPolicyConfig):
+            raise InputError(
+                f"offline: {config.agent.name} learns only from its own steps. Choose an off-policy agent."
+            )
+        self._settings, self._seed = config.offline, config.train.seed
+        episodes, known = read_data_set(self._settings.path, tuple(config.env.info_keys))
+        known |= {kind: from_spec(spec, f"offline.spaces.{kind}") for kind, spec in self._settings.spaces.items()}
+        if envs.exist and len(known) < 2:
+            with closing(envs.for_evaluation(1)) as source:
+                if not (isinstance(episodes.states, dict) and ACTION_MASK in episodes.states):
+                    source.keep_to(None)
+                known = {"observation": source.observation_space, "action": source.action_space} | known
+        with self._blaming_data():
+            if "observation" not in known:
+                known["observation"] = observation_space_of(episodes.states)
+            if "action" not in known:
+                known["action"] = action_space_of(episodes.actions, only_choices=isinstance(config.agent, DQNConfig))
+            self.observation_space, self.action_space = known["observation"], known["action"]
+            episodes = replace(
+                episodes,
+                states=fitted(episodes.states, self.observation_space, "obs", clip=False),
+                actions=fitted(episodes.actions, self.action_space, "actions", clip=True),
+                # Another network's recurrent state would mean nothing to this one.
+                extras={key: value for key, value in episodes.extras.items() if key != STORED_MEMORY},
+            )
+            check_amounts(episodes.rewards, "rewards")
+        self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
+        self._held_out_batches: list[Any] = []
+        self._beta: Schedule | None = None
+
+    def adapt(self, settings: AgentConfig) -> AgentConfig:
+        """Make the buffer large enough for all of the data, and learn from the first update on."""
+        return settings.model_copy(update={"replay": _sized(settings.replay, self._training), "learning_starts": 0})
+
+    def prepare(self, agents: Mapping[str, BaseAgent]) -> None:
+        (agent,) = agents.values()
+        assert isinstance(agent, OffPolicyAgent)
+        self._agent = agent
+        with self._blaming_data():
+            self._training.add_to(agent.buffer)
+        if isinstance(agent.buffer, WeightedBuffer):
+            # The buffer's own schedule counts added steps, and here none are added.
+            self._beta = Schedule(start=agent.buffer.beta0, end=1, steps=max(agent.buffer.beta_steps, 1))
+            agent.buffer.beta_steps = LARGEST_COUNT
+        imitates = getattr(agent.config, "imitation_weight", 0)
+        learns_from_reward = agent.reads is not EpisodicReplayBuffer and not imitates
+        if learns_from_reward and not self._training.rewards.any():
+            warnings.warn(f"{self._settings.path} holds no reward other than 0.", stacklevel=2)
+        if agent.config.learns_observation_statistics:
+            rows = np.append(self._training.obs_rows, self._training.next_rows[self._training.is_last])
+            for begin in range(0, len(rows), _ROWS_AT_ONCE):
+                agent.observe(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
+        if len(self._held_out.rewards):
+            buffer = build_buffer(_sized(agent.config.replay, self._held_out), agent.config, self._seed)
+            self._held_out.add_to(buffer)
+            # Always the same batches, so that the curve shows the agent and not the draw.
+            self._held_out_batches = [agent.sample(buffer) for _ in range(_HELD_OUT_BATCHES)]
+        del self._training, self._held_out
+
+    @torch.no_grad()
+    def measure(self) -> dict[str, float]:
+        agent = self._agent
+        # With noise of its own, so that how often this is measured does not change the run.
+        rng, agent.rng = agent.rng, np.random.default_rng(self._seed)
+        try:
+            losses = [float(agent.held_out_loss(batch)) for batch in self._held_out_batches]
+        finally:
+            agent.rng = rng
+        return {"holdout_loss": sum(losses) / len(losses)} if losses else {}
+
+    def collect(self, choose_actions: Any) -> None:
+        """There is nothing to step, but an update is about to happen."""
+        if self._beta is not None:
+            self._agent.buffer.beta0 = self._agent.now(self._beta)
+
+    @contextmanager
+    def _blaming_data(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            raise InputError(f"offline.path: {self._settings.path}: {error}") from None
+
+
+def _split(episodes: EpisodeTable, share: float, seed: int) -> tuple[EpisodeTable, EpisodeTable]:
+    """Hold out whole episodes, since neighbouring steps give each other away. Of a single one, its end."""
+    lengths, steps = episodes.lengths, len(episodes.rewards)
+    if len(lengths) == 1 and share and steps > 1:
+        cut = min(max(round(steps * (1 - share)), 1), steps - 1)
+        return episodes.take(slice(cut)), episodes.take(slice(cut, None))
+    count = min(max(round(len(lengths) * share), share > 0), len(lengths) - 1)
+    is_held_out = np.repeat(np.random.default_rng(seed).permutation(len(lengths)) < count, lengths)
+    return episodes.take(~is_held_out), episodes.take(is_held_out)
+
+
+def _sized(section: dict[str, Any], episodes: EpisodeTable) -> dict[str, Any]:
+    lengths = episodes.lengths
+    accepted = buffer_arguments(get_buffer_class(section["buffer_name"]))
+    if "recent_capacity" in accepted:
+        return section | {"recent_capacity": len(lengths), "max_episode_length": int(lengths.max())}
+    kept = {key: value for key, value in section.items() if not key.startswith("max_episode")}
+    return kept | {"capacity": int(lengths.sum())} if "capacity" in accepted else section
