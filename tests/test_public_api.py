@@ -18,7 +18,19 @@ from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer
 from relive.replay.registry import buffer_arguments
 
 RECORD = Path(__file__).parent / "fixtures" / "public_api.json"
-MODULES = ("", ".core", ".replay", ".envs", ".agents", ".envs.suika", ".train", ".train.report", ".league", ".remote")
+MODULES = (
+    "",
+    ".core",
+    ".replay",
+    ".envs",
+    ".agents",
+    ".envs.suika",
+    ".train",
+    ".train.report",
+    ".nets",
+    ".league",
+    ".remote",
+)
 MODULES += (".integrations.sb3", ".integrations.minari", ".integrations.onnx")
 AGENT_METHODS = ("select_action", "store_transition", "update", "end_episode", "state_dict", "load_state_dict", "act")
 

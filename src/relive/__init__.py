@@ -8,6 +8,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from relive.old_paths import OldPaths
+
 if TYPE_CHECKING:
     from relive.agents import BaseAgent, PolicyBase, register_policy, register_policy_cfg
     from relive.core import InputError
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from relive.train import Trainer, evaluate, load_config, load_policy
 
 __version__ = "0.1.0"
+sys.meta_path.append(OldPaths())
 
 _HOMES = {
     "agents": ("BaseAgent", "PolicyBase", "register_policy", "register_policy_cfg"),

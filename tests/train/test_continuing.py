@@ -44,8 +44,8 @@ def add_a_key(monkeypatch):
     """Act as a release in which DQN has a new key whose default is not the old behaviour."""
     dqn = get_policy_class("dqn")
     later = create_model("Later", __base__=dqn.config_class, axes=(Annotated[str, Formerly("old")], "new"))
-    for module in ("config_loading", "policies", "stored_configs"):
-        monkeypatch.setattr(f"relive.train.{module}.get_policy_cfg_class", lambda _: later)
+    for module in ("config.loading", "runs.policies", "config.stored"):
+        monkeypatch.setattr(f"relive.{module}.get_policy_cfg_class", lambda _: later)
     monkeypatch.setattr(dqn, "config_class", later)
 
 

@@ -1,12 +1,17 @@
-"""Refuses a setting or a file before it takes more memory than the machine has."""
+"""Allocating memory, and refusing a setting or a file that would take more than the machine has."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
 from relive.core.errors import InputError
+from relive.core.nested import Array
 
+CACHE_LINE = 64
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -26,3 +31,9 @@ def require_memory(size: float, what: str, advice: str) -> None:
         raise InputError(
             f"{what} would need {size / 2**30:,.1f} GiB, but this machine has {limit / 2**30:,.1f} GiB. {advice}"
         )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line. The system provides each page only once it is written."""
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)

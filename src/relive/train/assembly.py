@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 from relive.agents import BaseAgent, get_policy_class
 from relive.agents.common.registry import agents_for
 from relive.config.schema import Config
+from relive.core.cores import usable_cores
 from relive.core.errors import InputError
-from relive.envs.workers.cost import usable_cores
 from relive.nets.fused.modules import WORK_FOR_A_THREAD
 from relive.runs.policies import spaces_of
 from relive.spaces.leaves import is_image, leaf_spaces

@@ -1,6 +1,5 @@
 """Measures what a step costs, and decides from that where the envs should run."""
 
-import os
 import statistics
 import time
 from contextlib import closing
@@ -40,10 +39,6 @@ def measure_step(factory: EnvFactory, rank: int) -> StepCost | None:
         except Exception:
             # Random actions may be illegal here. A real fault shows again in the real run.
             return None
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count_workers(cost: StepCost | None, num_envs: int, cores: int) -> int:

@@ -8,12 +8,13 @@ from weakref import WeakKeyDictionary
 
 from gymnasium.vector import VectorEnv
 
+from relive.core.cores import usable_cores
 from relive.core.errors import InputError
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
 from relive.envs.vector.group import CopyError, EnvGroup, is_well_known
 from relive.envs.vector.same_step import SameStepVectorEnv
-from relive.envs.workers.cost import measure_step, usable_cores, workers_pay
+from relive.envs.workers.cost import measure_step, workers_pay
 from relive.envs.workers.pool import WorkerPool
 from relive.envs.workers.probe import find_sharing
 from relive.envs.workers.sharing import Sharing

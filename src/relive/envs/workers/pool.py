@@ -7,13 +7,14 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from relive.core import nested
+from relive.core.cores import usable_cores
 from relive.core.nested import Nested
 from relive.core.seeding import derive_seed
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
 from relive.envs.vector.group import CopyError, Description, Stepped
 from relive.envs.vector.infos import RESTARTED, Info, snapshot
-from relive.envs.workers.cost import StepCost, count_workers, usable_cores
+from relive.envs.workers.cost import StepCost, count_workers
 from relive.envs.workers.shipping import pack
 from relive.envs.workers.worker import Worker, WorkerError, stop_workers
 from relive.spaces.batches import overwrite_rows

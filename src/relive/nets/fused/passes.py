@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from relive.core.jit import Callback
+from relive.core.memory import aligned_zeros
 from relive.core.nested import Array
 from relive.nets.fused.kernels import products
-from relive.replay.storage.allocation import aligned_zeros
 
 Shape = tuple[int, ...]
 M = TypeVar("M", bound=nn.Module)

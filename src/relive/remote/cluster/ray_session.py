@@ -14,9 +14,9 @@ from unittest.mock import patch
 import psutil
 
 from relive.config.sections import RayConfig
+from relive.core.cores import usable_cores
 from relive.core.errors import InputError
 from relive.core.imports import requiring_extra
-from relive.envs.workers.cost import usable_cores
 from relive.remote.cluster.ray_uploads import without_runs
 from relive.remote.cluster.reaper import ended_with_us
 

@@ -8,9 +8,9 @@ from numba import types
 from numba.core import cgutils
 
 from relive.core.jit import BOUNDS_CHECKED, inline, intrinsic
+from relive.core.memory import CACHE_LINE
 from relive.core.nested import Array
 
-CACHE_LINE = 64
 _POINTER = ir.IntType(8).as_pointer()
 _INT32 = ir.IntType(32)
 

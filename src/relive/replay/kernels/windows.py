@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.jit import HotKernel, inline, kernel
+from relive.core.memory import CACHE_LINE
 from relive.core.nested import Array
 from relive.replay.kernels.gather import (
     copy_rows,
@@ -14,7 +15,7 @@ from relive.replay.kernels.gather import (
     payload_address,
     zero_rows,
 )
-from relive.replay.kernels.memory import CACHE_LINE, at, prefetch_bytes, prefetch_row, row_address
+from relive.replay.kernels.memory import at, prefetch_bytes, prefetch_row, row_address
 from relive.replay.kernels.observations import visit_observation
 from relive.replay.kernels.read import END, NUMBER, SLOT, TIME, RewardRule, step_reward
 from relive.replay.kernels.tables import ENTRY, TERMINATED, Tables

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from relive.core.memory import aligned_zeros
 from relive.core.nested import Array
 from relive.replay.kernels import tree
-from relive.replay.storage.allocation import aligned_zeros
 
 
 class SumTree:

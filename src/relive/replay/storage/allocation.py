@@ -1,7 +1,6 @@
 """Memory for the store's columns: RAM, or files mapped into it."""
 
 import errno
-import math
 import mmap
 import os
 import shutil
@@ -16,21 +15,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from relive.core.files import remove_abandoned
-from relive.core.memory import memory_limit
-from relive.core.nested import Array
-from relive.replay.kernels.memory import CACHE_LINE
+from relive.core.memory import aligned_zeros, memory_limit
 
 _WORKING_FILE = r"relive-(?:slots|frames|wholes)-(\d+)-\w{8}\.bin"
 
 
 class TooLargeError(ValueError):
     """A capacity needs more memory than the machine has."""
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Return zeros that start on a cache line. The system provides each page only once it is written."""
-    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
 def check_fits_in_memory(capacity: int, needed: int, advice: str) -> None:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from relive.core.memory import aligned_zeros
 from relive.core.nested import Array, Nested
 from relive.replay.inputs.staging import Staging
 from relive.replay.kernels import episodes, gather, write
 from relive.replay.kernels.tables import COUNTERS, ENTRY, EPISODE, NONE, OPEN, Ledger, Tables
-from relive.replay.storage.allocation import Column, MappedColumn, aligned_zeros, check_fits_in_memory
+from relive.replay.storage.allocation import Column, MappedColumn, check_fits_in_memory
 from relive.replay.storage.forks import Sharing
 from relive.replay.storage.layout import Layout, Shape
 
