@@ -78,7 +78,7 @@ class PPO(OnPolicyAgent):
         old_log_prob = np.where(np.isnan(steps.log_prob), log_prob, steps.log_prob)
         settings = map(self.now, (config.clip_range, config.entropy_weight))
         targets = Targets(old_log_prob, advantage, returns, self.fit_critic_to(returns), *settings)
-        if self.error_watcher is not None:
+        if self.error_watcher is not None and steps.tags is not None:
             self.error_watcher(steps.tags, advantage)
 
         rate = self.now(config.learning_rate)

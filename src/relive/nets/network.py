@@ -1,5 +1,7 @@
 """An encoder followed by an MLP."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +18,7 @@ class Network(Chain):
 
     def __init__(self, encoder: Encoder | UserEncoder, mlp: MLP, *, fused: bool = True) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder: Any = encoder
         self.mlp = mlp
         self.may_fuse = mlp.may_fuse = fused
 

@@ -1,25 +1,17 @@
 """The few array operations that choosing an action needs, in NumPy for acting and in torch for export."""
 
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 
-class Ops(Protocol):
+class NumpyOps:
     """`uniform`, `normal` and `gumbel` draw an array of their argument's shape. `constant` takes a parameter."""
 
-    constant: Any
-    tanh: Any
-    exp: Any
-    where: Any
-    uniform: Any
-    normal: Any
-    gumbel: Any
-
-
-class NumpyOps:
-    tanh, exp, where = np.tanh, np.exp, staticmethod(np.where)
+    tanh: Any = np.tanh
+    exp: Any = np.exp
+    where: Any = staticmethod(np.where)
 
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng = rng
@@ -38,9 +30,17 @@ class NumpyOps:
 
 
 class TorchOps:
-    tanh, exp, where = torch.tanh, torch.exp, torch.where
-    constant = torch.detach
-    uniform, normal = torch.rand_like, torch.randn_like
+    """The same in torch."""
+
+    tanh: Any = torch.tanh
+    exp: Any = torch.exp
+    where: Any = torch.where
+    constant: Any = torch.detach
+    uniform: Any = torch.rand_like
+    normal: Any = torch.randn_like
 
     def gumbel(self, like: Any) -> Any:
         return -(-torch.rand_like(like).clamp(1e-20, 1 - 1e-7).log()).log()
+
+
+Ops: TypeAlias = NumpyOps | TorchOps

@@ -1,7 +1,6 @@
 """Adam and target networks over one flat block of parameters, which autograd and the loss kernels share."""
 
 import math
-from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -45,18 +44,20 @@ class Adam(FlatParameters):
     A layer that is replaced later is trained too.
     """
 
+    _watch: Watch
+
     def __init__(
         self,
         module: nn.Module,
         max_grad_norm: float | None = None,
         *,
-        betas: Iterable[float] = (0.9, 0.999),
+        betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         compiled: bool = True,
     ) -> None:
         self.max_grad_norm = max_grad_norm
-        self.betas = tuple(betas)
+        self.betas = betas
         self.eps = eps
         self.weight_decay = weight_decay
         self._module = module
@@ -98,7 +99,8 @@ class Adam(FlatParameters):
         scale = 1.0 if self.max_grad_norm is None else min(self.max_grad_norm / (norm + 1e-6), 1.0)
         kept = 1.0 - learning_rate * self.weight_decay
         if self.arrays:
-            steps.adam_step(*self.arrays, scale, *self.betas, step_size, eps, kept)
+            values, gradients, means, squares = self.arrays
+            steps.adam_step(values, gradients, means, squares, scale, *self.betas, step_size, eps, kept)
             return
         clipped = self.gradients * scale
         self._means.lerp_(clipped, 1 - self.betas[0])

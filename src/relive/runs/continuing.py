@@ -106,7 +106,7 @@ def config_for_weights(config: Config, path: PathLike) -> Config:
 
 def _inherited(section: BaseModel, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return the stored values that bear on the weights and differ from the section's."""
-    ours, keys = dict(section), (*section.network_keys, *former_values(type(section)))
+    ours, keys = dict(section), (*getattr(section, "network_keys", ()), *former_values(type(section)))
     inherited = {key: stored[key] for key in keys if key in stored and key in ours}
     if isinstance(section, AgentConfig) and not section.observation_statistics_file:
         # The weights hold the statistics, so no file is needed.

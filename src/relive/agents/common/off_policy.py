@@ -35,7 +35,7 @@ _FEWEST_DRAWN_TOGETHER = 8
 
 
 class OffPolicyConfig(AgentConfig):
-    live_keys = ("expert_ratio",)
+    live_keys: ClassVar[tuple[str, ...]] = ("expert_ratio",)
     resumable_keys = (*AgentConfig.resumable_keys, "batch_size", "diversity.weight")
 
     batch_size: BatchSize = 64

@@ -58,7 +58,7 @@ class Collector:
     def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> None:
         self._actors = {side: RemoteActor(recipe, seed) for side, recipe in pickle.loads(packed).items()}
         self._source.prepare(self._actors)
-        self._exploration = {} if epsilon is None else {"epsilon": epsilon}
+        self._exploration: dict[str, Any] = {} if epsilon is None else {"epsilon": epsilon}
         if env_seed is not None:
             self._source.restart(env_seed)
 
@@ -70,7 +70,7 @@ class Collector:
                 self._actors[plan.side].forget(np.arange(source.num_envs))
             source.follow(plan)
         actor, parts, cuts = self._actors[source.side], [], {}
-        actor.follow(replace(orders, exploration=orders.exploration | self._exploration))
+        actor.follow(replace(orders, exploration=orders.exploration._replace(**self._exploration)))
         with limited_threads(1, fused=True):
             for turn in range(turns):
                 steps = self._step(actor)

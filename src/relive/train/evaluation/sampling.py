@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from relive.agents.common.on_policy import ActorCritic
+from relive.agents.common.actor_critic import ActorCritic
 from relive.core.files import PathLike
 from relive.runs.policies import read_policy, stored_sections
 from relive.train.evaluation.episodes import Evaluation

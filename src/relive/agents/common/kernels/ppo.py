@@ -176,7 +176,8 @@ class PPOKernel(LossKernel):
         self._scratch = np.empty((2, outputs), np.float32)
 
     def evaluate_steps(self, steps: Trajectories) -> tuple[Array, Array, Array]:
-        self._features, self._returns = self._encoded(steps.obs), None
+        self._features = self._encoded(steps.obs)
+        self._returns: Array | None = None
         mask = _NO_MASK if steps.mask is None else steps.mask
         self._actions = (
             np.ascontiguousarray(steps.choices),

@@ -149,7 +149,8 @@ class SACKernel(LossKernel):
         )
         critics = [self.new_pass([head], *sizes, agent.critic_optimizer) for head in agent.critics.heads]
         self._critics, self._critic_offsets = zip(*critics, strict=True)
-        self._targets = tuple(self.new_pass([head], *sizes)[0] for head in agent.target.module.heads)
+        first, second = (self.new_pass([head], *sizes)[0] for head in agent.target.module.heads)
+        self._targets = first, second
         self._scratch = np.empty((ROWS_AT_ONCE, count), np.float32), np.empty(ROWS_AT_ONCE, np.float32)
 
     def soft_step(
