@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from benchmarks.inputs import (
+from benchmarks.replay.inputs import (
     BATCH_SIZE,
     EPISODE_LENGTH,
     OBS_SIZE,

@@ -6,7 +6,7 @@ import cpprb
 import numpy as np
 
 from benchmarks.checks import check_full, check_stacks, check_transitions
-from benchmarks.inputs import (
+from benchmarks.replay.inputs import (
     ALPHA,
     BATCH_SIZE,
     BETA,

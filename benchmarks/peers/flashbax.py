@@ -9,7 +9,7 @@ import numpy as np
 from flashbax.buffers.trajectory_buffer import TrajectoryBuffer, TrajectoryBufferState
 
 from benchmarks.checks import check_transitions, check_windows, require
-from benchmarks.inputs import (
+from benchmarks.replay.inputs import (
     ALPHA,
     BATCH_SIZE,
     CAPACITY,

@@ -6,7 +6,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from benchmarks.checks import check_full, check_transitions
-from benchmarks.inputs import ACTIONS, BATCH_SIZE, CAPACITY, OBS_SIZE, STREAMS, fill, looping_steps
+from benchmarks.replay.inputs import ACTIONS, BATCH_SIZE, CAPACITY, OBS_SIZE, STREAMS, fill, looping_steps
 from benchmarks.timing import Call
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from tianshou.data import Batch, PrioritizedVectorReplayBuffer
 
 from benchmarks.checks import check_full, check_transitions
-from benchmarks.inputs import (
+from benchmarks.replay.inputs import (
     ALPHA,
     BATCH_SIZE,
     BETA,

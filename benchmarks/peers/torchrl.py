@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler, TensorDictReplayBuffer
 
 from benchmarks.checks import check_full, check_transitions, check_windows
-from benchmarks.inputs import (
+from benchmarks.replay.inputs import (
     BATCH_SIZE,
     CAPACITY,
     WINDOW_LENGTH,

@@ -3,8 +3,8 @@
 from functools import partial
 
 from benchmarks.checks import check_full, check_stacks
-from benchmarks.inputs import FRAME_STACK, PIXEL_BATCH_SIZE, PIXEL_CAPACITY, PIXEL_EPISODES, pixel_episode
 from benchmarks.peers import cpprb
+from benchmarks.replay.inputs import FRAME_STACK, PIXEL_BATCH_SIZE, PIXEL_CAPACITY, PIXEL_EPISODES, pixel_episode
 from benchmarks.report import Result, at_most, speedup
 from benchmarks.timing import median_microseconds
 from relive.replay import ReplayBuffer

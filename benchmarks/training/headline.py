@@ -28,7 +28,7 @@ def main() -> None:
         axes.set(title=f"{title} ({found[0]['unit']})", xticks=[], xlim=(0, 1.25 * max(times.values())))
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(Path(__file__).parents[1] / "docs" / "speed.png", dpi=90)
+    figure.savefig(Path(__file__).parents[2] / "docs" / "speed.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from benchmarks.peers.zoo import PENDULUM_SAC
 from benchmarks.report import Result
-from benchmarks.same_settings import compare_returns, median_runs
-from benchmarks.zoo import PENDULUM_SAC
+from benchmarks.training.same_settings import compare_returns, median_runs
 
 
 def run() -> list[Result]:

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from benchmarks.learning import run_tasks
+from benchmarks.learning.presets import run_tasks
 from relive import Trainer, load_config
 from relive.league.games.game import Game
 from relive.league.games.matches import Referee
@@ -21,7 +21,7 @@ from relive.runs.policies import read_policy
 from relive.train.assembly import limited_threads
 from relive.train.evaluation.stored_run import evaluate_run
 
-RECORDS = Path(__file__).parent / "results" / "league"
+RECORDS = Path(__file__).parents[1] / "results" / "league"
 SCRIPT_GAMES, PAIR_GAMES = 2_000, 200
 _LATEST_ONLY = {"league.pool_size": 1, "league.exploration": 0}
 TASKS = {
@@ -75,7 +75,7 @@ def describe(name: str, record: Mapping[str, Any]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.league_learning", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning.league", description=__doc__)
     run_tasks(parser, TASKS, RECORDS, learn, describe)
 
 

@@ -21,7 +21,7 @@ def run() -> list[Result]:
     def findings(env_id: str) -> list[dict[str, Any]]:
         command = [sys.executable, "-m", "relive", "check", "--env", env_id, "--json"]
         start = time.perf_counter()
-        output = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE).stdout
+        output = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE).stdout
         seconds.append(time.perf_counter() - start)
         found: list[dict[str, Any]] = json.loads(output)["findings"]
         print(

@@ -1,4 +1,4 @@
-"""Writes the table and the curves of docs/learning.md from the records of `benchmarks.learning`."""
+"""Writes the table and the curves of docs/learning.md from the records of `benchmarks.learning.presets`."""
 
 import json
 import re
@@ -8,9 +8,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.learning import RECORDS, SEEDS, TASKS
+from benchmarks.learning.presets import RECORDS, SEEDS, TASKS
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 _MEASURES = {"mean_return": "return", "share_of_best": "share of best", "is_success": "success"}
 
 

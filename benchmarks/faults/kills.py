@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.checks import require
-from benchmarks.inputs import STREAMS, fill, looping_steps
+from benchmarks.replay.inputs import STREAMS, fill, looping_steps
 from benchmarks.report import Result, at_most
 from benchmarks.timing import median_microseconds
 from relive.replay import PrioritizedReplayBuffer, load

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.checks import check_full, check_transitions
-from benchmarks.inputs import BATCH_SIZE, fill, looping_steps
+from benchmarks.replay.inputs import BATCH_SIZE, fill, looping_steps
 from benchmarks.report import Result
 from benchmarks.timing import Call, median_microseconds
 from relive.replay import BaseReplayBuffer, PrioritizedReplayBuffer, ReplayBuffer

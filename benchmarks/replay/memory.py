@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 
 from benchmarks.checks import check_full
-from benchmarks.inputs import BATCH_SIZE, CAPACITY, Step, fill, looping_errors, looping_steps
+from benchmarks.replay.inputs import BATCH_SIZE, CAPACITY, Step, fill, looping_errors, looping_steps
 from benchmarks.report import Result, at_most
 from relive.replay import PrioritizedReplayBuffer
 

@@ -7,8 +7,8 @@ only windows that fit, and we mask the rest. Only ours also returns the 81st obs
 from functools import partial
 
 from benchmarks.checks import check_full, check_windows
-from benchmarks.inputs import CAPACITY, WINDOW_LENGTH, WINDOWS, fill, looping_steps
 from benchmarks.peers import flashbax, torchrl
+from benchmarks.replay.inputs import CAPACITY, WINDOW_LENGTH, WINDOWS, fill, looping_steps
 from benchmarks.report import Result, speedup
 from benchmarks.timing import Call, median_microseconds
 from relive.replay import SequenceReplayBuffer

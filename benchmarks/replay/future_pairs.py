@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.checks import check_full, require
-from benchmarks.inputs import ACTIONS, BATCH_SIZE, OBS_SIZE
-from benchmarks.pair_baselines import SearchingSampler, compiled_scan, padded_search, per_sample_loop
+from benchmarks.replay.inputs import ACTIONS, BATCH_SIZE, OBS_SIZE
+from benchmarks.replay.pair_baselines import SearchingSampler, compiled_scan, padded_search, per_sample_loop
 from benchmarks.report import Result, speedup
 from benchmarks.timing import Call, median_microseconds
 from relive.replay import EpisodicReplayBuffer

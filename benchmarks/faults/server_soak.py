@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 
 from benchmarks.checks import require
+from benchmarks.faults.rowdy_games import OBS_SIZE, run_riot
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, at_least, at_most
-from benchmarks.rowdy_games import OBS_SIZE, run_riot
 from relive import Trainer
 
 SECONDS, CAPACITY = float(os.environ.get("BENCHMARK_SECONDS", 600)), 100_000

@@ -6,10 +6,19 @@ import sys
 import tempfile
 import time
 
+from benchmarks.peers.zoo import (
+    CARTPOLE_DQN,
+    CARTPOLE_PPO,
+    PEERS,
+    PENDULUM_SAC,
+    Setting,
+    our_config,
+    peer_actor,
+    peer_model,
+)
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, at_most, speedup
-from benchmarks.scoring import mean_return
-from benchmarks.zoo import CARTPOLE_DQN, CARTPOLE_PPO, PEERS, PENDULUM_SAC, Setting, our_config, peer_actor, peer_model
+from benchmarks.training.scoring import mean_return
 
 SEEDS = range(int(os.environ.get("BENCHMARK_SEEDS", 3)))
 BARS = ((CARTPOLE_DQN, (4, 2)), (CARTPOLE_PPO, (4, 3)), (PENDULUM_SAC, (1.8, 1)))

@@ -5,14 +5,14 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks import games
 from benchmarks.checks import require
-from benchmarks.learning import SEEDS
+from benchmarks.learning.presets import SEEDS
 from benchmarks.report import Result, at_least
-from benchmarks.served import serving
+from benchmarks.sources import games
+from benchmarks.sources.served import serving
 from relive.train.evaluation.stored_run import evaluate_run
 
-ARCADE = Path(__file__).parents[1] / "examples" / "arcade"
+ARCADE = Path(__file__).parents[2] / "examples" / "arcade"
 GAME, GAMES = ["lua5.4", str(ARCADE / "game.lua")], 200
 
 

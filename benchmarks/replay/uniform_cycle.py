@@ -1,8 +1,8 @@
 """Add a step of 16 streams and sample 256 transitions, without priorities."""
 
 from benchmarks.checks import check_full, check_transitions
-from benchmarks.inputs import BATCH_SIZE, CAPACITY, fill, looping_steps
 from benchmarks.peers import cpprb, rlox, stable_baselines3, torchrl
+from benchmarks.replay.inputs import BATCH_SIZE, CAPACITY, fill, looping_steps
 from benchmarks.report import Result, speedup
 from benchmarks.timing import Call, median_microseconds
 from relive.replay import ReplayBuffer

@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.checks import check_full, check_transitions
-from benchmarks.inputs import ALPHA, BATCH_SIZE, BETA, CAPACITY, fill, looping_errors, looping_steps
 from benchmarks.peers import cpprb, flashbax, rlox, tianshou
+from benchmarks.replay.inputs import ALPHA, BATCH_SIZE, BETA, CAPACITY, fill, looping_errors, looping_steps
 from benchmarks.report import Result, speedup
 from benchmarks.timing import Call, median_microseconds
 from relive.replay import PrioritizedReplayBuffer

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks import games
 from benchmarks.report import Result, at_least, at_most
-from benchmarks.served import Served, serving
+from benchmarks.sources import games
+from benchmarks.sources.served import Served, serving
 from relive.runs.mailbox import send_command
 
 CLIENTS, WARM_UP_SECONDS, SECONDS = 16, 10, 20

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from benchmarks.checks import require
-from benchmarks.env_speed import Waiting
-from benchmarks.learning import SEEDS
+from benchmarks.learning.presets import SEEDS
 from benchmarks.report import Result, at_least, ratio
+from benchmarks.sources.env_speed import Waiting
 from relive import Trainer, load_config
 from relive.config.sections import RayConfig
 from relive.remote.cluster.ray_session import ray_session

@@ -1,6 +1,6 @@
 """Train each preset on seeds that it was not tuned on, and score its best policy on fresh episodes.
 
-Records go to benchmarks/results/learning/. `python -m benchmarks.learning_report` turns them into the docs' table.
+Records go to benchmarks/results/learning/. `python -m benchmarks.learning.report` turns them into the docs' table.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-RECORDS = Path(__file__).parent / "results" / "learning"
+RECORDS = Path(__file__).parents[1] / "results" / "learning"
 SEEDS = (0, 1, 2)
 """The presets were tuned on seeds from 100 up."""
 _NO_PRIORITIES, _ONE_STEP = {"replay.buffer_name": "ReplayBuffer"}, {"replay.n_step": 1}
@@ -119,7 +119,3 @@ def _describe(name: str, record: Mapping[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
     run_tasks(parser, TASKS, RECORDS, learn, _describe)
-
-
-if __name__ == "__main__":
-    main()

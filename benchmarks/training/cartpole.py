@@ -6,10 +6,10 @@ import sys
 import tempfile
 import time
 
+from benchmarks.peers.zoo import CARTPOLE_DQN
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, speedup
-from benchmarks.same_settings import train
-from benchmarks.zoo import CARTPOLE_DQN
+from benchmarks.training.same_settings import train
 
 SEEDS = range(5)
 

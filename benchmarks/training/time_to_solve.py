@@ -13,9 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
+from benchmarks.peers.zoo import ACROBOT_DQN, CARTPOLE_DQN, CARTPOLE_PPO, PENDULUM_SAC, Setting, peer_actor, peer_model
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, speedup
-from benchmarks.zoo import ACROBOT_DQN, CARTPOLE_DQN, CARTPOLE_PPO, PENDULUM_SAC, Setting, peer_actor, peer_model
 
 SEEDS = range(5)
 
@@ -87,7 +87,7 @@ class _Stopwatch:
 
     def judge(self, act: Any, env_steps: int) -> None:
         now = time.perf_counter()
-        from benchmarks.scoring import mean_return
+        from benchmarks.training.scoring import mean_return
 
         task, elapsed = self._task, now - self._start
         if elapsed > self._limit:

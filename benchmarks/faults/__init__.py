@@ -1,0 +1,1 @@
+"""Kills, signals and faulty inputs, and what survives them."""

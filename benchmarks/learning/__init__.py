@@ -1,0 +1,1 @@
+"""How well the presets learn, and how true the ratings are."""

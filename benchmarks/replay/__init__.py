@@ -1,0 +1,1 @@
+"""The buffers' speed and memory."""

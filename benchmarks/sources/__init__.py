@@ -1,0 +1,1 @@
+"""How fast steps come from envs, a league, a server and Ray."""

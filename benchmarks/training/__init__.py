@@ -1,0 +1,1 @@
+"""The time that whole runs take."""
