@@ -11,7 +11,7 @@ from relive.agents.allo import graph_energy, one_step_eigenvalues, orthonormalit
 from relive.agents.common.estimators import advantages
 from relive.agents.common.formulas import double_q_target, huber, soft_target, td_error
 from relive.agents.common.rollout import Rollout, split_into_chunks
-from relive.agents.contrastive import log_chance_of_own_goal
+from relive.agents.contrastive import log_probability_of_own_goal
 from relive.agents.dqn import dueling_values
 from relive.agents.ppo import clipped_surrogate
 from relive.agents.reinforce import policy_gradient_loss
@@ -94,5 +94,5 @@ def test_the_laplacian_terms():
 
 
 def test_a_goals_chance_is_a_softmax_over_squared_distances():
-    chances = log_chance_of_own_goal(tensor([[0.0], [3]]), tensor([[1.0], [2]])).exp()
+    chances = log_probability_of_own_goal(tensor([[0.0], [3]]), tensor([[1.0], [2]])).exp()
     assert chances.tolist() == pytest.approx([1 / (1 + math.exp(-3))] * 2)
