@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.spaces.batches import layout_of
+from relive.spaces.leaves import assemble, choices_of, is_choice, leaf_spaces
 from relive.spaces.masks import ACTION_MASK, MaskReader, has_mask, mask_key
 
 
@@ -146,18 +146,12 @@ def draw_action(space: gym.Space[Any], masks: MaskReader, flags: Array | None, r
         return int(allowed[rng.integers(len(allowed))] if len(allowed) else rng.integers(column.stop - column.start))
 
     def draw(part: gym.Space[Any]) -> Nested:
-        if isinstance(part, spaces.Discrete):
-            return part.start + choose()
-        if isinstance(part, spaces.Dict):
-            return {key: draw(child) for key, child in part.items()}
-        if isinstance(part, spaces.Tuple):
-            return tuple(map(draw, part))
-        if isinstance(part, spaces.MultiDiscrete | spaces.MultiBinary):
-            choices = np.reshape([choose() for _ in np.ndindex(part.shape)], part.shape)
-            return (choices + getattr(part, "start", 0)).astype(part.dtype)
-        return part.sample()
+        if not is_choice(part):
+            return part.sample()
+        values = np.array([lowest + choose() for lowest in choices_of(part)[1]], part.dtype)
+        return values.reshape(part.shape or ())[()]
 
-    return draw(space)
+    return assemble(space, (draw(part) for _, part in leaf_spaces(space)))
 
 
 def same(left: Nested, right: Nested) -> bool:

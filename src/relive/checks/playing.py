@@ -180,12 +180,10 @@ class _Record:
             yield Finding("warning", "no-reward", problem, advice)
 
     def _check_observations(self) -> Iterator[Finding]:
-        parts = self.statistics.parts
-        if not self._changes and all((part.low == part.high).all() for part in parts):
-            problem = f"The observation was constant through {self.statistics.steps:,} steps."
-            yield Finding("warning", "constant-observation", problem, "Build it from the current state at each step.")
-        elif not self._changes and set(self.statistics.lengths) != {1}:
-            problem = "The observation was constant within each episode: only reset changed it."
+        is_constant = all((part.low == part.high).all() for part in self.statistics.parts)
+        if not self._changes and (is_constant or set(self.statistics.lengths) != {1}):
+            span = f"through {self.statistics.steps:,} steps" if is_constant else "within each episode"
+            problem = f"The observation was constant {span}."
             yield Finding("warning", "constant-observation", problem, "Build it from the current state at each step.")
         idle = sorted(action for action, tries in self._tries.items() if tries >= 50 and action not in self._effective)
         if idle and self._changes:

@@ -1,6 +1,5 @@
 """The checks that play the same episodes twice: of seeds, of `reset`, and of whether actions matter."""
 
-# ruff: noqa: NPY002  Envs draw from the global generator.
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from relive.checks.player import Move, Player, same
 from relive.checks.subject import Subject
 from relive.core import nested
 from relive.core.nested import Nested
+from relive.envs.making.global_generators import seed_global_generators
 
 _STEPS = 300
 _SEED = 7
@@ -53,19 +53,14 @@ def check_repeats(subject: Subject) -> Iterator[Finding]:
 def _global_draws(seed: int | None = None) -> tuple[float, float]:
     """Return the next numbers of the global generators, after seeding them if a seed is given."""
     if seed is not None:
-        _seed_globals(seed)
-    return random.random(), np.random.random()
-
-
-def _seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
+        seed_global_generators(seed)
+    return random.random(), np.random.random()  # noqa: NPY002
 
 
 def _play(
     player: Player, subject: Subject, *, steps: int = _STEPS, action_seed: int = 0, global_seed: int = 0
 ) -> list[Move]:
-    _seed_globals(global_seed)
+    seed_global_generators(global_seed)
     player.seed_actions(action_seed)
     return list(player.play(_SEED, steps, subject.seconds(0.12)))
 

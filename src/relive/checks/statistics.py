@@ -11,6 +11,7 @@ from relive.checks.findings import Finding, Level
 from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
+from relive.spaces.leaves import assemble, choices_of, is_choice, leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 
 if TYPE_CHECKING:
@@ -132,7 +133,8 @@ class StepStatistics:
         self.rewards = _Range(1)
         self.lengths: Counter[int] = Counter()
         """How many episodes had each length."""
-        self.parts = [_Part(name, space) for name, space in without_mask(_tree(observation_space))]
+        tree = assemble(observation_space, (leaf for _, leaf in leaf_spaces(observation_space)))
+        self.parts = [_Part(name, space) for name, space in without_mask(tree)]
         self._scaling = scaling
         self._running: Counter[int] = Counter()
         self._longest = 0
@@ -196,7 +198,8 @@ class StepStatistics:
         """A time limit shows as episodes that pile up at one length, with last observations like any other."""
         limit = self._longest
         count = self.lengths[limit]
-        just_below = sum(self.lengths[limit - gap] for gap in range(1, 5))
+        # The nearest lengths that occur: a game such as Breakout can end only every so many steps.
+        just_below = sum(self.lengths[length] for length in sorted(self.lengths)[-5:-1])
         if limit < SHORTEST_TIME_LIMIT or self.longest_running >= limit or count <= 2 * just_below:
             return
         if len(self._last_of_longest) < max(_EPISODES_AT_LIMIT, min(count, _LAST_OBSERVATIONS_KEPT)):
@@ -221,18 +224,10 @@ def _is_extreme(size: float, large: float) -> bool:
     return 0 < size < _SMALL or large <= size < np.inf
 
 
-def _tree(space: Space[Nested]) -> Nested:
-    """Return a space as plain dicts and tuples of its parts."""
-    if isinstance(space, spaces.Dict):
-        return {key: _tree(part) for key, part in space.items()}
-    return tuple(map(_tree, space)) if isinstance(space, spaces.Tuple) else space
-
-
 def _bounds(space: Space[Nested]) -> tuple[Array, Array]:
     if isinstance(space, spaces.Box):
         return space.low, space.high
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return np.asarray(space.start), np.asarray(space.start + counts - 1)
-    low, high = (0, 1) if isinstance(space, spaces.MultiBinary) else (-np.inf, np.inf)
-    return np.full(space.shape or (), low), np.full(space.shape or (), high)
+    if not is_choice(space):
+        return np.full(space.shape or (), -np.inf), np.full(space.shape or (), np.inf)
+    sizes, lowest = choices_of(space)
+    return lowest, lowest + sizes - 1

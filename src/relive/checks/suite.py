@@ -1,11 +1,9 @@
 """All the checks of one env, in order."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
 from typing import Any, TypeAlias
 
-import pettingzoo
 from gymnasium.envs.registration import EnvSpec
 from pettingzoo import AECEnv, ParallelEnv
 
@@ -24,6 +22,7 @@ from relive.checks.time_limits import check_time_limit
 from relive.core.errors import InputError
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
+from relive.envs.making.game_ids import is_game
 from relive.envs.making.lookup import find_env
 
 Check: TypeAlias = Callable[[Subject], Iterator[Result]]
@@ -44,7 +43,7 @@ def open_env(config: EnvConfig, imports: Sequence[str], scaling: Scaling, clock:
     try:
         source = find_env(config.id)
     except InputError:
-        if _looks_like_a_game(config.id):
+        if is_game(config.id.rpartition(":")[2]):
             return None
         raise
     if not isinstance(source, EnvSpec):
@@ -54,13 +53,6 @@ def open_env(config: EnvConfig, imports: Sequence[str], scaling: Scaling, clock:
         return Subject(factory, scaling, clock, is_isolated=config.isolate is True)
     except _IsGame:
         return None
-
-
-def _looks_like_a_game(env_id: str) -> bool:
-    """PettingZoo's modules end in _v0 and the like, and its later versions also have a registry."""
-    name = env_id.rpartition(":")[2].casefold()
-    registered = (*getattr(pettingzoo, "aec_registry", ()), *getattr(pettingzoo, "parallel_registry", ()))
-    return bool(re.search(r"_v\d+$", name)) or any(name in known.casefold() for known in registered)
 
 
 def _no_game(make: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from relive.agents.common.buffers import with_defaults
 from relive.config.schema import Config, section_class
 from relive.core.errors import InputError
 from relive.core.settings import former_values
+from relive.envs.making.lookup import ATARI_IDS
 from relive.replay import get_buffer_class
 from relive.replay.registry import buffer_arguments
 
@@ -22,6 +23,10 @@ def as_meant(sections: Mapping[str, Any]) -> dict[str, Any]:
     A user's own agent is covered once its code has been imported.
     """
     meant = _with_former_values(Config, sections)
+    env = meant.get("env", {})
+    # Only the first release has no env.isolate. It left ale-py's own default, which clips, in force.
+    if "isolate" not in env and env.get("mode") == "native" and ATARI_IDS.search(str(env.get("id"))):
+        env["kwargs"] = {"reward_clipping": True, **env.get("kwargs", {})}
     name = meant.get("agent", {}).get("name")
     if isinstance(name, str) and name in POLICY_REGISTRY:
         meant["agent"] = _with_former_values(get_policy_cfg_class(name), sections["agent"])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.core.errors import InputError, suggest
+from relive.envs.making.lookup import ATARI_IDS
 
 _OFF_POLICY = {"buffer_size": 1_000_000, "learning_starts": 100, "gradient_steps": 1, "gamma": 0.99, "n_steps": 1}
 _SB3_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -65,7 +66,7 @@ def _entry_for(env_id: Any, keys: list[str], path: Path) -> str:
     env_id = str(env_id).rpartition(":")[2]
     if env_id in keys:
         return str(env_id)
-    if "atari" in keys and (env_id.startswith("ALE/") or "NoFrameskip" in env_id):
+    if "atari" in keys and ATARI_IDS.search(env_id):
         return "atari"
     for key in keys:
         if key.rpartition("-v")[0] == env_id.rpartition("-v")[0] != "":

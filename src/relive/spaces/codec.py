@@ -39,8 +39,8 @@ class ActionCodec:
                 sizes, lowest = [*sizes, *leaf_sizes], [*lowest, *leaf_lowest]
         self.sizes, self._lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
         self.logit_count, self.control_count = int(self.sizes.sum()), len(low)
-        ends = np.cumsum(self.sizes).tolist()
-        self.columns = [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
+        self._masks = MaskReader(space)
+        self.columns = self._masks.columns
         """Where each choice lies among the logits, and in an action mask."""
         self._low, self._high = np.array(low, float), np.array(high, float)
         has_low, has_high = np.abs(self._low) < 1e30, np.abs(self._high) < 1e30
@@ -53,7 +53,6 @@ class ActionCodec:
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
         self.scaling = self._centre, self._radius, self._low, self._high
         """Each [C]: a control becomes centre + radius * control, clipped to the bounds."""
-        self._masks = MaskReader(space)
         self._is_plain_choice = isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
 
     def decode(self, choices: Array | None, controls: Array | None) -> Nested:

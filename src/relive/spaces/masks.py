@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
-from relive.spaces.leaves import choices_of, is_choice, is_control
+from relive.spaces.leaves import choices_of, is_choice, is_control, leaf_spaces
 
 ACTION_MASK = "action_mask"
 """The key of the mask in a dict observation."""
@@ -146,10 +146,7 @@ def space_with_mask(space: Space[Any], shape: tuple[int, ...]) -> spaces.Dict:
 
 
 def _choice_sizes(space: Space[Any]) -> list[int]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.values() if isinstance(space, spaces.Dict) else space.spaces
-        return [size for part in parts for size in _choice_sizes(part)]
-    return choices_of(space)[0].tolist() if is_choice(space) else []
+    return [size for _, leaf in leaf_spaces(space) if is_choice(leaf) for size in choices_of(leaf)[0].tolist()]
 
 
 def _parts(space: Space[Any], masks: Nested) -> list[tuple[Space[Any], Nested]]:

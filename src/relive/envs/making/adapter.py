@@ -13,6 +13,7 @@ from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.envs.making.lookup import ADD_A_LEAGUE
 from relive.envs.vector.infos import Info
+from relive.spaces.leaves import leaf_spaces
 
 Env: TypeAlias = gym.Env[Any, Any]
 StepResult: TypeAlias = tuple[Nested, SupportsFloat, bool, bool, Info]
@@ -174,7 +175,7 @@ def without_shapeless_keys(env: Env, notes: list[str]) -> Env:
             if isinstance(part, spaces.Dict):
                 if inner := with_shapes(part, f"{name}[{key!r}]"):
                     kept.append((key, inner))
-            elif _has_shape(part):
+            elif all(leaf.shape is not None and leaf.dtype is not None for _, leaf in leaf_spaces(part)):
                 kept.append((key, part))
             else:
                 left_out.append(f"{name}[{key!r}] ({type(part).__name__})")
@@ -273,12 +274,6 @@ def _selected(obs: Nested, space: spaces.Space[Any]) -> Nested:
     if not (isinstance(space, spaces.Dict) and isinstance(obs, Mapping)):
         return obs
     return {key: _selected(obs[key], part) for key, part in space.items() if key in obs}
-
-
-def _has_shape(space: spaces.Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return all(map(_has_shape, space.values() if isinstance(space, spaces.Dict) else space.spaces))
-    return space.shape is not None and space.dtype is not None
 
 
 def _is_empty(value: object) -> bool:

@@ -12,8 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 from relive.core.errors import InputError, suggest
 from relive.core.imports import how_to_install, import_module, import_object
 
+ATARI_IDS = re.compile(r"(^|:)ALE/|NoFrameskip-v\d$", re.IGNORECASE)
 _SUITES = {
-    "ale_py": re.compile(r"^ALE/|NoFrameskip-v\d$", re.IGNORECASE),
+    "ale_py": ATARI_IDS,
     "minatar": re.compile(r"^MinAtar/", re.IGNORECASE),
     "gymnasium_robotics": re.compile(r"^(Fetch|Hand|Adroit|Franka|PointMaze_|AntMaze_)", re.IGNORECASE),
     "minigrid": re.compile(r"^(MiniGrid|BabyAI)-", re.IGNORECASE),

@@ -7,7 +7,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from relive.agents import BaseAgent
 from relive.agents.reinforce import Reinforce
-from relive.config.run_sections import DEFAULT_EVAL_MAX_STEPS
+from relive.config.loading import layers_of
+from relive.config.run_sections import DEFAULT_EVAL_MAX_STEPS, TrainConfig
 from relive.config.schema import Config
 
 LONG_EPISODE = 1_000
@@ -25,7 +26,7 @@ class EpisodeLimit:
 
     def __init__(self, config: Config) -> None:
         settings = config.train
-        self.is_chosen = settings.eval_max_steps != DEFAULT_EVAL_MAX_STEPS
+        self.is_chosen = settings.eval_max_steps != DEFAULT_EVAL_MAX_STEPS or _names_the_limit(config)
         steps_between = min(settings.eval_interval or config.total_steps, config.total_steps)
         share = max(_SHORTEST_CUT, steps_between // max(2 * settings.eval_episodes, 1))
         self.steps = settings.eval_max_steps if self.is_chosen else min(share, DEFAULT_EVAL_MAX_STEPS)
@@ -40,6 +41,12 @@ class EpisodeLimit:
         self.episodes_end = True
         while self.steps < min(max(2 * length, LONG_EPISODE), DEFAULT_EVAL_MAX_STEPS):
             self.steps = min(2 * self.steps, DEFAULT_EVAL_MAX_STEPS)
+
+
+def _names_the_limit(config: Config) -> bool:
+    """A section that lists every key was written by relive, and so tells of no choice."""
+    sections = (layer.data.get("train", {}) for layer in layers_of(config))
+    return any("eval_max_steps" in keys and len(keys) < len(TrainConfig.model_fields) for keys in sections)
 
 
 def declared_time_limit(config: Config, spec: EnvSpec | None, *, in_evaluation: bool) -> int:
