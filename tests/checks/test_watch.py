@@ -3,9 +3,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
-from relive.checks.statistics import Scaling
+from relive.checks.statistics import Scaling, StepStatistics
 from relive.checks.watch import EnvWatch
+from relive.core.steps import Steps
 from relive.envs import VectorSource, create_env
 from tests.checks import faulty
 
@@ -51,3 +53,15 @@ def test_the_watch_switches_off(monkeypatch):
     monkeypatch.setattr("relive.checks.watch._STEPS_PER_STREAM", 50)
     assert watch("CartPole-v1", steps=49)[0].is_on
     assert not watch("CartPole-v1", steps=50)[0].is_on
+
+
+def test_endings_that_come_only_every_so_many_steps_are_no_time_limit():
+    lengths = [6] * 40 + [17] * 15 + [28] * 5
+    terminated = np.isin(np.arange(sum(lengths)) + 1, np.cumsum(lengths))
+    obs = np.random.default_rng(0).integers(2, size=(len(terminated), 8)).astype(np.float32)
+    statistics = StepStatistics(Box(0, 1, (8,)), Scaling())
+    zeros = np.zeros(len(obs), int)
+    statistics.add(
+        Steps(obs=obs, action=None, reward=zeros, next_obs=obs, terminated=terminated, truncated=zeros, env_ids=zeros)
+    )
+    assert list(statistics.findings()) == []

@@ -1,10 +1,16 @@
 """A setting means what its author meant, also where it is absent or equals the default."""
 
+from contextlib import closing
+from functools import partial
+
 import pytest
 
 from relive import load_config
 from relive.config.stored import as_meant
-from relive.train.evaluation.endless import EpisodeLimit
+from relive.envs import create_env
+from relive.train.evaluation.endless import EpisodeLimit, declared_time_limit
+from tests.toys import Counter
+from tests.train.helpers import trainer
 
 
 @pytest.mark.parametrize(
@@ -26,3 +32,17 @@ def test_an_evaluation_limit_at_the_default_holds_if_the_user_wrote_it():
     unset = load_config({"env": "CartPole-v1"})
     assert EpisodeLimit(unset).steps == EpisodeLimit(load_config(unset.plain())).steps == 500
     assert EpisodeLimit(load_config(unset, {"train.eval_max_steps": 100_000})).steps == 100_000
+
+
+@pytest.mark.filterwarnings("error:No episode has ended")
+def test_a_chosen_limit_tells_training_that_episodes_are_only_long(tmp_path):
+    settings = {"train__total_timesteps": 1_100, "train__eval_episodes": 0, "train__update_frequency": 1_000}
+    trainer(tmp_path, env=partial(Counter, 1_500), train__eval_max_steps=2_000, **settings).train()
+
+
+def test_freeway_is_known_to_end():
+    pytest.importorskip("minatar")
+    with closing(create_env("MinAtar/Freeway-v1")) as envs:
+        limit = declared_time_limit(load_config({"env": envs.spec.id}), envs.spec, in_evaluation=False)
+        envs.reset(seed=0)
+        assert [envs.step([0])[2][0] for _ in range(limit)].index(True) == limit - 1

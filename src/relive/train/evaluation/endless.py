@@ -14,6 +14,7 @@ from relive.config.schema import Config
 LONG_EPISODE = 1_000
 """Steps that an episode may always last without being taken for endless."""
 _SHORTEST_CUT = 100
+_FREEWAY_STEPS = 2_501
 
 
 class EpisodeLimit:
@@ -26,7 +27,7 @@ class EpisodeLimit:
 
     def __init__(self, config: Config) -> None:
         settings = config.train
-        self.is_chosen = settings.eval_max_steps != DEFAULT_EVAL_MAX_STEPS or _names_the_limit(config)
+        self.is_chosen = _is_chosen(config)
         steps_between = min(settings.eval_interval or config.total_steps, config.total_steps)
         share = max(_SHORTEST_CUT, steps_between // max(2 * settings.eval_episodes, 1))
         self.steps = settings.eval_max_steps if self.is_chosen else min(share, DEFAULT_EVAL_MAX_STEPS)
@@ -43,14 +44,24 @@ class EpisodeLimit:
             self.steps = min(2 * self.steps, DEFAULT_EVAL_MAX_STEPS)
 
 
-def _names_the_limit(config: Config) -> bool:
-    """A section that lists every key was written by relive, and so tells of no choice."""
+def _is_chosen(config: Config) -> bool:
+    """Say whether the user set `train.eval_max_steps`."""
+    if config.train.eval_max_steps != DEFAULT_EVAL_MAX_STEPS:
+        return True
+    # A section that lists every key was written by relive, and so tells of no choice.
     sections = (layer.data.get("train", {}) for layer in layers_of(config))
     return any("eval_max_steps" in keys and len(keys) < len(TrainConfig.model_fields) for keys in sections)
 
 
 def declared_time_limit(config: Config, spec: EnvSpec | None, *, in_evaluation: bool) -> int:
-    """Return the steps within which the env promises to end an episode, or 0 if it promises nothing of use."""
+    """Return the steps within which the env promises to end an episode, or 0 if it promises nothing of use.
+
+    In training, a `train.eval_max_steps` above `LONG_EPISODE` is the user's word that episodes are only long.
+    """
+    if not in_evaluation and config.train.eval_max_steps > LONG_EPISODE and _is_chosen(config):
+        return config.train.eval_max_steps
+    if spec is not None and spec.id.startswith("MinAtar/Freeway"):  # The game has a clock that its spec leaves out.
+        return _FREEWAY_STEPS
     kwargs = {} if spec is None else {"max_episode_steps": spec.max_episode_steps, **spec.kwargs}
     kwargs |= config.env.kwargs | (config.train.eval_kwargs if in_evaluation else {})
     if kwargs.get("max_num_frames_per_episode"):  # Atari counts frames, of which a step takes several.
