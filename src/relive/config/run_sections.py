@@ -13,37 +13,41 @@ _MAX_REPEATS = 1_000_000
 
 
 class SystemConfig(Section):
+    """The hardware that a run uses."""
+
     num_envs: Annotated[PositiveCount, Field(le=MAX_ENVS)] = 1
     """How many copies of the env run side by side."""
     device: Annotated[str, ANY_CASE] = "auto"
-    """A torch device. `auto` takes CUDA or MPS for images, your own encoder and layers of 512 or more."""
+    """The torch device that learns. `auto` takes CUDA or MPS for images, your own encoder or layers of 512 or more
+    units, and otherwise the CPU."""
     threads: Annotated[Literal["auto"] | Annotated[PositiveCount, Field(le=1024)], ANY_CASE] = "auto"
-    """For matrix products. `auto` takes one for small networks, where more would be slower."""
+    """CPU threads for matrix products. `auto` takes one for small networks, where more would be slower."""
 
 
 class TrainConfig(Section):
-    """Every count is of env transitions, summed over the envs."""
+    """The training loop. Steps are env transitions, summed over the envs."""
 
     total_timesteps: Annotated[PositiveCount, Field(lt=2**63)] = 100_000
-    """When to stop."""
+    """How many env steps to train for."""
     update_frequency: PositiveCount = 1
-    """Steps for each `update`, the remainder carried. The default depends on the agent."""
+    """Env steps for each update; for an on-policy agent, the size of a rollout. The default depends on the agent."""
     gradient_steps: Annotated[PositiveCount, Field(le=_MAX_REPEATS)] = 1
-    """Batches in each `update` of an off-policy agent."""
+    """Gradient steps in each update of an off-policy agent, each on a new batch."""
     seed: Annotated[Count, Field(lt=2**63)] = 0
-    """Fixes the envs, the networks, exploration and sampling."""
+    """The random seed of the envs, the initial weights, exploration and sampling."""
     log_interval: PositiveCount = 1_000
-    """Steps between reports."""
+    """Env steps between reports of the metrics."""
     log_info: list[str] = Field(default_factory=list)
     """Keys of `info` whose last value in each episode is averaged, in training and in evaluation."""
     eval_interval: Count = 10_000
-    """Steps between evaluations, which keep the best policy. With 0 there is only one, at the end."""
+    """Env steps between evaluations. The best evaluated policy is kept. With 0 there is one evaluation, at the end."""
     eval_episodes: Annotated[Count, Field(le=_MAX_REPEATS)] = 10
     """Episodes in each evaluation. 0 switches evaluation off."""
     eval_envs: Annotated[PositiveCount, Field(le=MAX_ENVS)] = 1
-    """How many further copies of the env play them. Their ranks follow those of the training envs."""
+    """How many separate copies of the env play the evaluation episodes. Their ranks follow those of the training
+    envs."""
     eval_kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Changes to `env.kwargs` for evaluation."""
+    """Entries that replace those of `env.kwargs` in the evaluation envs."""
     eval_actions: Annotated[Literal["auto", "greedy", "sampled"], ANY_CASE, Formerly("greedy")] = "auto"
     """Whether evaluation takes the policy's best actions (greedy) or draws them (sampled). `auto` is greedy, unless
     a PPO or REINFORCE policy scores clearly more when sampled."""
@@ -53,12 +57,13 @@ class TrainConfig(Section):
     stop_return: Number | None = None
     """Stop early once an evaluation's mean return reaches this."""
     checkpoint_interval: Count = 100_000
-    """Steps between checkpoints; 0 for none by steps. One is always written at the end."""
+    """Env steps between checkpoints. With 0 they follow only `train.checkpoint_seconds`. One is always written at the
+    end."""
     checkpoint_seconds: Positive = 600.0
-    """The longest time between checkpoints."""
+    """The most seconds that may pass between checkpoints."""
     keep_checkpoints: PositiveCount = 3
-    """Older ones are removed."""
+    """How many of the newest checkpoints are kept. Older ones are deleted."""
     save_buffer: bool = True
-    """Without the buffer, a resumed run fills a new one."""
+    """Whether checkpoints include the replay buffer. Without it, a resumed run refills the buffer first."""
     tensorboard: bool = True
-    """Write TensorBoard events beside `metrics.jsonl`."""
+    """Whether metrics are also written as TensorBoard events, beside `metrics.jsonl`."""

@@ -39,11 +39,12 @@ class Config(Section):
     """A whole run. Build one with `load_config`."""
 
     name: str = "run"
-    """Names the default run folder. By default the preset's or the file's name."""
+    """The run's name, which names its default folder. By default the preset's or the config file's name."""
     imports: list[str] = Field(default_factory=list)
     """Modules or .py files that register envs, buffers or agents. They are imported in workers too."""
     code_paths: list[str] = Field(default_factory=list)
-    """Folders in which your own code is looked for. The config file's own is added."""
+    """Folders in which the modules and .py files that the config names are looked for. The config file's folder is
+    added."""
     env: EnvConfig = Field(default_factory=EnvConfig)
     system: SystemConfig = Field(default_factory=SystemConfig)
     agent: SerializeAsAny[AgentConfig]

@@ -34,13 +34,15 @@ class OfflineConfig(Section):
     """Learn from stored episodes. Steps then count updates, and an `env` is used only to evaluate."""
 
     path: str
-    """A buffer snapshot, an .npz or HDF5 file, a folder of such files, or a Minari data set by id or folder."""
+    """The data: a buffer snapshot, an .npz or HDF5 file, a folder of such files, or a Minari data set's id or
+    folder."""
     updates: PositiveCount = 100_000
-    """When to stop; it replaces `train.total_timesteps`."""
+    """How many updates to train for. It replaces `train.total_timesteps`."""
     spaces: SpaceSpecs = Field(default_factory=dict)
-    """Such as `action: {type: discrete, n: 2}`. By default those of the data set, the env or the arrays."""
+    """The `observation` and `action` spaces, such as `action: {type: discrete, n: 2}`. By default they come from the
+    data set, the env or the arrays."""
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.1
-    """The share of the episodes on which `holdout_loss` is measured, and nothing is learned."""
+    """The fraction of the episodes that is kept out of training, to measure `holdout_loss` on."""
 
 
 class LeagueConfig(Section):
@@ -49,35 +51,39 @@ class LeagueConfig(Section):
     sides: dict[str, _Players] = Field(default_factory=dict)
     """Each side's players, as in `{red: [red_0, red_1], blue: [...]}`. Not needed in a game of two."""
     shared_policy: bool | None = None
-    """One policy plays both sides. By default it does if their spaces and sizes are the same."""
+    """Whether one policy plays both sides. By default it does if they have the same spaces and number of players."""
     outcome: str = "return"
-    """What the winning side has more of: `return`, `final_reward`, `info.KEY`, or `module:function`."""
+    """What decides a game: the higher `return`, `final_reward` or `info.KEY`, or your own `module:function`."""
     alternation_steps: PositiveCount = 20_000
-    """Steps from one snapshot to the next. Sides with policies of their own get half each."""
+    """Steps from one snapshot of the policy to the next. Sides with policies of their own get half each."""
     assignment: Annotated[Literal["per_env", "per_episode", "per_rollout", "single"], ANY_CASE] = "per_env"
-    """How the pool is dealt to the games."""
+    """How opponents from the pool are assigned to games: one for each env (`per_env`), a new one for each game
+    (`per_episode`), or the same for all envs until the next update (`per_rollout`) or snapshot (`single`)."""
     selection: Annotated[Literal["recent", "stratified", "prioritized"], ANY_CASE] = "recent"
-    """How the pool is chosen from all snapshots."""
+    """How the pool of opponents is chosen from all snapshots: the newest (`recent`), some from each third of the
+    history (`stratified`), or mostly those that the learner loses to (`prioritized`)."""
     pool_size: Annotated[PositiveCount, Field(le=1_024)] = 12
-    """Snapshots in the pool."""
+    """How many snapshots the pool of opponents holds."""
     exploration: Fraction = 0.15
-    """For `recent`: the chance that a place goes to a uniform draw from all history."""
+    """With `selection: recent`, the probability that a place in the pool goes to a snapshot drawn from all history."""
     strata: tuple[NonNegative, NonNegative, Positive] = (4, 4, 8)
-    """For `stratified`: the shares of the oldest, the middle and the newest third."""
+    """With `selection: stratified`, the pool's relative shares of the oldest, middle and newest third of the
+    snapshots."""
     scripted: dict[str, Fraction] = Field(default_factory=dict)
-    """Scripted opponents and their shares of the games, as in `{random: 0.1}`."""
+    """Scripted opponents and the fraction of the games that each plays, as in `{random: 0.1}`."""
     current_share: Fraction = 0.0
-    """The share of the games against the policy as it is now."""
+    """The fraction of the games that are played against the current policy instead of a snapshot."""
     refresh_steps: Count = 0
-    """Above 0, the pool is chosen again this often within an alternation."""
+    """Steps after which the pool of opponents is chosen again. With 0 it is chosen only after each new snapshot."""
     opening_moves: Annotated[Count, Field(le=MAX_OPENING_MOVES)] = 0
     """Each game starts with up to this many random moves, which are not learned from. At most 10,000."""
     find_masks: Annotated[bool, Formerly(False)] = True
-    """Whether masks are also taken from `info["action_masks"]`, or a turn-based game's `action_masks()` method."""
+    """Whether action masks are also taken from `info["action_masks"]`, or a turn-based game's `action_masks()`
+    method."""
     cache_size: PositiveCount = 64
-    """Snapshots kept in memory; at least the pool."""
+    """How many snapshots are kept in memory. The whole pool of opponents always is."""
     eval_opponent: str = "random"
-    """The scripted player of evaluations."""
+    """The scripted opponent that evaluations play against."""
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
@@ -92,27 +98,28 @@ class ServerConfig(Section):
     """Games connect over TCP. An `env` is used only for its spaces and to evaluate."""
 
     observation_space: Any = None
-    """Such as `{type: box, shape: [171]}`. By default the env's."""
+    """The space of the games' observations, such as `{type: box, shape: [171]}`. By default the env's."""
     action_space: Any = None
-    """Such as `{type: discrete, n: 4}`. By default the env's."""
+    """The space of the games' actions, such as `{type: discrete, n: 4}`. By default the env's."""
     host: str = "127.0.0.1"
-    """Any address but loopback needs a token."""
+    """The address to listen on. Any but loopback needs `server.token`."""
     port: Annotated[Count, Field(le=65_535)] = 9_999
-    """With 0 the system chooses one."""
+    """The TCP port to listen on. With 0 the system chooses a free one."""
     token: Annotated[SecretStr | None, BeforeValidator(_quoted)] = None
-    """What clients must present. By default `RELIVE_TOKEN` from the environment. It is never stored."""
+    """The secret that games must present. By default the environment variable `RELIVE_TOKEN`. It is never stored."""
     certificate: str | None = None
-    """A PEM file. With it, connections use TLS."""
+    """The PEM file of a TLS certificate. If it is set, connections use TLS."""
     private_key: str | None = None
-    """A PEM file, unless the key is in the certificate's."""
+    """The PEM file of the TLS certificate's private key, unless `server.certificate` holds that too."""
     max_clients: Annotated[PositiveCount, Field(le=4_096)] = 256
-    """Further connections are turned away."""
+    """The most games that may be connected at once. Further connections are refused."""
     idle_seconds: Positive = 300.0
-    """A client that completes no message for this long is dropped."""
+    """Seconds without a complete message after which a game is disconnected."""
     throttle_games: bool = False
-    """Make the games wait for a learner that falls behind. Otherwise it skips updates."""
+    """Whether games wait for a learner that is more than `server.max_backlog` updates behind. Otherwise it skips
+    updates."""
     max_backlog: PositiveCount = 100
-    """How many updates the learner may fall behind."""
+    """How many updates the learner may fall behind the games before it skips some, or makes the games wait."""
     max_policy_lag: Count = 1
     """An on-policy agent drops steps that were chosen more than this many updates ago."""
 
@@ -121,16 +128,16 @@ class RayConfig(Section):
     """The envs, or a league's games, run in Ray actors."""
 
     actors: Annotated[PositiveCount, Field(le=4_096)] = 2
-    """They share `system.num_envs`, and get at least one each."""
+    """How many Ray actors collect steps. They share the `system.num_envs` envs, and get at least one each."""
     address: str | None = None
-    """Of a running cluster, or `auto`. Without it a local one starts, on loopback."""
+    """The address of a running Ray cluster, or `auto` to find one. By default a local cluster starts, on loopback."""
     cpus_per_actor: Annotated[NonNegative, Field(le=4_096)] = 1.0
     """The CPUs that each actor reserves. At most 4,096."""
     block_steps: Annotated[PositiveCount, Field(le=1_000_000)] = 32
-    """How many steps of each env an actor ships at once, for an off-policy agent. At most 1,000,000."""
+    """How many steps of each env an actor sends at once, for an off-policy agent. At most 1,000,000."""
     epsilon_ladder: bool = False
     """Give actor i of N the fixed epsilon 0.4 ** (1 + 7 i / (N - 1)), as Ape-X does."""
     timeout: Annotated[Positive, Field(le=1e12)] = 600.0
-    """Seconds that an actor may take to start, or for one block, before it counts as hung. At most 1e12."""
+    """Seconds that an actor may take to start, or to send a block of steps, before it counts as hung. At most 1e12."""
     runtime_env: dict[str, Any] = Field(default_factory=dict)
-    """Passed to `ray.init`, for instance to send a `working_dir` to the other machines."""
+    """Ray's runtime environment, passed to `ray.init`. Its `working_dir` sends your code to the other machines."""

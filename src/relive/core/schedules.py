@@ -12,18 +12,18 @@ UNION_TAGS = ("(number)", "(schedule)")
 
 
 class Schedule(Section):
-    """Stays at `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
+    """A setting that stays at `start` for `delay` steps, moves to `end` over `steps` more, and stays there."""
 
     start: Number
-    """The first value."""
+    """The value at the start of training."""
     end: Number
-    """The last value."""
+    """The final value."""
     steps: PositiveCount
-    """How long the move takes."""
+    """Env steps over which the value moves from `start` to `end`."""
     delay: Count = 0
-    """Steps before it begins."""
+    """Env steps for which the value stays at `start`."""
     shape: Annotated[Literal["linear", "cosine", "exponential"], ANY_CASE] = "linear"
-    """`linear`, `cosine` or `exponential`."""
+    """The curve from `start` to `end`: `linear`, `cosine` or `exponential`."""
 
     @model_validator(mode="after")
     def _has_a_ratio(self) -> Self:
@@ -68,4 +68,5 @@ _Either = Annotated[
     Annotated[Number, Tag(UNION_TAGS[0])] | Annotated[Schedule, Tag(UNION_TAGS[1])], Discriminator(_tag)
 ]
 Scheduled = Annotated[_Either, _up_to(math.inf)]
+"""The type of a config key that takes a number of at least 0, or a `Schedule`. Read it with `agent.now`."""
 ScheduledChance = Annotated[_Either, _up_to(1)]
