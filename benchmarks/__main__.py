@@ -30,6 +30,7 @@ WORKLOADS = {
     "ray": "benchmarks.sources.ray_scaling",
     "suika": "benchmarks.sources.suika",
     "suika-pixels": "benchmarks.training.suika_pixels",
+    "subclass": "benchmarks.training.subclass",
     "same-settings": "benchmarks.training.same_settings",
     "sac-returns": "benchmarks.training.sac_returns",
     "time-to-solve": "benchmarks.training.time_to_solve",

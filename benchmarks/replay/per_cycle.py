@@ -3,7 +3,6 @@
 import numpy as np
 
 from benchmarks.checks import check_full, check_transitions
-from benchmarks.peers import cpprb, flashbax, rlox, tianshou
 from benchmarks.replay.inputs import ALPHA, BATCH_SIZE, BETA, CAPACITY, fill, looping_errors, looping_steps
 from benchmarks.report import Result, speedup
 from benchmarks.timing import Call, median_microseconds
@@ -13,9 +12,11 @@ N_STEP = 5
 
 
 def run() -> list[Result]:
+    from benchmarks.peers import cpprb, flashbax, rlox, tianshou  # `our_cycle` is also timed without them.
+
     times = median_microseconds(
         {
-            "relive": _ours(),
+            "relive": our_cycle(),
             "rlox": rlox.per_cycle(),
             "cpprb": cpprb.per_cycle(),
             "Tianshou": tianshou.per_cycle(),
@@ -25,7 +26,7 @@ def run() -> list[Result]:
     return [speedup(f"per-cycle, n={N_STEP} against n=1", times.pop("relive"), times, unit="µs", bar=5)]
 
 
-def _ours() -> Call:
+def our_cycle() -> Call:
     buffer = PrioritizedReplayBuffer(CAPACITY, n_step=N_STEP, alpha=ALPHA, beta0=BETA, seed=0)
     steps = fill(lambda step: buffer.add(*step), looping_steps())
     errors = looping_errors(np.float32)

@@ -41,7 +41,7 @@ def run() -> list[Result]:
 def median_runs(setting: Setting) -> dict[str, dict[str, float]]:
     """Return the medians over the seeds of what `train` measures, by side. The sides take turns."""
     # Fills the kernel cache on disk, which an installation does once. Loading it is still timed.
-    in_fresh_process(_warm_up, setting)
+    in_fresh_process(warm_up, setting)
     runs = {side: [] for side in ("relive", *PEERS)}
     for seed in SEEDS:
         for side, found in runs.items():
@@ -75,7 +75,7 @@ def train(side: str, setting: Setting, seed: int) -> dict[str, float]:
     return {"seconds": seconds, "return": score, "replay_share": metrics["time/replay"] / metrics["time/total"]}
 
 
-def _warm_up(setting: Setting) -> None:
+def warm_up(setting: Setting) -> None:
     from relive import Trainer, load_config
 
     with tempfile.TemporaryDirectory() as folder:
