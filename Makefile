@@ -44,6 +44,7 @@ bench: .venv-bench/.installed
 # The generated parts of the manual.
 docs: .venv/.dev
 	.venv/bin/python -m docs.config_reference
+	.venv/bin/python -m docs.api_reference
 	.venv/bin/python -m benchmarks.learning.report
 
 # torch goes first, so that nothing else chooses its build.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from docs import config_reference
+from docs import api_reference, config_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,5 +28,12 @@ def test_links_lead_to_files():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_config_reference_is_current():
-    assert config_reference.PAGE.read_text("utf-8") == config_reference.render(), "run `make docs`"
+@pytest.mark.parametrize("reference", [config_reference, api_reference], ids=["config", "api"])
+def test_a_generated_page_is_current(reference):
+    assert reference.PAGE.read_text("utf-8") == reference.render(), "run `make docs`"
+
+
+@pytest.mark.parametrize("name", ["munchausen_dqn.py", "td3.py"])
+def test_the_manual_shows_an_example_as_it_is(name):
+    _docstring, code = (ROOT / "examples" / name).read_text("utf-8").split('"""\n\n', 1)
+    assert code in code_of(ROOT / "docs" / "extending.md")

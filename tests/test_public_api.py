@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 
-import relive
+from docs.api_reference import MODULES
 from relive.agents import POLICY_CFG_REGISTRY, POLICY_REGISTRY
 from relive.cli.app import app
 from relive.config import schema as config
@@ -18,20 +18,6 @@ from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer
 from relive.replay.registry import buffer_arguments
 
 RECORD = Path(__file__).parent / "fixtures" / "public_api.json"
-MODULES = (
-    "",
-    ".core",
-    ".replay",
-    ".envs",
-    ".agents",
-    ".envs.suika",
-    ".train",
-    ".train.report",
-    ".nets",
-    ".league",
-    ".remote",
-)
-MODULES += (".integrations.sb3", ".integrations.minari", ".integrations.onnx")
 AGENT_METHODS = ("select_action", "store_transition", "update", "end_episode", "state_dict", "load_state_dict", "act")
 
 
@@ -51,7 +37,7 @@ def members(value):
 
 def surface():
     found = {"presets": preset_names(), "agents": sorted(POLICY_REGISTRY), "buffers": sorted(BUFFER_REGISTRY)}
-    for module in (import_module(relive.__name__ + suffix) for suffix in MODULES):
+    for module in map(import_module, MODULES):
         found |= {f"{module.__name__}.{name}": members(getattr(module, name)) for name in module.__all__}
     sections = {name: getattr(config, name) for name in ("SystemConfig", "TrainConfig")}
     sections |= {name: cls for name, cls in vars(source_configs).items() if name.endswith("Config")}
