@@ -41,10 +41,10 @@ def _with_a_pool(assignment: str, resources: ExitStack) -> Trainer:
     Trainer(config, folder).train()
     trainer = resources.enter_context(Trainer(config, folder, resume=True))
     plan = trainer.source.plan
-    require(len(set(plan.dealt or plan.chances)) == (1 if assignment == "single" else OPPONENTS), "a full pool")
+    require(len(set(plan.dealt or plan.probabilities)) == (1 if assignment == "single" else OPPONENTS), "a full pool")
     return trainer
 
 
 def _collecting(trainer: Trainer) -> Callable[[], object]:
     act = trainer.agent.policy.act
-    return lambda: trainer.source.collect(lambda obs, env_ids: act(obs, deterministic=False, env_ids=env_ids))
+    return lambda: trainer.source.games.collect(lambda obs, env_ids: act(obs, deterministic=False, env_ids=env_ids))

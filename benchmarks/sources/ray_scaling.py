@@ -55,7 +55,7 @@ def _with_a_kill(ray: Any, seed: int) -> float:
         trainer = Trainer(config, folder)
         reports = trainer.steps()
         require("eval/mean_return" not in next(reports).metrics, "the kill to come before any evaluation")
-        ray.kill(trainer.source.crew.members[0].handle)
+        ray.kill(trainer.source.actors.slots[0].handle)
         *_, last = reports
         require(last.metrics["ray/restarts"] == 1, "one restart")
         return evaluate_run(folder, episodes=100, seed=seed).mean_return

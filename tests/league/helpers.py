@@ -18,9 +18,10 @@ def watch(run):
     """Return a list that grows by the side and the steps of each turn."""
     seen, collect = [], run.source.collect
 
-    def recording(choose_actions):
-        seen.append((run.source.side, steps := collect(choose_actions)))
-        return steps
+    def recording(learner, wanted):
+        block = collect(learner, wanted)
+        seen.append((block.side, block.steps))
+        return block
 
     run.source.collect = recording
     return seen

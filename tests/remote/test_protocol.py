@@ -69,7 +69,7 @@ _frames = st.builds(
 @settings(max_examples=300)
 def test_no_frame_puts_a_bad_value_into_a_step(turns):
     delivered = []
-    streams = Streams((NESTED, spaces.Discrete(3)), 3, Idle(), lambda _, steps: delivered.append(steps))
+    streams = Streams((NESTED, spaces.Discrete(3)), 3, Idle(), lambda block: delivered.append(block.steps))
     for turn in [dict.fromkeys(range(3), b"\x01" + bytes(20)), *turns]:
         for stream, body in list(turn.items()):
             try:

@@ -82,12 +82,12 @@ def test_a_killed_actor_is_replaced_and_nothing_is_stored_twice(ray, tmp_path):
     options = {"train__total_timesteps": 10**6, "train__log_interval": 100, "replay__capacity": 10**6}
     options["agent__normalize_observations"] = False  # Running statistics would change the paused policy.
     run = trainer(tmp_path, env=Stamped, system__num_envs=4, replay__n_step=3, **SETTINGS, **options)
-    members = run.source.crew.members
-    nodes = [each.handle.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()) for each in members]
+    slots = run.source.actors.slots
+    nodes = [each.handle.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()) for each in slots]
     assert len(set(ray.get(nodes))) == 2
     reports = run.steps()
     next(reports)
-    ray.kill(members[0].handle)
+    ray.kill(slots[0].handle)
     with pytest.warns(UserWarning, match="actor 0 is restarted"):
         next(report for report in reports if report.metrics["ray/restarts"])
     run.control("pause")

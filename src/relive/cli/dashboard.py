@@ -17,11 +17,13 @@ from relive.train import Report, Trainer
 @contextmanager
 def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
     pace, console = Pace(trainer), Console()
-    headline = "waiting for games" if trainer.source.is_live else "starting; the first run also compiles its kernels"
+    headline = (
+        "waiting for games" if trainer.source_info.live_status else "starting; the first run also compiles its kernels"
+    )
 
     def render() -> Group:
         status = trainer.status()
-        if not (trainer.source.is_live or getattr(trainer.config.agent, "expert", None)):
+        if not (trainer.source_info.live_status or getattr(trainer.config.agent, "expert", None)):
             status["controls"].pop("expert-ratio", None)
         controls = "  ".join(f"{name} {_shown(value)}" for name, value in status["controls"].items())
         lines = [headline, describe_state(trainer), status["pipeline"], controls]

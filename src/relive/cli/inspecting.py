@@ -15,8 +15,10 @@ from relive.envs import VectorSource
 from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
+from relive.train.composition import open_source
 from relive.train.evaluation.stored_run import evaluate_run
-from relive.train.sources.envs import Envs, open_source
+from relive.train.sources.envs import Envs
+from relive.train.sources.single_turns import as_block_source
 from relive.train.verification import VerificationError, verify_buffer, verify_estimator
 
 
@@ -44,7 +46,7 @@ def print_verification(config: Config) -> bool:
     server = config.server and config.server.model_copy(update={"host": "127.0.0.1", "port": 0, "token": None})
     config = config.model_copy(update={"server": server, "ray": None})
     with closing(Envs(config)) as envs, closing(open_source(config, envs)) as source:
-        agent = build_agents(config, source, envs)[source.side]
+        agent, *_ = build_agents(config, as_block_source(source).info, envs).values()
         if isinstance(source, VectorSource):
             # One real step, since settings such as frame_stack have to fit the env's arrays.
             agent.store_steps(source.collect(lambda obs, env_ids: agent.select_action(obs, env_ids=env_ids)))

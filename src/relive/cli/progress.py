@@ -18,7 +18,7 @@ _BY_SIDE = ("/win_rate", "/loss_rate")
 class Pace:
     def __init__(self, trainer: Trainer) -> None:
         self._total, self._marks = trainer.config.total_steps, [(time.monotonic(), trainer.env_steps)]
-        self._unit = "frames" if trainer.source.is_live else "steps"
+        self._unit = "frames" if trainer.source_info.live_status else "steps"
 
     def describe(self, report: Report) -> str:
         # Over the last few reports, since steps before learning starts are far quicker than the rest.
@@ -73,7 +73,7 @@ def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Repor
         line, evaluation = pace.describe(report), describe_evaluation(report)
         is_last = report.env_steps >= trainer.config.total_steps
         if evaluation or is_last or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
-            state = describe_state(trainer) if trainer.source.is_live else None
+            state = describe_state(trainer) if trainer.source_info.live_status else None
             print("  |  ".join(filter(None, [line, state, evaluation])), flush=True)
             printed_at = time.monotonic()
 

@@ -81,10 +81,8 @@ def run_training(
 
 
 def _hardware(trainer: Trainer) -> str:
-    path = "fused CPU path" if trainer.agent.is_fused else f"PyTorch on {getattr(trainer.agent, 'device', 'cpu')}"
-    return ", ".join(
-        filter(None, [trainer.source.summary(), path, f"{trainer.threads} thread{'s' * (trainer.threads > 1)}"])
-    )
+    threads = f"{trainer.threads} thread{'s' * (trainer.threads > 1)}"
+    return ", ".join(filter(None, [trainer.source_info.summary, trainer.agent.describe_backend(), threads]))
 
 
 def _time_spent(report: Report) -> str:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 ChooseActions: TypeAlias = Callable[[Nested, Array], Nested]
 """Maps observations [N, ...] and their `env_ids` [N] to actions [N, ...]."""
+NO_STREAMS: Array = np.zeros(0, np.int64)
 
 
 @dataclass(slots=True)
@@ -49,6 +50,24 @@ class Steps:
 
     def rows(self, index: Any) -> Steps:
         return Steps(*(take(getattr(self, name), index) for name in self.__slots__))
+
+
+@dataclass(slots=True)
+class Block:
+    """The steps of one or more turns, in order of time. A stream has at most one row in each turn."""
+
+    steps: Steps
+    sizes: Sequence[int]
+    """The rows of each turn."""
+    cuts: Array = field(default_factory=lambda: NO_STREAMS)
+    """The streams whose episodes were cut before these steps."""
+    side: str = ""
+    """Whose steps they are, if a run has several agents."""
+
+    @classmethod
+    def none(cls, cuts: Array = NO_STREAMS) -> Block:
+        """Return a block with no steps."""
+        return cls(Steps.none(), (), cuts)
 
 
 class Source(Protocol):

@@ -3,23 +3,24 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from relive.agents import BaseAgent
+from relive.config.layers import SECTIONS, override_layers
+from relive.config.schema import Config
+from relive.config.sections import LeagueConfig, ServerConfig
+from relive.config.values import is_same
 from relive.core.errors import InputError
 from relive.replay import SnapshotError, load
-from relive.replay.snapshots.file import NewerSnapshotError
-from relive.replay.snapshots.contents import FUNCTIONS
 from relive.replay.buffers.common import StoredBuffer
-from relive.config.schema import Config
-from relive.config.layers import SECTIONS, override_layers
-from relive.config.values import is_same
-from relive.runs.policies import read_policy, require_inputs_in_order, side_of, stored_sections, write_policy
+from relive.replay.snapshots.contents import FUNCTIONS
+from relive.replay.snapshots.file import NewerSnapshotError
 from relive.runs.folder import BUFFER_FILES, POLICY_FILE, STATE_FILE, RunFolder
-from relive.config.sections import LeagueConfig, ServerConfig
+from relive.runs.policies import read_policy, require_inputs_in_order, side_of, stored_sections, write_policy
 from relive.runs.state_files import DamagedError, read_state, write_state
 
 _FREE_TO_CHANGE = (
@@ -41,27 +42,45 @@ _FREE_TO_CHANGE = (
 """Keys that nothing stored depends on. `train.seed` is the exception within its section."""
 
 
-def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: dict[str, Any]) -> None:
-    """`agents` are by side, and `progress` is the trainer's own state."""
+@dataclass(frozen=True)
+class Progress:
+    """The trainer's own state. The fields with a default are missing from older checkpoints."""
+
+    env_steps: int
+    unspent_steps: int
+    evaluated_at: int
+    solved_at: float | None
+    """The `train.stop_return` that the run has reached."""
+    streams: int
+    episodes: dict[str, Any]
+    seconds: dict[str, float]
+    source: dict[str, Any] = field(default_factory=dict)
+    scored_by: list[Any] | None = None
+    """The settings under which it was reached."""
+
+
+def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: Progress) -> None:
+    """Write a whole checkpoint, or none. `agents` are by side."""
     first, *others = agents.values()
     # An offline run reads its data again instead.
     has_buffer = config.train.save_buffer and isinstance(first.buffer, StoredBuffer) and not config.offline
     state = {
         "agent": first.state_dict(),
         "other_agents": [agent.state_dict() for agent in others],
-        "progress": progress,
+        "agent_steps": {side: agent.env_steps for side, agent in agents.items()},
+        "progress": vars(progress),
         "torch": torch.get_rng_state(),
         "device_generators": {device.type: _backend(device).get_rng_state(device) for device in _accelerators(first)},
         "has_buffer": has_buffer,
     }
-    with run.new_checkpoint(progress["env_steps"], config.train.keep_checkpoints) as folder:
-        write_policy(folder / POLICY_FILE, agents, config, progress["env_steps"])
+    with run.new_checkpoint(progress.env_steps, config.train.keep_checkpoints) as folder:
+        write_policy(folder / POLICY_FILE, agents, config, progress.env_steps)
         write_state(folder / STATE_FILE, state)
         for agent, name in zip(agents.values(), BUFFER_FILES if has_buffer else (), strict=False):
             agent.buffer.save(folder / name)
 
 
-def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any] | None:
+def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> Progress | None:
     """Load the newest whole checkpoint into the agents and return its progress, or None if there never was one."""
     damaged: dict[Path, Exception] = {}
     for folder in reversed(run.numbered_checkpoints().values()):
@@ -73,7 +92,7 @@ def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, Base
             damaged[folder] = error
             continue
         for bad, cause in damaged.items():
-            warnings.warn(f"{cause} Resuming from step {progress['env_steps']:,} instead.", stacklevel=2)
+            warnings.warn(f"{cause} Resuming from step {progress.env_steps:,} instead.", stacklevel=2)
             run.set_aside(bad, "damaged")
         return progress
     if damaged:
@@ -106,7 +125,7 @@ def _drop_best_of_other_settings(run: RunFolder, config: Config, agents: Mapping
     run.set_aside(run.best_file, "replaced")
 
 
-def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> dict[str, Any]:
+def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> Progress:
     state = read_state(folder / STATE_FILE)
     if not (folder / POLICY_FILE).is_file():
         raise DamagedError(f"{folder} is damaged: it has no {POLICY_FILE}.")
@@ -122,11 +141,13 @@ def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> d
         elif agent.buffer is not None and not config.offline:
             warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
         agent.load_state_dict(own_state)
+        # An agent's own `state_dict` may leave its count out.
+        agent.env_steps = state.get("agent_steps", {}).get(side, state["progress"]["env_steps"])
     torch.set_rng_state(state["torch"])
     for device in _accelerators(next(iter(agents.values()))):
         if (generator := state.get("device_generators", {}).get(device.type)) is not None:
             _backend(device).set_rng_state(generator, device)
-    return state["progress"]
+    return Progress(**state["progress"])
 
 
 def _accelerators(agent: BaseAgent) -> list[torch.device]:

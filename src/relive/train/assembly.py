@@ -19,17 +19,17 @@ from relive.runs.policies import spaces_of
 from relive.spaces.leaves import is_image, leaf_spaces
 from relive.train.goal_functions import with_goal_functions
 from relive.train.sources.envs import Envs
-from relive.train.sources.protocol import RunSource
+from relive.train.sources.protocol import SourceInfo
 
 _WIDE_LAYER = 512
 
 
 def build_agents(
-    config: Config, source: RunSource, envs: Envs, earlier: dict[str, Any] | None = None
+    config: Config, source: SourceInfo, envs: Envs, earlier: dict[str, Any] | None = None
 ) -> dict[str, BaseAgent]:
     """Return an agent for each of the source's sides. `earlier` is the policy file whose weights they will take."""
     agents = {}
-    for number, (side, spaces) in enumerate(source.sides().items()):
+    for number, (side, spaces) in enumerate(source.spaces.items()):
         stored = None if earlier is None else earlier.get("sides", {side: earlier}).get(side)
         if stored is not None:
             observations, actions = map(_in_order_of, spaces_of(stored), spaces)
@@ -47,14 +47,15 @@ def _in_order_of(model: Any, space: Any) -> Any:
     return space
 
 
-def _build_agent(config: Config, source: RunSource, envs: Envs, spaces: tuple[Any, Any], seed: int) -> BaseAgent:
+def _build_agent(config: Config, source: SourceInfo, envs: Envs, spaces: tuple[Any, Any], seed: int) -> BaseAgent:
     cls = get_policy_class(config.agent.name)
     if reason := cls.unsupported(*spaces):
         others = agents_for(*spaces)
         advice = f"Choose from: {', '.join(others)}." if others else "No agent here can."
         raise InputError(f"The agent {config.agent.name} {reason}. {advice}")
-    replay = with_goal_functions(dict(config.replay), envs)
-    settings = source.adapt(config.agent.model_copy(update={"replay": replay}))
+    changes = {"replay": config.replay} | source.agent_changes
+    changes["replay"] = with_goal_functions(dict(changes["replay"]), envs)
+    settings = config.agent.model_copy(update=changes)
     torch.manual_seed(seed)
     agent = cls(*spaces, settings, seed=seed, device=choose_device(config, spaces[0]))
     agent.gradient_steps = config.train.gradient_steps

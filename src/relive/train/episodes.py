@@ -5,11 +5,18 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from relive.agents.common.remote_actor import VERSION
+from relive.core.jit import kernel
+from relive.core.nested import Array
 from relive.core.steps import Steps
 from relive.envs.vector.infos import GAME_REWARD
 
 WINDOW = 100
+_STREAM, _RETURN, _LENGTH, _INFO = range(4)
+"""The columns of an episode's row. One for each logged key follows from `_INFO` on."""
+_NO_INFO = np.zeros((0, 0))
 
 
 class Finished(NamedTuple):
@@ -21,41 +28,77 @@ class Finished(NamedTuple):
     """The last value that the episode reported for each logged key."""
 
 
+@kernel
+def _add_rows(
+    streams: Array, reward: Array, terminated: Array, truncated: Array, info: Array, running: Array, ended: Array
+) -> int:
+    """Add steps [N] with `info` [keys, N] to the `running` episodes, and move those that end to the ring `ended`.
+
+    Return how many ended, or -1 if a stream has no row yet.
+    """
+    for stream in streams:
+        if stream >= len(running):
+            return -1
+    count = 0
+    for row, stream in enumerate(streams):
+        if running[stream, _LENGTH] == 0:
+            for column in range(running.shape[1]):
+                running[stream, column] = 0 if column < _INFO else np.nan
+        running[stream, _STREAM] = stream
+        running[stream, _RETURN] += reward[row]
+        running[stream, _LENGTH] += 1
+        for key in range(len(info)):
+            if not np.isnan(info[key, row]):
+                running[stream, _INFO + key] = info[key, row]
+        if terminated[row] or truncated[row]:
+            for column in range(running.shape[1]):
+                ended[count % len(ended), column] = running[stream, column]
+            running[stream, _LENGTH] = 0
+            count += 1
+    return count
+
+
 class EpisodeStats:
     def __init__(self) -> None:
         self.count = 0
         self.recent: deque[Finished] = deque(maxlen=WINDOW)
-        self._running: dict[int, list[Any]] = {}
+        self._keys: list[str] = []
+        self._running = np.zeros((0, _INFO))
+        self._ended = np.zeros((WINDOW, _INFO))
+
+    @property
+    def streams(self) -> int:
+        """Every stream that has taken a step lies below this."""
+        return len(self._running)
 
     def add(self, steps: Steps) -> list[Finished]:
-        """Return the episodes that these steps end."""
-        running, finished, streams = self._running, [], steps.env_ids.tolist()
-        rewards = steps.info.get(GAME_REWARD, steps.reward)
-        for stream, reward in zip(streams, rewards.tolist(), strict=True):
-            episode = running.get(stream) or running.setdefault(stream, [0.0, 0, {}])
-            episode[0] += reward
-            episode[1] += 1
-        for key, values in steps.info.items():
-            if key in (VERSION, GAME_REWARD):
-                continue
-            for stream, value in zip(streams, values.tolist(), strict=True):
-                if not math.isnan(value):
-                    running[stream][2][key] = value
-        for row in (steps.terminated | steps.truncated).nonzero()[0].tolist():
-            finished.append(Finished(streams[row], *running.pop(streams[row])))
-            self.recent.append(finished[-1])
-            self.count += 1
+        """Take steps in order of time. Return the episodes that they end; of many turns, perhaps only the latest."""
+        if not len(steps.env_ids):
+            return []
+        reward = steps.info.get(GAME_REWARD, steps.reward)
+        info = self._info_columns(steps) if steps.info else _NO_INFO
+        count = _add_rows(steps.env_ids, reward, steps.terminated, steps.truncated, info, self._running, self._ended)
+        if not count:
+            return []
+        if count < 0:
+            self._grow(int(steps.env_ids.max()) + 1)
+            return self.add(steps)
+        kept = len(self._ended)
+        finished = [self._finished(self._ended[index % kept]) for index in range(max(count - kept, 0), count)]
+        self.recent.extend(finished)
+        self.count += count
         return finished
 
-    def abandon(self, streams: Iterable[int]) -> None:
+    def abandon(self, streams: Array) -> None:
         """An episode that a fault cut short says nothing about the policy."""
-        for stream in streams:
-            self._running.pop(stream, None)
+        self._running[streams[streams < self.streams], _LENGTH] = 0
 
     def overlong(self, max_steps: int) -> list[Finished]:
         """Remove and return the running episodes that have reached this length."""
-        streams = [stream for stream, episode in self._running.items() if episode[1] >= max_steps]
-        return [Finished(stream, *self._running.pop(stream)) for stream in streams]
+        is_overlong = self._running[:, _LENGTH] >= max_steps
+        episodes = [self._finished(row) for row in self._running[is_overlong]]
+        self._running[is_overlong, _LENGTH] = 0
+        return episodes
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count, "recent": [list(episode) for episode in self.recent]}
@@ -63,6 +106,25 @@ class EpisodeStats:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count = state["count"]
         self.recent.extend(Finished(*episode) for episode in state["recent"])
+
+    def _info_columns(self, steps: Steps) -> Array:
+        if new := [key for key in steps.info if key not in self._keys and key not in (VERSION, GAME_REWARD)]:
+            self._keys += new
+            self._grow(self.streams)
+        columns = [steps.info[key] if key in steps.info else np.full(len(steps.env_ids), np.nan) for key in self._keys]
+        return np.array(columns, np.float64) if columns else _NO_INFO
+
+    def _grow(self, streams: int) -> None:
+        grown = np.full((streams, _INFO + len(self._keys)), np.nan)
+        grown[:, _LENGTH] = 0
+        grown[: self.streams, : self._running.shape[1]] = self._running
+        self._running = grown
+        self._ended = np.zeros((max(streams, WINDOW), grown.shape[1]))
+
+    def _finished(self, row: Array) -> Finished:
+        stream, total_reward, length, *values = row.tolist()
+        info = {key: value for key, value in zip(self._keys, values, strict=True) if not math.isnan(value)}
+        return Finished(int(stream), total_reward, int(length), info)
 
 
 def mean_info(episodes: Iterable[Finished]) -> dict[str, float]:

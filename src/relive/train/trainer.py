@@ -10,16 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from relive.agents import BaseAgent
 from relive.checks.statistics import Scaling
 from relive.checks.watch import EnvWatch
 from relive.config.schema import Config
-from relive.core.errors import InputError, NotFiniteError
+from relive.core.errors import InputError
 from relive.core.files import PathLike
-from relive.core.nested import Array, Nested
 from relive.core.seeding import derive_seed
+from relive.core.steps import Source
 from relive.envs import VectorSource
 from relive.envs.making.global_generators import global_generators_restored
-from relive.runs.checkpoints import restore_checkpoint, save_checkpoint
+from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from relive.runs.clock import Clock
 from relive.runs.continuing import config_for_run, earlier_policy
 from relive.runs.folder import RunFolder
@@ -27,16 +28,21 @@ from relive.runs.mailbox import Mailbox
 from relive.runs.metrics import MetricsLog, Report
 from relive.runs.policies import start_from, stored_observation_space
 from relive.train.assembly import build_agents, choose_threads, limited_threads
+from relive.train.composition import open_source
 from relive.train.control import Controls
-from relive.train.episodes import EpisodeStats, mean_info
+from relive.train.episodes import mean_info
 from relive.train.evaluation.during_training import Evaluator
 from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
 from relive.train.evaluation.episodes import EvaluationProgress
 from relive.train.interrupts import Interrupts
+from relive.train.learner import Learner
 from relive.train.replay_health import replay_health
-from relive.train.sources.envs import Envs, open_source
+from relive.train.sources.envs import Envs
+from relive.train.sources.protocol import ActingSource, BlockSource, Resumed
+from relive.train.sources.single_turns import as_block_source
 
-_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_LIVE_REPORTS = 0.1, 5.0
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LIVE_REPORTS = 5.0
 
 
 class _EvaluationInterrupted(Exception):
@@ -46,8 +52,9 @@ class _EvaluationInterrupted(Exception):
 class Trainer:
     """Feeds an agent from a source, and keeps a run folder.
 
-    `env` is a factory that stands in for `env.id`. `resume` continues the run in `run_dir`, and `init_from`
-    starts a new one from another run's best weights and normaliser.
+    `env` is a factory that stands in for `env.id`. `source` gives the steps instead of any env, and is closed with
+    the trainer. `resume` continues the run in `run_dir`, and `init_from` starts a new one from another run's best
+    weights and normaliser.
     """
 
     def __init__(
@@ -56,23 +63,34 @@ class Trainer:
         run_dir: PathLike | None = None,
         *,
         env: Callable[..., Any] | str | None = None,
+        source: Source | BlockSource | None = None,
         resume: bool = False,
         init_from: PathLike | None = None,
     ) -> None:
         self.config = config_for_run(config, run_dir, resume, init_from)
-        self.env_steps = self._unspent_steps = self._saved_at = self._reported_at = self._evaluated_at = 0
-        self._episodes, self._interrupts = EpisodeStats(), Interrupts()
-        self._learned: dict[str, float] = {}
+        self._saved_at = self._reported_at = self._evaluated_at = 0
+        self._interrupts = Interrupts()
         self._latest_metrics: dict[str, float] = {}
-        self._is_solved, self._can_save, self._is_open = False, True, True
+        self._is_solved = False
+        self._can_save = True
+        self._is_open = True
         self.show_progress: Callable[[str], object] = lambda line: None
         """Is given a line of text every few seconds of a long evaluation."""
         self._resources = ExitStack()
         try:
-            self._open(run_dir, Envs(self.config, env), resume, init_from)
+            self._open(run_dir, Envs(self.config, env), source, resume, init_from)
         except BaseException:
             self._resources.close()
             raise
+
+    @property
+    def agent(self) -> BaseAgent:
+        """The agent that is learning. `agents` has one for each side."""
+        return self._learner.agent
+
+    @property
+    def env_steps(self) -> int:
+        return self._learner.env_steps
 
     def steps(self) -> Iterator[Report]:
         """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
@@ -125,7 +143,8 @@ class Trainer:
             return self.status()
         with self._interrupts.deferring():
             result = self._controls.apply(name, value, self.env_steps)
-            self.source.publish()
+            if self._acting_source is not None:
+                self._acting_source.sync(self._learner, wait=True)
             if self._controls.wants_save:
                 self._controls.wants_save = False
                 self._save_everything() if self._controls.wants_quit else self._save()
@@ -134,18 +153,15 @@ class Trainer:
     def status(self) -> dict[str, Any]:
         """Return the pipeline, the controls and the latest report's metrics."""
         latest = self._latest_metrics | {"env_steps": self.env_steps}
-        return {
-            "pipeline": self.pipeline(),
-            "controls": self._controls.settings(),
-            "metrics": latest,
-        } | self.source.status()
+        status = {"pipeline": self.pipeline(), "controls": self._controls.settings(), "metrics": latest}
+        return status | self.source_info.live_status() if self.source_info.live_status else status
 
     @property
     def is_finished(self) -> bool:
         return self._is_solved or self.env_steps >= self.config.total_steps
 
     def pipeline(self) -> str:
-        return " → ".join([self.config.source_name, *self.agent.describe()])
+        return " → ".join([self._source_name, *self.agent.describe()])
 
     def __enter__(self) -> Self:
         return self
@@ -153,25 +169,28 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, run_dir: PathLike | None, envs: Envs, resume: bool, init_from: PathLike | None) -> None:
-        config, enter = self.config, self._resources.enter_context
-        run = RunFolder(run_dir) if run_dir is not None else RunFolder.latest(config.name) if resume else None
+    def _open(
+        self, run_dir: PathLike | None, envs: Envs, source: Any, resume: bool, init_from: PathLike | None
+    ) -> None:
+        enter = self._resources.enter_context
+        run = RunFolder(run_dir) if run_dir is not None else RunFolder.latest(self.config.name) if resume else None
         if run is not None:
             run.check_free(resume=resume)
         enter(closing(envs))
         stored_run = run.path if resume and run is not None else init_from
-        if stored_run is not None and config.league is None:
+        if stored_run is not None and self.config.league is None:
             envs.policy_space = stored_observation_space(stored_run)
-        self.source = enter(closing(open_source(config, envs)))
-        config = self.config = envs.truthful_config(self.source)
-        self.agents = build_agents(config, self.source, envs, earlier_policy(run if resume else None, init_from))
-        self.agent = self.agents[self.source.side]
+        self._open_source(envs, source)
+        config = self.config
+        self.agents = build_agents(config, self.source_info, envs, earlier_policy(run if resume else None, init_from))
         for agent in self.agents.values():
             agent.should_stop = self._interrupts.is_overdue
-        self.source.prepare(self.agents)
-        self._endless = EndlessWarning(self.agent)
-        self._evaluator = enter(closing(Evaluator(config, envs, self.source, self._endless)))
-        self._evaluator.check(self.agent)
+        pacer = self._blocks.prepare(self.agents)
+        pacer.frequency = config.train.update_frequency
+        agent, *_ = self.agents.values()
+        self._endless = EndlessWarning(agent)
+        self._evaluator = enter(closing(Evaluator(config, envs, self.source_info, self._endless)))
+        self._evaluator.check(agent)
         if init_from is not None:
             start_from(init_from, self.agents)
         # Only now, so that a refused config leaves no folder behind.
@@ -179,37 +198,53 @@ class Trainer:
         self.run_dir = self._run.path
         self._resources.callback(self._run.release)
         self._run.acquire(resume=resume)
-        self._controls, self.mailbox = Controls(self._run, self.agents, config), Mailbox(self._run)
-        progress = restore_checkpoint(self._run, config, self.agents) if resume else None
-        if progress is not None:
-            self._continue_from(progress)
+        self._controls = Controls(self._run, self.agents, config)
+        self._learner = Learner(self.agents, pacer, self._controls, self._run)
+        self._start(restore_checkpoint(self._run, config, self.agents) if resume else None)
+
+    def _open_source(self, envs: Envs, own: Any) -> None:
+        config = self.config
+        if own is not None and (config.source_name != "env" or config.ray):
+            raise InputError("source: a run has one source, so leave out `offline`, `league`, `server` and `ray`.")
+        envs.seed_process()
+        self.source: Any = open_source(config, envs) if own is None else own
+        self._source_name = config.source_name if own is None else type(own).__name__
+        self._blocks = self._resources.enter_context(closing(as_block_source(self.source)))
+        self._acting_source = self._blocks if isinstance(self._blocks, ActingSource) else None
+        self.source_info = self._blocks.info
+        self.config = envs.truthful_config(self.source)
+
+    def _start(self, progress: Progress | None) -> None:
+        config = self.config
+        resumed = None if progress is None else self._continue_from(progress)
+        self.mailbox = Mailbox(self._run)
         self._controls.restore(self.env_steps)
         self._evaluator.keep_best_in(self._run)
         if self._evaluator.best.is_outdated:
             self._is_solved = False
         self._run.describe(config)
-        self._log = enter(closing(MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)))
+        self._log = MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)
+        self._resources.callback(self._log.close)
         self.threads = choose_threads(config, self.agent)
-        self.source.begin(self._run, self._controls)
+        self._blocks.start(self._learner, resumed)
         self._watch: EnvWatch | None = None
         if isinstance(self.source, VectorSource) and not self.env_steps:
             self._watch = EnvWatch(self.source.observation_space, self.source.num_envs, Scaling.of(config.agent))
-        self._clock = Clock(progress and progress["seconds"])
-        self._look_due, self._save_due = 0.0, perf_counter() + config.train.checkpoint_seconds
+        self._clock = Clock(None if progress is None else progress.seconds)
+        self._look_due = 0.0
+        self._save_due = perf_counter() + config.train.checkpoint_seconds
 
-    def _continue_from(self, progress: dict[str, Any]) -> None:
-        self.env_steps = self._saved_at = self._reported_at = progress["env_steps"]
-        self._evaluated_at = progress["evaluated_at"]
-        self._unspent_steps = progress["unspent_steps"] % self.config.train.update_frequency
-        self._is_solved = progress["solved_at"] is not None and progress["solved_at"] == self.config.train.stop_return
-        if progress.get("scored_by", self._score_settings()) != self._score_settings():
-            self._is_solved = False
-        self._episodes.load_state_dict(progress["episodes"])
+    def _continue_from(self, progress: Progress) -> Resumed:
+        settings = self.config.train
+        self._learner.env_steps = self._saved_at = self._reported_at = progress.env_steps
+        self._learner.pacer.unspent_steps = progress.unspent_steps % settings.update_frequency
+        self._learner.episodes.load_state_dict(progress.episodes)
+        self._evaluated_at = progress.evaluated_at
+        if progress.solved_at is not None and progress.scored_by in (None, self._score_settings()):
+            self._is_solved = progress.solved_at == settings.stop_return
         for agent in self.agents.values():
-            agent.end_episode(np.arange(progress["streams"]))
-            agent.env_steps = self.env_steps
-        self.source.load_state_dict(progress.get("source", {}))
-        self.source.restart(derive_seed(self.config.train.seed, 1_000 + self.env_steps))
+            agent.end_episode(np.arange(progress.streams))
+        return Resumed(progress.source, derive_seed(settings.seed, 1_000 + progress.env_steps))
 
     def _score_settings(self) -> list[Any]:
         """Return the settings that may change on resume, and decide what an evaluation's score means."""
@@ -230,23 +265,24 @@ class Trainer:
             return
         if self._evaluator.gap_warning:
             warnings.warn(self._evaluator.gap_warning, stacklevel=3)
-        if self._episodes.recent:
-            for key in sorted(set(self.config.train.log_info) - set(mean_info(self._episodes.recent))):
+        if recent := self._learner.episodes.recent:
+            for key in sorted(set(self.config.train.log_info) - set(mean_info(recent))):
                 warnings.warn(f"train.log_info: no recent episode had {key!r} in its info.", stacklevel=3)
 
     def _run_to_next_report(self) -> Report | None:
-        settings, interrupts = self.config.train, self._interrupts
+        settings = self.config.train
+        is_live = self.source_info.live_status is not None
         eval_due = _next_multiple(self._evaluated_at, settings.eval_interval if self._evaluator.is_on else 0)
         save_due = _next_multiple(self._saved_at, settings.checkpoint_interval)
         stop = min(_next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps)
-        stop = max(stop, self.env_steps + 1)
-        report_due = perf_counter() + _SECONDS_BETWEEN_LIVE_REPORTS if self.source.is_live else math.inf
-        while self.env_steps < stop and not interrupts.requested:
-            if (now := self._advance()) >= self._look_due:
+        stop = max(int(stop), self.env_steps + 1)
+        report_due = perf_counter() + _SECONDS_BETWEEN_LIVE_REPORTS if is_live else math.inf
+        while self._learner.env_steps < stop and not self._interrupts.requested:
+            if (now := self._advance(stop)) >= self._look_due:
                 self._look_due = now + _SECONDS_BETWEEN_LOOKS
                 self._answer_commands()
                 self._check_episodes_end()
-                if self.source.is_live and now >= self._save_due:
+                if is_live and now >= self._save_due:
                     self._save()
                 if self._controls.wants_quit or now >= report_due:
                     break
@@ -260,7 +296,7 @@ class Trainer:
         return report
 
     def _check_episodes_end(self) -> None:
-        if self._episodes.count or self.config.source_name != "env":
+        if self._learner.episodes.count or self._source_name != "env":
             return
         spec = self.source.envs.spec if isinstance(self.source, VectorSource) else None
         expected = max(LONG_EPISODE, declared_time_limit(self.config, spec, in_evaluation=False))
@@ -275,63 +311,29 @@ class Trainer:
             except InputError as error:
                 answer({"error": str(error)})
 
-    def _advance(self, *, learns: bool = True) -> float:
-        """Take one step of the source, and the updates that it pays for. Return the time."""
-        agent = self.agent = self.agents[self.source.side]
-        seconds, start, agent.env_steps = self._clock.seconds, perf_counter(), self.env_steps
-        self._acting = 0.0
-        steps = self.source.collect(self._choose_actions)
-        collected, self._can_save = perf_counter(), False
-        count = stored = 1 if steps is None else len(steps.env_ids)
-        if steps is not None:
-            if self._watch is not None and self._watch.is_on:
-                self._watch.see(steps, self.source.cut_env_ids)
-            if len(self.source.cut_env_ids):
-                agent.end_episode(self.source.cut_env_ids)
-                self._episodes.abandon(self.source.cut_env_ids.tolist())
-            if count:
-                self._episodes.add(steps)
-                steps = self.source.fit_to_learn(steps)
-                if stored := len(steps.env_ids):
-                    agent.store_steps(steps)
-        agent.env_steps = self.env_steps = self.env_steps + count
-        frequency = 1 if steps is None else self.config.train.update_frequency
-        due, rest = divmod(self._unspent_steps + stored, frequency)
-        if due and not self._controls.learning:
-            agent.skip_update()
-            due = 0
-        updates, owed = self.source.pace(due) if learns else (0, 0)
-        self._unspent_steps = rest + owed * frequency
-        for _ in range(updates):
-            self._update()
-            if self._interrupts.requested and self._interrupts.is_overdue():
-                break
-        self.source.end_turn(updates > 0)
-        self._can_save, now = True, perf_counter()
-        seconds["act"] += self._acting
-        seconds["env"] += collected - start - self._acting
+    def _advance(self, stop: int) -> float:
+        """Take one block of the source, up to the step `stop`, and the updates that it pays for. Return the time."""
+        learner = self._learner
+        pacer = learner.pacer
+        learner.acting_seconds = 0.0
+        wanted = min(pacer.frequency - pacer.unspent_steps % pacer.frequency, stop - learner.env_steps)
+        start = perf_counter()
+        block = self._blocks.collect(learner, wanted)
+        collected = perf_counter()
+        self._can_save = False
+        if self._watch is not None and self._watch.is_on:
+            self._watch.see(block.steps, block.cuts)
+        learner.store(block)
+        learner.learn()
+        if self._acting_source is not None:
+            self._acting_source.sync(learner, wait=False)
+        self._can_save = True
+        now = perf_counter()
+        seconds = self._clock.seconds
+        seconds["act"] += learner.acting_seconds
+        seconds["env"] += collected - start - learner.acting_seconds
         seconds["learn"] += now - collected
         return now
-
-    def _choose_actions(self, obs: Nested, env_ids: Array) -> Nested:
-        start = perf_counter()
-        actions = self.agent.select_action(obs, self._controls.greedy, env_ids=env_ids)
-        self._acting += perf_counter() - start
-        return actions
-
-    def _update(self) -> None:
-        try:
-            metrics = self.agent.update() or {}
-            if not math.isfinite(sum(metrics.values())):
-                raise FloatingPointError(
-                    ", ".join(f"{key} is {x}" for key, x in metrics.items() if not math.isfinite(x))
-                )
-        except FloatingPointError as error:
-            raise NotFiniteError(
-                f"Stopped at update {self.agent.updates + 1:,}, step {self.env_steps:,}: {error}. "
-                "The last checkpoint is unchanged. Try a lower agent.learning_rate, or scale the rewards."
-            ) from error
-        self._learned.update(metrics)
 
     def _evaluate_and_report(self, evaluates: bool) -> Report | None:
         """Return None if a signal cut the run's last evaluation short."""
@@ -351,51 +353,55 @@ class Trainer:
 
         start, metrics, goal = perf_counter(), {}, self.config.train.stop_return
         with suppress(_EvaluationInterrupted), global_generators_restored():
-            metrics = self._evaluator.evaluate(self.agent, self.env_steps, self._episodes.recent, on_step)
+            metrics = self._evaluator.evaluate(self.agent, self.env_steps, self._learner.episodes.recent, on_step)
             self._evaluated_at = self.env_steps
             self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal
         self._clock.seconds["eval"] += perf_counter() - start
         return metrics
 
     def _report(self, evaluation: dict[str, float]) -> Report:
-        recent = self._episodes.recent
+        recent = self._learner.episodes.recent
         metrics: dict[str, float] = {
             "env_steps": self.env_steps,
-            "episodes": self._episodes.count,
+            "episodes": self._learner.episodes.count,
             "updates": self.agent.updates,
         }
         if recent:
             metrics["mean_return"] = sum(episode.total_reward for episode in recent) / len(recent)
             metrics["mean_length"] = sum(episode.length for episode in recent) / len(recent)
         metrics |= {f"info/{key}": value for key, value in mean_info(recent).items()}
-        metrics |= {key: float(value) for key, value in self._learned.items() if key not in metrics} | evaluation
+        metrics |= {
+            key: float(value) for key, value in self._learner.metrics.items() if key not in metrics
+        } | evaluation
         metrics |= replay_health(self.agent)
         replay_seconds = sum(agent.replay_seconds for agent in self.agents.values())
-        metrics |= self.source.measure() | self._clock.report(self.env_steps - self._reported_at, replay_seconds)
-        self._learned, self._reported_at, self._latest_metrics = {}, self.env_steps, metrics
+        metrics |= self._blocks.measure() | self._clock.report(self.env_steps - self._reported_at, replay_seconds)
+        self._learner.metrics.clear()
+        self._reported_at = self.env_steps
+        self._latest_metrics = metrics
         self._log.write(metrics)
         return Report(self.env_steps, metrics.get("mean_return", math.nan), metrics)
 
     def _save_everything(self) -> None:
         """Save for the last time, with the steps that are still on their way."""
-        while self.source.wind_down():
-            self._advance(learns=False)
+        for block in self._acting_source.drain() if self._acting_source else ():
+            self._learner.store(block)
         self._save()
 
     def _save(self) -> None:
         start = perf_counter()
         if self.env_steps > self._saved_at:
-            progress = {
-                "env_steps": self.env_steps,
-                "unspent_steps": self._unspent_steps,
-                "evaluated_at": self._evaluated_at,
-                "solved_at": self.config.train.stop_return if self._is_solved else None,
-                "scored_by": self._score_settings(),
-                "streams": self.source.num_envs,
-                "source": self.source.state_dict(),
-                "episodes": self._episodes.state_dict(),
-                "seconds": self._clock.seconds,
-            }
+            progress = Progress(
+                env_steps=self.env_steps,
+                unspent_steps=self._learner.pacer.unspent_steps,
+                evaluated_at=self._evaluated_at,
+                solved_at=self.config.train.stop_return if self._is_solved else None,
+                scored_by=self._score_settings(),
+                streams=self._learner.episodes.streams,
+                source=self._blocks.state_dict(),
+                episodes=self._learner.episodes.state_dict(),
+                seconds=self._clock.seconds,
+            )
             self._log.sync()
             self._can_save = False  # If the disk is full, closing need not try again.
             save_checkpoint(self._run, self.config, self.agents, progress)

@@ -6,36 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from relive.agents import BaseAgent
 from relive.agents.common.base import TAG
 from relive.config.schema import Config
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.core.seeding import derive_seed
-from relive.core.steps import ChooseActions, Steps
+from relive.core.steps import NO_STREAMS, ChooseActions, Steps
 from relive.envs.making.global_generators import seed_global_generators
 from relive.envs.values import require_finite
 from relive.league.games.game import Game
 from relive.league.games.table import Arrival, Table
 from relive.league.pool.opponents import Opponents
-from relive.train.sources.protocol import RunSource
+from relive.train.sources.games import GameResult, Plan
 
 _MAX_TURNS_WITHOUT_LEARNER = 100_000
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Whom new games are played against. A running game keeps its opponent."""
-
-    side: str
-    """The learner. A shared policy is called "", and changes sides after every game."""
-    chances: dict[str, float]
-    dealt: list[str] | None
-    """The opponent of each table, by rank. With None every game draws one by `chances`."""
-    weights: dict[str, Any]
-    tags: dict[str, int]
-    """What the steps against each opponent are marked with."""
 
 
 @dataclass
@@ -48,8 +33,10 @@ class _Seat:
     tag: int = 0
 
 
-class Arena(RunSource):
+class Arena:
     """A stream is one place in the learner's team at one table. Each `collect` is one move at every table."""
+
+    cut_env_ids = NO_STREAMS
 
     def __init__(self, config: Config, game: Game, ranks: range) -> None:
         assert config.league is not None
@@ -60,12 +47,14 @@ class Arena(RunSource):
             for row, rank in enumerate(ranks)
         ]
         self.num_envs = len(ranks) * size
+        self.observation_space, self.action_space = game.spaces[0]
         self._plan: Any = None
-        self._results: list[tuple[str, float]] = []
+        self._results: list[GameResult] = []
         self.restart(config.train.seed)
 
-    def prepare(self, agents: Mapping[str, BaseAgent]) -> None:
-        self._policies = [agents[name].policy for name in self._game.policy_names]
+    def seat(self, policies: Mapping[str, Any]) -> None:
+        """Take each side's policy, from which its opponents are copied."""
+        self._policies = [policies[name] for name in self._game.policy_names]
 
     def restart(self, seed: int) -> None:
         seed = derive_seed(seed, self._seats[0].rank)
@@ -74,14 +63,12 @@ class Arena(RunSource):
         self._is_running = False
 
     def follow(self, plan: Plan) -> None:
-        """A change of sides abandons the running games."""
         self._is_running &= self._plan is not None and plan.side == self._plan.side
-        self._plan, self.side = plan, plan.side
+        self._plan = plan
         if self._is_running:
             self._opponents.hold(plan.weights, {seat.opponent for seat in self._seats})
 
-    def take_results(self) -> list[tuple[str, float]]:
-        """Return each game that has ended since the last call: the opponent, and the learner's score."""
+    def take_results(self) -> list[GameResult]:
         results, self._results = self._results, []
         return results
 
@@ -125,7 +112,7 @@ class Arena(RunSource):
         game, plan, rng = self._game, self._plan, self._rng
         self._opponents.end_game(seat.opponent, seat.streams)
         seat.side = 1 - seat.side if game.is_shared else game.sides.index(plan.side)
-        seat.opponent = _drawn(plan.chances, rng.random()) if plan.dealt is None else plan.dealt[seat.rank]
+        seat.opponent = _drawn(plan.probabilities, rng.random()) if plan.dealt is None else plan.dealt[seat.rank]
         seat.tag = plan.tags[seat.opponent]
         game.start(seat.table, rng, int(rng.integers(self._opening_moves + 1)) if self._opening_moves else 0)
         self._take(seat, [Arrival(player, obs, 0.0, False, False) for player, obs in seat.table.waiting.items()])
@@ -150,7 +137,7 @@ class Arena(RunSource):
         for seat in seats:
             self._take(seat, seat.table.play(moves[seat.rank]))
             if not seat.table.waiting:
-                self._results.append((seat.opponent, abs(seat.side - self._game.score(seat.table))))
+                self._results.append(GameResult(seat.opponent, abs(seat.side - self._game.score(seat.table))))
                 self._new_game(seat)
 
     def _movers(self, seats: list[_Seat], *, is_learner: bool) -> tuple[list[tuple[_Seat, Any]], Any]:
@@ -193,9 +180,9 @@ class Arena(RunSource):
         return steps
 
 
-def _drawn(chances: Mapping[str, float], draw: float) -> str:
-    for name, chance in chances.items():  # noqa: B007
-        draw -= chance
+def _drawn(probabilities: Mapping[str, float], draw: float) -> str:
+    for name, probability in probabilities.items():  # noqa: B007
+        draw -= probability
         if draw < 0:
             break
     return name

@@ -16,22 +16,25 @@ from relive.core.errors import InputError, NotFiniteError
 from relive.core.seeding import derive_seed
 from relive.envs.workers.shipping import registered_specs
 from relive.envs.workers.worker import WorkerError
-from relive.remote.cluster.collector import Block, Collector
+from relive.remote.cluster.collector import Collector, Shipment
+from relive.train.sources.games import Plan
 
 
 @dataclass
-class Member:
+class ActorSlot:
+    """One actor's share of the envs, which outlives the actor if that is replaced."""
+
     number: int
     ranks: range
     handle: Any = None
     ready: Any = None
     """The last call of its start, which a block depends on, so that a failed start shows there."""
-    plan: Any = None
+    plan: Plan | None = None
     deadline: float = 0.0
 
 
-class Crew:
-    """Each member has at most one block on its way."""
+class ActorPool:
+    """The Ray actors of a run. Each has at most one shipment on its way."""
 
     def __init__(self, ray: Any, config: Config, open_source: Callable[[range], Any]) -> None:
         assert config.ray is not None
@@ -39,76 +42,78 @@ class Crew:
         self._class = ray.remote(num_cpus=config.ray.cpus_per_actor)(Collector)
         self._arguments = (config.imports, config.code_paths), registered_specs(), cloudpickle.dumps(open_source)
         shares = np.array_split(np.arange(config.env_count), config.ray.actors)
-        self.members = [Member(number, range(share[0], share[-1] + 1)) for number, share in enumerate(shares)]
-        self.busy: dict[Any, Member] = {}
+        self.slots = [ActorSlot(number, range(share[0], share[-1] + 1)) for number, share in enumerate(shares)]
+        self.busy: dict[Any, ActorSlot] = {}
         self.restarts = 0
 
     def open(self) -> Any:
         """Start the envs, and return their spaces."""
-        for member in self.members:
-            self._open(member)
+        for slot in self.slots:
+            self._open(slot)
         return self._all_ready()[0]
 
-    def prepare(self, recipes: Mapping[str, ActorSpec], env_seed: int | None) -> None:
-        self._recipes = cloudpickle.dumps(recipes)
+    def prepare(self, specs: Mapping[str, ActorSpec], env_seed: int | None) -> None:
+        self._specs = cloudpickle.dumps(specs)
         self._seed = self._config.train.seed if env_seed is None else env_seed
-        for member in self.members:
-            self._prepare(member, env_seed)
+        for slot in self.slots:
+            self._prepare(slot, env_seed)
         self._all_ready()
 
-    def dispatch(self, orders: Callable[[], PolicyUpdate], plan: Any, turns: int) -> None:
-        """Ask every idle member for a block."""
-        if idle := [member for member in self.members if member not in self.busy.values()]:
-            shared = self._ray.put(orders())
-            news = self._ray.put(plan) if any(member.plan is not plan for member in idle) else None
-            for member in idle:
-                block = member.handle.collect.remote(member.ready, shared, None if member.plan is plan else news, turns)
-                self.busy[block], member.plan, member.deadline = member, plan, time.monotonic() + self._settings.timeout
+    def dispatch(self, update: Callable[[], PolicyUpdate], plan: Plan | None, turns: int) -> None:
+        """Ask every idle actor for a shipment."""
+        if idle := [slot for slot in self.slots if slot not in self.busy.values()]:
+            shared = self._ray.put(update())
+            new_plan = self._ray.put(plan) if any(slot.plan is not plan for slot in idle) else None
+            for slot in idle:
+                block = slot.handle.collect.remote(slot.ready, shared, None if slot.plan is plan else new_plan, turns)
+                self.busy[block] = slot
+                slot.plan = plan
+                slot.deadline = time.monotonic() + self._settings.timeout
 
-    def receive(self, timeout: float) -> list[tuple[Member, Block | None]]:
-        """Return the blocks that have come. None stands for a member that was replaced, with its episodes."""
-        ray, arrived = self._ray, list[tuple[Member, Block | None]]()
+    def receive(self, timeout: float) -> list[tuple[ActorSlot, Shipment | None]]:
+        """Return the shipments that have come. None stands for an actor that was replaced, with its episodes."""
+        ray, arrived = self._ray, list[tuple[ActorSlot, Shipment | None]]()
         ray.wait(list(self.busy), timeout=timeout)
         ready, _ = ray.wait(list(self.busy), num_returns=len(self.busy), timeout=0)
-        for reference, member in list(self.busy.items()):
-            if reference in ready or time.monotonic() > member.deadline:
+        for reference, slot in list(self.busy.items()):
+            if reference in ready or time.monotonic() > slot.deadline:
                 del self.busy[reference]
                 try:
-                    arrived.append((member, self._get(reference, 10.0 if reference in ready else 0.1)))
+                    arrived.append((slot, self._get(reference, 10.0 if reference in ready else 0.1)))
                 except WorkerError as error:
-                    self._replace(member, str(error))
-                    arrived.append((member, None))
+                    self._replace(slot, str(error))
+                    arrived.append((slot, None))
         return arrived
 
     def close(self) -> None:
-        started = [member.handle for member in self.members if member.handle is not None]
+        started = [slot.handle for slot in self.slots if slot.handle is not None]
         with suppress(self._ray.exceptions.RayError):
             self._ray.wait([handle.close.remote() for handle in started], num_returns=len(started), timeout=5)
             for handle in started:
                 self._ray.kill(handle)
 
-    def _open(self, member: Member) -> None:
-        member.handle, member.plan = self._class.remote(), None
-        member.ready = member.handle.open.remote(*self._arguments, member.ranks)
+    def _open(self, slot: ActorSlot) -> None:
+        slot.handle, slot.plan = self._class.remote(), None
+        slot.ready = slot.handle.open.remote(*self._arguments, slot.ranks)
 
-    def _prepare(self, member: Member, env_seed: int | None) -> None:
-        epsilon = 0.4 ** (1 + 7 * member.number / max(len(self.members) - 1, 1))
-        seed = derive_seed(derive_seed(self._seed, self.restarts), member.number)
-        member.ready = member.handle.prepare.remote(
-            member.ready, self._recipes, seed, env_seed, epsilon if self._settings.epsilon_ladder else None
+    def _prepare(self, slot: ActorSlot, env_seed: int | None) -> None:
+        epsilon = 0.4 ** (1 + 7 * slot.number / max(len(self.slots) - 1, 1))
+        seed = derive_seed(derive_seed(self._seed, self.restarts), slot.number)
+        slot.ready = slot.handle.prepare.remote(
+            slot.ready, self._specs, seed, env_seed, epsilon if self._settings.epsilon_ladder else None
         )
 
-    def _replace(self, member: Member, cause: str) -> None:
-        self._ray.kill(member.handle)
+    def _replace(self, slot: ActorSlot, cause: str) -> None:
+        self._ray.kill(slot.handle)
         if self.restarts >= self._config.env.max_restarts:
-            raise WorkerError(f"Ray actor {member.number} failed, and env.max_restarts are used up. {cause}")
+            raise WorkerError(f"Ray actor {slot.number} failed, and env.max_restarts are used up. {cause}")
         self.restarts += 1
-        warnings.warn(f"Ray actor {member.number} is restarted, and its episodes are cut. {cause}", stacklevel=2)
-        self._open(member)
-        self._prepare(member, derive_seed(self._seed, 2_000 + self.restarts))
+        warnings.warn(f"Ray actor {slot.number} is restarted, and its episodes are cut. {cause}", stacklevel=2)
+        self._open(slot)
+        self._prepare(slot, derive_seed(self._seed, 2_000 + self.restarts))
 
     def _all_ready(self) -> list[Any]:
-        return [self._get(member.ready, self._settings.timeout) for member in self.members]
+        return [self._get(slot.ready, self._settings.timeout) for slot in self.slots]
 
     def _get(self, reference: Any, timeout: float) -> Any:
         try:

@@ -2,46 +2,27 @@
 
 import pickle
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from relive.agents.common.remote_actor import PolicyUpdate, RemoteActor
 from relive.config.loading import load_code
-from relive.core import nested
 from relive.core.errors import NotFiniteError
-from relive.core.nested import Array
-from relive.core.steps import Steps
+from relive.core.steps import NO_STREAMS, Block, Steps
 from relive.envs.workers.shipping import register_specs
 from relive.train.assembly import limited_threads
-
-Turn = tuple[Array, Steps]
-"""The streams that were cut, and the steps that came after that."""
+from relive.train.sources.games import GameResult, Games, Plan
 
 
-@dataclass
-class Block:
-    """Many turns in a few large arrays, which travel far more cheaply than many small ones."""
+class Shipment(NamedTuple):
+    """An actor's answer. Its turns are joined, as a few large arrays travel far more cheaply than many small ones."""
 
-    steps: Steps
-    sizes: list[int]
-    cuts: dict[int, Array]
-    results: list[Any]
-    """Of a league's finished games."""
-
-    def turns(self) -> Iterator[Turn]:
-        start = 0
-        for turn, size in enumerate(self.sizes):
-            steps = self.steps.rows(slice(start, start + size)) if size else Steps.none()
-            yield self.cuts.get(turn, np.zeros(0, np.int64)), steps
-            start += size
-
-    @property
-    def nbytes(self) -> int:
-        arrays = tuple(getattr(self.steps, name) for name in Steps.__slots__)
-        return sum(getattr(leaf, "nbytes", 0) for _, leaf in nested.named_leaves(arrays, ""))
+    blocks: list[Block]
+    """Each cut starts a new one."""
+    results: list[GameResult]
 
 
 class Collector:
@@ -53,35 +34,41 @@ class Collector:
         register_specs(specs)
         self._source = pickle.loads(packed)(ranks)
         self._first_stream = ranks.start * self._source.num_envs // len(ranks)
-        return [getattr(self._source, key, None) for key in ("observation_space", "action_space")]
+        self._side = ""
+        return self._source.observation_space, self._source.action_space
 
     def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> None:
-        self._actors = {side: RemoteActor(recipe, seed) for side, recipe in pickle.loads(packed).items()}
-        self._source.prepare(self._actors)
+        self._actors = {side: RemoteActor(spec, seed) for side, spec in pickle.loads(packed).items()}
+        if isinstance(self._source, Games):
+            self._source.seat({side: actor.policy for side, actor in self._actors.items()})  # type: ignore[attr-defined]
         self._exploration: dict[str, Any] = {} if epsilon is None else {"epsilon": epsilon}
         if env_seed is not None:
             self._source.restart(env_seed)
 
-    def collect(self, _prepared: Any, orders: PolicyUpdate, plan: Any, turns: int) -> Block:
+    def collect(self, _prepared: Any, update: PolicyUpdate, plan: Plan | None, turns: int) -> Shipment:
         """`plan` is a league's, or None while the last one holds."""
         source = self._source
         if plan is not None:
-            if plan.side != source.side:
+            if plan.side != self._side:
                 self._actors[plan.side].forget(np.arange(source.num_envs))
+            self._side = plan.side
             source.follow(plan)
-        actor, parts, cuts = self._actors[source.side], [], {}
-        actor.follow(replace(orders, exploration=orders.exploration._replace(**self._exploration)))
+        actor = self._actors[self._side]
+        actor.follow(replace(update, exploration=update.exploration._replace(**self._exploration)))
+        turns_after_cuts = [(NO_STREAMS, list[Steps]())]
         with limited_threads(1, fused=True):
-            for turn in range(turns):
+            for _ in range(turns):
                 steps = self._step(actor)
                 if len(source.cut_env_ids):
                     actor.forget(source.cut_env_ids)
-                    cuts[turn] = source.cut_env_ids + self._first_stream
+                    turns_after_cuts.append((source.cut_env_ids + self._first_stream, []))
                 if len(steps.env_ids):
                     actor.finish(steps)
-                parts.append(replace(steps, env_ids=steps.env_ids + self._first_stream))
-        results = source.take_results() if hasattr(source, "take_results") else []
-        return Block(Steps.joined(parts), [len(steps.env_ids) for steps in parts], cuts, results)
+                    turns_after_cuts[-1][1].append(replace(steps, env_ids=steps.env_ids + self._first_stream))
+        blocks = [
+            Block(Steps.joined(parts), [len(part.env_ids) for part in parts], cuts) for cuts, parts in turns_after_cuts
+        ]
+        return Shipment(blocks, source.take_results() if isinstance(source, Games) else [])
 
     def _step(self, actor: RemoteActor) -> Steps:
         try:
@@ -92,9 +79,3 @@ class Collector:
 
     def close(self) -> None:
         self._source.close()
-
-
-def merged_turns(blocks: Mapping[int, Block]) -> Iterator[Turn]:
-    """Join the same turn of several actors, in the actors' order."""
-    for turns in zip(*(blocks[number].turns() for number in sorted(blocks)), strict=True):
-        yield np.concatenate([cuts for cuts, _ in turns]), Steps.joined([steps for _, steps in turns])

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
 from relive.config.sections import ServerConfig
 from relive.core.files import PathLike
 from relive.core.nested import Array, Nested
-from relive.core.steps import Steps
+from relive.core.steps import Block, Steps
 from relive.remote.server.listening import Listener
 from relive.remote.server.loop import GameServer
 from relive.remote.server.streams import Streams
@@ -49,6 +48,6 @@ class PolicyServer:
     def takes_advice(self, count: int) -> Array:
         return np.zeros(count, bool)
 
-    def _count(self, cuts: Any, steps: Steps) -> None:
-        self.episodes.abandon(cuts.tolist())
-        self.episodes.add(steps)
+    def _count(self, block: Block) -> None:
+        self.episodes.abandon(block.cuts)
+        self.episodes.add(block.steps)

@@ -10,7 +10,7 @@ from gymnasium import Space
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
-from relive.core.steps import Steps
+from relive.core.steps import Block, Steps
 from relive.remote import protocol
 from relive.remote.protocol import EXPERT, FIRST, TERMINATED, TRUNCATED, ProtocolError
 from relive.remote.server.frames import FrameFormat, Frames
@@ -22,13 +22,10 @@ _ENDED = protocol.pack(protocol.ENDED)
 
 
 class Streams:
-    """`actor` has `act`, `finish`, `forget`, `accepts_advice` and `takes_advice`, as an `RemoteActor` does.
-
-    `deliver` is given the streams that were cut, and the steps that came after that.
-    """
+    """`actor` has `act`, `finish`, `forget`, `accepts_advice` and `takes_advice`, as a `RemoteActor` does."""
 
     def __init__(
-        self, spaces: tuple[Space[Any], Space[Any]], count: int, actor: Any, deliver: Callable[[Array, Steps], None]
+        self, spaces: tuple[Space[Any], Space[Any]], count: int, actor: Any, deliver: Callable[[Block], None]
     ) -> None:
         self.format, self._codec = FrameFormat(*spaces), ActionCodec(spaces[1])
         self._actor, self._deliver = actor, deliver
@@ -101,7 +98,7 @@ class Streams:
             self._hand_over(steps)
 
     def _hand_over(self, steps: Steps) -> None:
-        self._deliver(np.array(self._cuts, np.int64), steps)
+        self._deliver(Block(steps, (len(steps.env_ids),), np.array(self._cuts, np.int64)))
         self._cuts.clear()
 
     def _act(self, ids: Array, obs: Nested) -> list[bytes]:

@@ -22,7 +22,7 @@ from relive.train.evaluation.episodes import DURING_TRAINING, Evaluation, play
 from relive.train.evaluation.sampling import describe_gap, may_need_sampling, play_better_way
 from relive.train.evaluation.spectrum import compare_spectrum, has_spectrum, plot_spectrum
 from relive.train.sources.envs import Envs
-from relive.train.sources.protocol import RunSource
+from relive.train.sources.protocol import SourceInfo
 
 _TRIAL_STEPS = 5_000
 """Once a run, this many steps may go into seeing whether episodes are endless or only long."""
@@ -31,10 +31,10 @@ _TRIAL_STEPS = 5_000
 class Evaluator:
     """Scores the agent's policy, and offers it as the run's best."""
 
-    def __init__(self, config: Config, envs: Envs, source: RunSource, endless: EndlessWarning) -> None:
+    def __init__(self, config: Config, envs: Envs, source: SourceInfo, endless: EndlessWarning) -> None:
         self._config = config
         self._envs = envs
-        self._play_instead = source.play_evaluation
+        self._play_instead = source.evaluate
         self._endless = endless
         self._source: VectorSource | None = None
         self._limit = EpisodeLimit(config)

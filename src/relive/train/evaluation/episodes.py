@@ -129,8 +129,9 @@ def play(
             on_step(len(played))
         steps, turn = source.collect(choose), turn + 1
         reward[steps.env_ids] = steps.reward
-        finished, ended = stats.add(steps), source.cut_env_ids.tolist()
-        stats.abandon(ended)
+        finished = stats.add(steps)
+        if ended := source.cut_env_ids.tolist():
+            stats.abandon(source.cut_env_ids)
         overlong = stats.overlong(max_steps) if turn >= max_steps else []
         if overlong:
             source.reset_streams([episode.stream for episode in overlong])

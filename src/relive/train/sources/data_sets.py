@@ -7,7 +7,6 @@ import numpy as np
 
 from relive.core import nested
 from relive.core.errors import InputError
-from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
 from relive.replay import SnapshotError, load
 from relive.replay.inputs.trajectories import read_episode
@@ -27,7 +26,8 @@ def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[EpisodeTable, 
         elif path.is_file():
             tables = _read_snapshot(path)
         elif path.is_dir() or name.rpartition("-v")[2].isdecimal():
-            read_minari = import_object("relive.integrations.minari:read_minari")
+            from relive.integrations.minari import read_minari  # An extra, and slow to import.
+
             tables, spaces = read_minari(str(path) if path.is_dir() else name, info_keys)
         else:
             raise InputError(f"offline.path: there is no file or folder {name}.")

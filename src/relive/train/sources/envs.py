@@ -1,4 +1,4 @@
-"""Where a run's experience comes from."""
+"""Makes the envs of a run."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,30 +8,17 @@ import gymnasium as gym
 
 from relive.config.schema import Config
 from relive.core.errors import InputError
-from relive.core.imports import import_object
 from relive.envs import VectorSource, create_env
 from relive.envs.making.global_generators import global_generators_restored, seed_global_generators
 from relive.envs.vector.atari import ONE_LIFE_OPTIONS
 from relive.envs.vector.same_step import SameStepVectorEnv
-from relive.train.sources.protocol import RunSource
 
 T = TypeVar("T")
 
 FACTORY = "<factory>"
-SOURCES = {
-    "offline": "relive.train.sources.offline:OfflineSource",
-    "league": "relive.league.source:LeagueSource",
-    "server": "relive.remote.server.source:ServerSource",
-    "ray": "relive.remote.cluster.source:ClusterSource",
-}
-"""Config sections that replace the vector env, each with a class built as `Source(config, envs)`."""
 
 
-class EnvSource(VectorSource, RunSource):
-    def summary(self) -> str:
-        name = getattr(self.envs.spec, "id", "env")
-        return f"{self.num_envs} × {name} ({self.envs.metadata['relive_mode']})"
-
+class EnvSource(VectorSource):
     def store_info(self, key: str) -> None:
         self._info_keys = (*self._info_keys, key)
 
@@ -140,14 +127,6 @@ class Envs:
         except BaseException:
             envs.close()
             raise
-
-
-def open_source(config: Config, envs: Envs) -> RunSource:
-    envs.seed_process()
-    for section, reference in SOURCES.items():
-        if getattr(config, section) is not None:
-            return import_object(reference)(config, envs)
-    return envs.for_training()
 
 
 def _is_as_registered(spec: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from relive.agents import AgentConfig, BaseAgent
+from relive.agents import BaseAgent
 from relive.agents.common.buffers import build_buffer
 from relive.agents.common.off_policy import OffPolicyAgent, OffPolicyConfig
 from relive.agents.dqn import DQNConfig
@@ -18,6 +18,7 @@ from relive.config.schema import Config
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.schedules import Schedule
+from relive.core.steps import Block
 from relive.replay import EpisodicReplayBuffer, get_buffer_class
 from relive.replay.buffers.weighted import WeightedBuffer
 from relive.replay.inputs.arguments import LARGEST_COUNT
@@ -26,16 +27,19 @@ from relive.replay.registry import buffer_arguments
 from relive.replay.storage.episode_table import EpisodeTable
 from relive.spaces.masks import ACTION_MASK
 from relive.spaces.specs import from_spec
+from relive.train.learner import Learner
+from relive.train.pacing import OfflinePacer, Pacer
 from relive.train.sources.data_sets import read_data_set
 from relive.train.sources.data_spaces import action_space_of, fitted, observation_space_of
 from relive.train.sources.envs import Envs
-from relive.train.sources.protocol import RunSource
+from relive.train.sources.protocol import BlockSource, Resumed, SourceInfo
 
 _HELD_OUT_BATCHES = 8
 _ROWS_AT_ONCE = 4_096
+_NO_STEPS = Block.none()
 
 
-class OfflineSource(RunSource):
+class OfflineSource(BlockSource):
     def __init__(self, config: Config, envs: Envs) -> None:
         assert config.offline is not None
         if not isinstance(config.agent, OffPolicyConfig):
@@ -55,11 +59,10 @@ class OfflineSource(RunSource):
                 known["observation"] = observation_space_of(episodes.states)
             if "action" not in known:
                 known["action"] = action_space_of(episodes.actions, only_choices=isinstance(config.agent, DQNConfig))
-            self.observation_space, self.action_space = known["observation"], known["action"]
             episodes = replace(
                 episodes,
-                states=fitted(episodes.states, self.observation_space, "obs", clip=False),
-                actions=fitted(episodes.actions, self.action_space, "actions", clip=True),
+                states=fitted(episodes.states, known["observation"], "obs", clip=False),
+                actions=fitted(episodes.actions, known["action"], "actions", clip=True),
                 # Another network's recurrent state would mean nothing to this one.
                 extras={key: value for key, value in episodes.extras.items() if key != STORED_MEMORY},
             )
@@ -67,12 +70,11 @@ class OfflineSource(RunSource):
         self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
         self._held_out_batches: list[Any] = []
         self._beta: Schedule | None = None
+        # The buffer has room for all of the data, and learning starts at once.
+        changes = {"replay": _sized(config.replay, self._training), "learning_starts": 0}
+        self.info = SourceInfo({"": (known["observation"], known["action"])}, "", changes)
 
-    def adapt(self, settings: AgentConfig) -> AgentConfig:
-        """Make the buffer large enough for all of the data, and learn from the first update on."""
-        return settings.model_copy(update={"replay": _sized(settings.replay, self._training), "learning_starts": 0})
-
-    def prepare(self, agents: Mapping[str, BaseAgent]) -> None:
+    def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
         (agent,) = agents.values()
         assert isinstance(agent, OffPolicyAgent)
         self._agent = agent
@@ -96,6 +98,10 @@ class OfflineSource(RunSource):
             # Always the same batches, so that the curve shows the agent and not the draw.
             self._held_out_batches = [agent.sample(buffer) for _ in range(_HELD_OUT_BATCHES)]
         del self._training, self._held_out
+        return OfflinePacer()
+
+    def start(self, learner: Learner, resumed: Resumed | None) -> None:
+        """The data was read again, so there is nothing to take up."""
 
     @torch.no_grad()
     def measure(self) -> dict[str, float]:
@@ -108,10 +114,18 @@ class OfflineSource(RunSource):
             agent.rng = rng
         return {"holdout_loss": sum(losses) / len(losses)} if losses else {}
 
-    def collect(self, choose_actions: Any) -> None:
-        """There is nothing to step, but an update is about to happen."""
+    def collect(self, learner: Learner, wanted: int) -> Block:
+        """There is nothing to step, but an update is about to happen, and schedules follow those."""
         if self._beta is not None:
             self._agent.buffer.beta0 = self._agent.now(self._beta)
+        self._agent.env_steps += 1
+        return _NO_STEPS
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def close(self) -> None:
+        """No file stays open."""
 
     @contextmanager
     def _blaming_data(self) -> Iterator[None]:

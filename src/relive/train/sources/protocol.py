@@ -1,92 +1,82 @@
-"""What the trainer asks of a source beyond its steps. Each hook does nothing unless a source needs it to."""
+"""What the trainer asks of a source of steps. No method has a default."""
 
-from __future__ import annotations
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from gymnasium import Space
 
-import numpy as np
-
-from relive.core.nested import Array
-from relive.core.steps import ChooseActions, Steps
-
-if TYPE_CHECKING:
-    from relive.agents import AgentConfig, BaseAgent
-    from relive.runs.folder import RunFolder
-    from relive.train.control import Controls
-    from relive.train.evaluation.episodes import Evaluation
+from relive.agents import BaseAgent
+from relive.core.steps import Block
+from relive.train.evaluation.episodes import Evaluation
+from relive.train.learner import Learner
+from relive.train.pacing import Pacer
 
 
-class RunSource:
-    observation_space: Any
-    action_space: Any
-    num_envs = 0
-    """Every stream's id lies below this."""
-    cut_env_ids: Array = np.zeros(0, np.int64)
-    """The streams whose episodes were cut before the steps that `collect` last returned."""
-    side = ""
-    """Whose steps `collect` returns next. Only a league whose sides differ has more than one."""
-    is_live = False
-    """Whether steps arrive by themselves, or not at all. Reports then also follow the clock."""
-    is_between_rounds = True
-    """False while steps that were collected together are still being handed over."""
-    play_evaluation: Callable[[int, int, Callable[[int], None]], Evaluation] | None = None
+@dataclass(frozen=True)
+class SourceInfo:
+    """What the trainer has to know of a source before it builds the agents."""
+
+    spaces: dict[str, tuple[Space[Any], Space[Any]]]
+    """The observation and action space of each side's agent. A single side is called ""."""
+    summary: str
+    """Where the steps come from, for the start-up line."""
+    agent_changes: dict[str, Any] = field(default_factory=dict)
+    """Settings of the agent that the source decides."""
+    evaluate: Callable[[int, int, Callable[[int], None]], Evaluation] | None = None
     """Stands in for evaluating in an env. It takes the episodes, a seed, and what to call at every step."""
+    live_status: Callable[[], dict[str, Any]] | None = None
+    """Given if steps arrive by themselves, or not at all, so that reports follow the clock. Any thread may call it."""
 
-    def sides(self) -> dict[str, tuple[Any, Any]]:
-        """Return the observation and action space of each agent."""
-        return {"": (self.observation_space, self.action_space)}
 
-    def adapt(self, settings: AgentConfig) -> AgentConfig:
-        return settings
+class Resumed(NamedTuple):
+    """What a source needs to go on from a checkpoint."""
 
-    def prepare(self, agents: Mapping[str, BaseAgent]) -> None:
-        """Meet the agents, before any checkpoint is restored."""
+    state: dict[str, Any]
+    """What its `state_dict` returned."""
+    seed: int
+    """For the episodes that replace those which were running."""
 
-    def begin(self, run: RunFolder, controls: Controls) -> None:
-        """The agents are as they will start."""
 
-    def restart(self, seed: int) -> None:
-        """Abandon the running episodes, because a run is resumed."""
+@runtime_checkable
+class BlockSource(Protocol):
+    """A source that can hand over many turns at once."""
 
-    def collect(self, choose_actions: ChooseActions) -> Steps | None:
-        """Return the next steps. None stands for a turn that only learns."""
-        raise NotImplementedError
+    info: SourceInfo
 
-    def fit_to_learn(self, steps: Steps) -> Steps:
-        """Leave out steps that count toward returns, but are too old for the agent."""
-        return steps
+    @abstractmethod
+    def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
+        """Check the new agents, before any checkpoint is restored. Return what decides when they update."""
 
-    def pace(self, due: int) -> tuple[int, int]:
-        """Return how many of the updates that are due run now, and how many stay owed."""
-        return due, 0
+    @abstractmethod
+    def start(self, learner: Learner, resumed: Resumed | None) -> None:
+        """Called once before the first step, after any checkpoint is restored."""
 
-    def end_turn(self, updated: bool) -> None:
-        """The steps are stored, and the updates done."""
+    @abstractmethod
+    def collect(self, learner: Learner, wanted: int) -> Block:
+        """Return the next steps. After `wanted` of them an update, a report or the end is due; fewer will do."""
 
-    def publish(self) -> None:
-        """Return once every later action will follow the agent and the controls as they are now."""
-
-    def wind_down(self) -> bool:
-        """Take no more steps, and say whether `collect` still has finished ones to hand over."""
-        return False
-
+    @abstractmethod
     def measure(self) -> dict[str, float]:
-        return {}
+        """Return the source's own metrics for a report."""
 
-    def status(self) -> dict[str, Any]:
-        """Say how things stand right now. Any thread may call this."""
-        return {}
-
-    def summary(self) -> str:
-        """Say where the steps come from, for the start-up line."""
-        return ""
-
+    @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        return {}
+        """Return what a checkpoint keeps of the source."""
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take what `state_dict` returned."""
-
+    @abstractmethod
     def close(self) -> None:
-        """Release envs, workers or sockets."""
+        """Release the envs, workers or sockets."""
+
+
+class ActingSource(BlockSource):
+    """A source that acts with its own copies of the policy, perhaps while the learner works."""
+
+    @abstractmethod
+    def sync(self, learner: Learner, *, wait: bool) -> None:
+        """Called after each block's updates. With `wait`, return once all later actions follow the learner as it is."""
+
+    @abstractmethod
+    def drain(self) -> Iterator[Block]:
+        """Take no more steps, and yield those that have been received but not collected."""

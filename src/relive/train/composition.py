@@ -1,0 +1,26 @@
+"""Opens the source that a config names. Each kind is imported only for a run that uses it."""
+
+from relive.config.schema import Config
+from relive.core.steps import Source
+from relive.train.sources.envs import Envs
+from relive.train.sources.protocol import BlockSource
+
+
+def open_source(config: Config, envs: Envs) -> BlockSource | Source:
+    if config.offline:
+        from relive.train.sources.offline import OfflineSource
+
+        return OfflineSource(config, envs)
+    if config.league:
+        from relive.league.source import LeagueSource
+
+        return LeagueSource(config, envs)
+    if config.server:
+        from relive.remote.server.source import ServerSource
+
+        return ServerSource(config, envs)
+    if config.ray:
+        from relive.remote.cluster.source import cluster_of_envs
+
+        return cluster_of_envs(config, envs)
+    return envs.for_training()

@@ -1,0 +1,88 @@
+"""The agents of a run as a source sees them, and what happens to each block of steps."""
+
+import math
+from collections.abc import Mapping
+from time import perf_counter
+
+from relive.agents import BaseAgent
+from relive.agents.common.remote_actor import PolicyUpdate
+from relive.core.errors import NotFiniteError
+from relive.core.nested import Array, Nested
+from relive.core.steps import Block
+from relive.runs.folder import RunFolder
+from relive.train.control import Controls
+from relive.train.episodes import EpisodeStats
+from relive.train.pacing import Pacer
+
+
+class Learner:
+    """A source either calls `choose_actions`, or acts itself with `agent.policy` as `controls.greedy` says."""
+
+    def __init__(self, agents: Mapping[str, BaseAgent], pacer: Pacer, controls: Controls, run: RunFolder) -> None:
+        self.agents = agents
+        self.agent = next(iter(agents.values()))
+        """The one that acts. A source with several sides chooses it."""
+        self.pacer = pacer
+        self.controls = controls
+        self.run = run
+        self.env_steps = 0
+        """Of the whole run. Each agent also counts its own."""
+        self.episodes = EpisodeStats()
+        self.metrics: dict[str, float] = {}
+        """The latest values of the updates since the last report."""
+        self.acting_seconds = 0.0
+        """The part of the running `collect` that went into choosing actions."""
+
+    def choose_actions(self, obs: Nested, env_ids: Array) -> Nested:
+        """Return the agent's actions [N, ...] for the streams `env_ids` [N]."""
+        start = perf_counter()
+        actions = self.agent.select_action(obs, self.controls.greedy, env_ids=env_ids)
+        self.acting_seconds += perf_counter() - start
+        return actions
+
+    def policy_update(self) -> PolicyUpdate:
+        """Return what a remote actor needs to act as the agent does now."""
+        return PolicyUpdate.of(self.agent, self.pacer.version, self.controls.greedy)
+
+    def store(self, block: Block) -> None:
+        """Count a block's steps and episodes, and give the steps to the agent of its side."""
+        agent = self.agents[block.side]
+        if len(block.cuts):
+            agent.end_episode(block.cuts)
+            self.episodes.abandon(block.cuts)
+        self.episodes.add(block.steps)
+        admitted = self.pacer.admit(block, agent)
+        agent.store_block(admitted.steps, admitted.sizes)
+        self.env_steps += self.pacer.progress(block)
+
+    def learn(self) -> None:
+        """Run the updates that are due."""
+        pacer = self.pacer
+        agent = self.agent
+        due = pacer.unspent_steps // pacer.frequency
+        if not due or pacer.is_mid_round:
+            return
+        if not self.controls.learning:
+            pacer.unspent_steps %= pacer.frequency
+            agent.skip_update()
+            return
+        updates = pacer.take_updates(due)
+        for done in range(updates):
+            if done and agent.should_stop is not None and agent.should_stop():
+                break
+            self._update()
+        pacer.version += updates > 0
+
+    def _update(self) -> None:
+        try:
+            metrics = self.agent.update() or {}
+            if not math.isfinite(sum(metrics.values())):
+                raise FloatingPointError(
+                    ", ".join(f"{key} is {x}" for key, x in metrics.items() if not math.isfinite(x))
+                )
+        except FloatingPointError as error:
+            raise NotFiniteError(
+                f"Stopped at update {self.agent.updates + 1:,}, step {self.env_steps:,}: {error}. "
+                "The last checkpoint is unchanged. Try a lower agent.learning_rate, or scale the rewards."
+            ) from error
+        self.metrics.update(metrics)

@@ -1,0 +1,34 @@
+"""What passes between a league and the place where its games are played."""
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+
+class Plan(NamedTuple):
+    """Whom new games are played against. A running game keeps its opponent."""
+
+    side: str
+    """The learner. A shared policy is called "", and changes sides after every game."""
+    probabilities: dict[str, float]
+    dealt: list[str] | None
+    """The opponent of each table, by rank. With None every game draws one by `probabilities`."""
+    weights: dict[str, dict[str, Any] | None]
+    """Each opponent's. A scripted one has none."""
+    tags: dict[str, int]
+    """What the steps against each opponent are marked with."""
+
+
+class GameResult(NamedTuple):
+    opponent: str
+    score: float
+    """The learner's: 1 for a win, 0.5 for a draw and 0 for a loss."""
+
+
+@runtime_checkable
+class Games(Protocol):
+    """A league's games, in this process or in Ray actors."""
+
+    def follow(self, plan: Plan) -> None:
+        """Start new games by this plan. A change of sides abandons the running ones."""
+
+    def take_results(self) -> list[GameResult]:
+        """Return the games that have ended since the last call."""
