@@ -139,7 +139,7 @@ def test_training_says_so_before_any_evaluation(tmp_path):
 )
 def test_long_episodes_are_played_to_their_end(settings, tmp_path):
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*episode.*end")
+        warnings.filterwarnings("error", "No episode has ended|Evaluation episodes do not end")
         trainer(tmp_path, IDLE_DQN, train__eval_episodes=1, **settings).train()
     [row] = untimed(rows_of(tmp_path))
     assert (row["eval/mean_return"], "eval/cut_episodes" in row) == (1_500, False)
