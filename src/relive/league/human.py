@@ -13,11 +13,11 @@ from relive.league.games.game import Game
 from relive.league.games.matches import Referee
 from relive.league.games.table import Table
 from relive.league.rating.evaluation import policies_of
+from relive.runs.playing import config_to_play
 from relive.runs.policies import read_policy
 from relive.spaces.codec import ActionCodec
 from relive.spaces.leaves import leaf_spaces
 from relive.spaces.masks import ACTION_MASK
-from relive.train.evaluation.stored_run import config_to_play
 
 
 class Person:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from relive.agents import BaseAgent
+from relive.agents.common.changeable_keys import resumable_keys
 from relive.config.layers import SECTIONS, override_layers
 from relive.config.schema import Config
 from relive.config.sections import LeagueConfig, ServerConfig
@@ -30,8 +31,6 @@ _FREE_TO_CHANGE = (
     "system",
     "train",
     *(f"env.{key}" for key in ("mode", "isolate", "step_timeout", "max_restarts")),
-    *(f"agent.{key}" for key in ("learning_rate", "epsilon", "entropy_weight", "clip_range", "expert_ratio")),
-    *(f"agent.{key}" for key in ("batch_size", "max_grad_norm", "fused", "diversity.weight")),
     "replay.directory",
     "offline.updates",
     "offline.path",
@@ -39,7 +38,7 @@ _FREE_TO_CHANGE = (
     *(f"server.{key}" for key in ServerConfig.model_fields if not key.endswith("_space")),
     *(f"league.{key}" for key in LeagueConfig.model_fields if key not in ("sides", "shared_policy", "outcome")),
 )
-"""Keys that nothing stored depends on. `train.seed` is the exception within its section."""
+"""Keys that nothing stored depends on. The agent declares its own. `train.seed` is the exception within its section."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,23 @@ class Progress:
 
 def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: Progress) -> None:
     """Write a whole checkpoint, or none. `agents` are by side."""
-    first, *others = agents.values()
+    first = next(iter(agents.values()))
+    states = [agent.state_dict() for agent in agents.values()]
     # An offline run reads its data again instead.
-    has_buffer = config.train.save_buffer and isinstance(first.buffer, StoredBuffer) and not config.offline
+    wants_buffer = config.train.save_buffer and first.buffer is not None and not config.offline
+    has_buffer = wants_buffer and _has_own_file(first.buffer)
+    if _is_in_agent_state(first.buffer):
+        for own_state in () if wants_buffer else states:
+            own_state.pop("buffer", None)
+    elif wants_buffer and not has_buffer and not run.numbered_checkpoints():
+        warnings.warn(
+            f"Checkpoints leave out the {type(first.buffer).__name__}, so a resumed run fills a new one. "
+            "Give it `state_dict` and `load_state_dict`, or `save(path)` and `load(path)`.",
+            stacklevel=2,
+        )
     state = {
-        "agent": first.state_dict(),
-        "other_agents": [agent.state_dict() for agent in others],
+        "agent": states[0],
+        "other_agents": states[1:],
         "agent_steps": {side: agent.env_steps for side, agent in agents.items()},
         "progress": vars(progress),
         "torch": torch.get_rng_state(),
@@ -105,8 +115,9 @@ def _conflict(policy: Mapping[str, Any], config: Config) -> str | None:
     """Name a key under which the state that goes with a stored policy would mean something else."""
     absent = dict.fromkeys(SECTIONS)
     stored, current = stored_sections(policy), override_layers(config.model_dump())[0].data
+    free_keys = (*_FREE_TO_CHANGE, *(f"agent.{key}" for key in resumable_keys(config.agent)))
     for key, before, now in _differences(absent | stored, absent | current, ""):
-        if key == "train.seed" or not any(f"{key}.".startswith(f"{free}.") for free in _FREE_TO_CHANGE):
+        if key == "train.seed" or not any(f"{key}.".startswith(f"{free}.") for free in free_keys):
             return f"{key} is {now!r:.200}, but the checkpoint has {before!r:.200}"
     return None
 
@@ -136,10 +147,12 @@ def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> P
     for (side, agent), own_state, name in zip(agents.items(), states, BUFFER_FILES, strict=False):
         require_inputs_in_order(side_of(policy, side), agent)
         if state["has_buffer"]:
-            functions = {key: vars(agent.buffer).get(key) for key in FUNCTIONS}
-            agent.use_buffer(load(folder / name, directory=agent.buffer.directory, **functions))
-        elif agent.buffer is not None and not config.offline:
-            warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
+            agent.use_buffer(_loaded(agent.buffer, folder / name))
+        elif agent.buffer is not None and "buffer" not in own_state:
+            if _is_in_agent_state(agent.buffer):
+                own_state["buffer"] = agent.buffer.state_dict()
+            if not config.offline:
+                warnings.warn("The checkpoint holds no buffer, so the run fills a new one.", stacklevel=2)
         agent.load_state_dict(own_state)
         # An agent's own `state_dict` may leave its count out.
         agent.env_steps = state.get("agent_steps", {}).get(side, state["progress"]["env_steps"])
@@ -148,6 +161,23 @@ def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> P
         if (generator := state.get("device_generators", {}).get(device.type)) is not None:
             _backend(device).set_rng_state(generator, device)
     return Progress(**state["progress"])
+
+
+def _is_in_agent_state(buffer: object) -> bool:
+    return hasattr(buffer, "state_dict") and hasattr(buffer, "load_state_dict")
+
+
+def _has_own_file(buffer: object) -> bool:
+    is_built_in = isinstance(buffer, StoredBuffer)
+    return is_built_in or (hasattr(buffer, "save") and hasattr(buffer, "load") and not _is_in_agent_state(buffer))
+
+
+def _loaded(buffer: Any, file: Path) -> Any:
+    """Return the buffer in `file`. A third party's `load` may fill `buffer`, or return a new one."""
+    if isinstance(buffer, StoredBuffer):
+        return load(file, directory=buffer.directory, **{key: vars(buffer).get(key) for key in FUNCTIONS})
+    loaded = buffer.load(file)
+    return loaded if isinstance(loaded, type(buffer)) else buffer
 
 
 def _accelerators(agent: BaseAgent) -> list[torch.device]:

@@ -8,23 +8,30 @@ from contextlib import suppress
 from typing import Any
 
 from relive.agents import BaseAgent
+from relive.agents.common.changeable_keys import live_keys
 from relive.agents.common.off_policy import OffPolicyAgent
 from relive.config.schema import Config
 from relive.core.errors import InputError, suggest
 from relive.runs.folder import RunFolder
 
-SWITCHES, CHANCES, ORDERS = ("n-step", "diversity", "greedy", "learning"), ("epsilon", "expert-ratio"), ("save", "quit")
-_NUDGE, _MAX_N_STEP = 0.05, 1_000
+_SWITCHES = ("n-step", "diversity", "greedy", "learning")
+_COMMANDS = ("save", "quit")
+_NUDGE = 0.05
+_MAX_N_STEP = 1_000
 
 
 class Controls:
     """Each change is written to the run's `control.jsonl`, from which a resumed run takes those that shape learning."""
 
     def __init__(self, run: RunFolder, agents: Mapping[str, BaseAgent], config: Config) -> None:
-        self._log, self._agents = run.path / "control.jsonl", list(agents.values())
+        self._log = run.path / "control.jsonl"
+        self._agents = list(agents.values())
         first = self._agents[0]
-        self.greedy, self.learning, self.wants_save, self.wants_quit = False, True, False, False
-        self._configured = {name: getattr(first.config, name.replace("-", "_"), None) for name in CHANCES}
+        self.greedy = False
+        self.learning = True
+        self.wants_save = self.wants_quit = False
+        self._live_keys = {key.replace("_", "-"): key for key in live_keys(config.agent)}
+        self._configured = {name: getattr(first.config, key, None) for name, key in self._live_keys.items()}
         self._configured |= {"n-step": getattr(first.buffer, "n_step", None)}
         self._configured |= {"diversity": first.buffer.bonus_weight if getattr(first, "visits", None) else None}
         self._hints = {"diversity": " Set agent.diversity in the config."} if hasattr(first, "visits") else {}
@@ -37,15 +44,19 @@ class Controls:
         if name in ("pause", "resume"):
             is_on = _switched(name, value, False) == (name == "resume")
             name, value = "learning", "on" if is_on else "off"
-        if name in ORDERS:
-            self.wants_save, self.wants_quit, value = True, self.wants_quit or name == "quit", "done"
-        elif name in SWITCHES or name in CHANCES:
+        if name in _COMMANDS:
+            self.wants_save = True
+            self.wants_quit |= name == "quit"
+            value = "done"
+        elif name in _SWITCHES or name in self._live_keys:
             value = self._set(name, value)
         else:
-            raise InputError(f"Unknown control {name!r}. {suggest(name, (*SWITCHES, *CHANCES, *ORDERS))}")
+            raise InputError(f"Unknown control {name!r}. {suggest(name, (*_SWITCHES, *self._live_keys, *_COMMANDS))}")
         change = {"time": time.time(), "env_steps": env_steps, "name": name, "value": value}
+        if name in self._live_keys:
+            change["config"] = str(self._configured[name])
         with self._log.open("a") as log:
-            print(json.dumps(change | ({"config": str(self._configured[name])} if name in CHANCES else {})), file=log)
+            print(json.dumps(change), file=log)
         return f"{name}: {value}"
 
     def settings(self) -> dict[str, Any]:
@@ -56,11 +67,13 @@ class Controls:
             values["n-step"] = agent.buffer.n_step
         if self._configured["diversity"] is not None:
             values["diversity"] = bool(agent.buffer.bonus_weight)
-        chances = [name for name in CHANCES if self._configured[name] is not None]
-        return values | {name: round(agent.now(getattr(agent.config, name.replace("-", "_"))), 4) for name in chances}
+        for name, key in self._live_keys.items():
+            if self._configured[name] is not None:
+                values[name] = round(agent.now(getattr(agent.config, key)), 4)
+        return values
 
     def restore(self, env_steps: int) -> None:
-        """Make the logged changes again, unless the config has since set that chance anew."""
+        """Make the logged changes again, unless the config has since set that probability anew."""
         latest = {}
         for line in self._log.read_bytes().splitlines() if self._log.exists() else ():
             with suppress(ValueError, LookupError, TypeError):  # A kill may have cut a line short.
@@ -69,7 +82,7 @@ class Controls:
         for name, (value, config) in latest.items():
             if self._configured.get(name) is None:
                 continue
-            if name in CHANCES and config != str(self._configured[name]):
+            if name in self._live_keys and config != str(self._configured[name]):
                 self.apply(name, "auto", env_steps)
             else:
                 self._set(name, value)
@@ -82,12 +95,12 @@ class Controls:
             hint = self._hints.get(name, "")
             raise InputError(f"{name}: this run's {type(agent).__name__} has no such setting.{hint}")
         now = self.settings()[name]
-        if name in CHANCES:
+        if name in self._live_keys:
             nudged = {"up": min(now + _NUDGE, 1.0), "down": max(now - _NUDGE, 0.0)}
-            chance = configured if value == "auto" else _chance(name, str(nudged.get(value, value)))
+            probability = configured if value == "auto" else _probability(name, str(nudged.get(value, value)))
             for each in self._agents:
-                setattr(each.config, name.replace("-", "_"), chance)
-            return value if value == "auto" else f"{chance:.6g}"
+                setattr(each.config, self._live_keys[name], probability)
+            return value if value == "auto" else f"{probability:.6g}"
         if name == "n-step":
             steps = self._n_step(value, now)
             for each in self._agents:
@@ -118,11 +131,11 @@ def _switched(name: str, value: str, is_on: bool) -> bool:
     return not is_on if value == "toggle" else value == "on"
 
 
-def _chance(name: str, value: str) -> float:
+def _probability(name: str, value: str) -> float:
     try:
-        chance = float(value)
+        probability = float(value)
     except ValueError:
-        chance = math.nan
-    if not 0 <= chance <= 1:
+        probability = math.nan
+    if not 0 <= probability <= 1:
         raise InputError(f"{name}: expected a number from 0 to 1, or auto for the config's, got {value!r}.")
-    return chance
+    return probability

@@ -1,20 +1,23 @@
 """Pushes a known stream through a configured buffer, and checks what comes back."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 
-from relive.agents import BaseAgent
+from relive.agents import PPO, BaseAgent, Reinforce
 from relive.agents.common.buffers import build_buffer
-from relive.agents.common.estimators import advantages
-from relive.agents.common.on_policy import OnPolicyAgent
-from relive.agents.common.rollout import Rollout
+from relive.agents.common.estimators import ESTIMATORS
+from relive.agents.common.rollout import Rollout, Trajectories
+from relive.core import nested
 from relive.core.nested import Array
 from relive.replay import EpisodicReplayBuffer, HindsightReplayBuffer
 from relive.replay.registry import buffer_arguments
+from relive.spaces.batches import layout_of
 
 _DRAWS, _BATCH = 20_000, 250
 _PAIR_DISCOUNT = 0.7
@@ -64,27 +67,54 @@ def verify_buffer(agent: BaseAgent) -> Iterator[str]:
 
 def verify_estimator(agent: BaseAgent) -> Iterator[str]:
     """An on-policy agent has no buffer, so its rollout and its sums of rewards are checked instead."""
-    if not isinstance(agent, OnPolicyAgent):
-        yield "this agent has no buffer to check"
+    if not isinstance(agent, PPO | Reinforce):
+        yield "this agent has no buffer or known estimator to check"
         return
-    rollout, gamma = Rollout(), agent.config.gamma
+    rollout = Rollout()
 
     def add(obs: Array, stamps: Array, reward: Array, next_obs: Array, terminated: Array, truncated: Array) -> None:
         columns = {"obs": obs, "next_obs": next_obs, "reward": reward, "terminated": terminated}
         rollout.add(columns | {"ends": terminated | truncated, "stream": np.arange(len(stamps))})
 
     stream = _fill(SimpleNamespace(add=add), has_goals=False)
-    steps = rollout.take(finished_only=False)
-    assert steps is not None
-    stamps, values = _stamps(steps["obs"]), (_stamps(steps["obs"]), _stamps(steps["next_obs"]))
-    returns = advantages(steps["reward"], *values, steps["terminated"], steps["ends"], gamma, 1.0) + stamps
-    expected = [
-        sum(gamma**age * reward for age, reward in enumerate(stream.reward[stamp:last]))
-        + gamma ** (last - stamp) * last * (not stream.terminates[stamp])
-        for stamp, last in zip(stamps, stream.last[stamps], strict=True)
-    ]
+    columns = rollout.take(finished_only=False)
+    assert columns is not None
+    stamps = _stamps(columns["obs"])
+    # The agent's networks need real observations, so each stamp gets a random one.
+    space = deepcopy(agent.observation_space)
+    space.seed(0)
+    layout = layout_of(space, "observations")
+    states = layout.zeros(len(stream.last))
+    for stamp in range(len(stream.last)):
+        layout.write(states, stamp, space.sample())
+    obs, next_obs = nested.take(states, stamps), nested.take(states, stamps + 1)
+    blank = np.zeros((len(stamps), 0))
+    outcomes = columns["reward"], columns["terminated"], columns["ends"]
+    steps = Trajectories(obs, next_obs, *outcomes, blank, blank, np.zeros(len(stamps)), None, None, None)
+    if isinstance(agent, PPO):
+        value = np.arange(len(stream.last), dtype=np.float32)
+        returns = agent.advantages(steps, value[stamps], value[stamps + 1]) + value[stamps]
+        fixed = ESTIMATORS[agent.config.estimator]
+        gae_lambda = agent.config.gae_lambda if fixed is None else fixed
+    else:
+        with torch.no_grad():
+            value = agent.policy.critic(agent.policy.features(agent.policy.tensors(states), None))[:, 0].cpu().numpy()
+        value *= agent.config.baseline
+        returns = agent.returns(steps)
+        gae_lambda = 1.0
+    expected = [_lambda_return(stream, stamp, value, agent.config.gamma, gae_lambda) for stamp in stamps]
     _require_close("return", returns, np.array(expected), stamps)
     yield "returns and bootstraps, across terminations, time limits and two streams"
+
+
+def _lambda_return(stream: _Stream, stamp: int, value: Array, gamma: float, gae_lambda: float) -> float:
+    """Return a step's lambda-return, straight from its definition. `value` is by stamp."""
+    later = value[stamp + 1]
+    if stamp + 1 < stream.last[stamp]:
+        later += gae_lambda * (_lambda_return(stream, stamp + 1, value, gamma, gae_lambda) - later)
+    elif stream.terminates[stamp]:
+        later = 0
+    return float(stream.reward[stamp] + gamma * later)
 
 
 def _check(buffer: Any, stream: _Stream, settings: dict[str, Any], gamma: float) -> Iterator[str]:

@@ -22,9 +22,9 @@ from relive.league.rating.evaluation import policies_of
 from relive.league.rating.pairing import pairs_across
 from relive.league.rating.standings import Entrant, Standings
 from relive.runs.folder import RunFolder
+from relive.runs.playing import config_to_play
 from relive.runs.policies import read_policy
 from relive.train.assembly import limited_threads
-from relive.train.evaluation.stored_run import config_to_play
 
 MAX_ENTRANTS = 1_000
 MAX_EPISODES = 1_000_000

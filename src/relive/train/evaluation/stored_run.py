@@ -1,22 +1,20 @@
 """Evaluates a stored policy in the env that it was trained in."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from relive.config.layers import override_layers
-from relive.config.loading import code_references, load_config
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import PathLike
-from relive.core.imports import import_object, imports_limited
 from relive.core.nested import Nested
 from relive.core.seeding import derive_seed
 from relive.envs import VectorSource
 from relive.envs.making.lookup import explain_missing_packages
-from relive.runs.policies import build_policy, read_policy, require_spaces, stored_sections
+from relive.runs.playing import config_to_play
+from relive.runs.policies import build_policy, read_policy, require_spaces
 from relive.train.assembly import limited_threads
 from relive.train.evaluation.episodes import FRESH, Evaluation, EvaluationProgress, play
 from relive.train.evaluation.sampling import may_need_sampling, play_better_way, stored_way
@@ -41,7 +39,6 @@ def evaluate_run(
     stored = read_policy(path, checkpoint)
     recorder = None if video is None else Video(video)
     seed = derive_seed(seed, FRESH)
-    evaluate_sides = import_object("relive.league.rating.evaluation:evaluate_stored")
     with config_to_play(stored, overrides or {}, trust=trust) as config:
         way: str = config.train.eval_actions
         if way == "auto":
@@ -49,7 +46,9 @@ def evaluate_run(
         if deterministic is None and way != "auto":
             deterministic = way == "greedy"
         if config.league:
-            return evaluate_sides(stored, config, episodes, seed, deterministic is not False, trust, recorder)
+            from relive.league.rating.evaluation import evaluate_stored  # Only games need PettingZoo.
+
+            return evaluate_stored(stored, config, episodes, seed, deterministic is not False, trust, recorder)
         progress = EvaluationProgress(episodes, show_progress)
         return _evaluate_in_env(stored, config, episodes, seed, deterministic, trust, recorder, progress)
 
@@ -106,26 +105,3 @@ def _open_to_film(envs: Envs, observation_space: object) -> tuple[VectorSource, 
     source = envs.for_evaluation(1, first_rank=0)
     warnings.warn("This env does not render, so the video shows the pictures that the policy sees.", stacklevel=2)
     return source, False
-
-
-@contextmanager
-def config_to_play(stored: Mapping[str, Any], overrides: Mapping[str, Any], *, trust: bool) -> Iterator[Config]:
-    """Yield the part of a policy file's config that builds its env.
-
-    Without `trust`, the block can import only the code that `overrides` name.
-    """
-    # Acting needs no buffer, expert or data set, so their code need not be trusted.
-    sections = stored_sections(stored)
-    data = {key: sections.get(key) for key in ("imports", "code_paths", "env", "system", "train")}
-    if "league" in sections:
-        data["league"] = sections["league"] | {"scripted": {}}
-    if not trust:
-        data["code_paths"] = []
-    changes = override_layers(overrides)[0].data
-    if unusable := [key for key in changes if key not in data]:
-        raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
-    with imports_limited(trust=trust, allowed=code_references(changes)):
-        config = load_config(data, overrides)
-        if config.env.id is None:
-            raise InputError("This run names no env. Give one with --set env.id=NAME.")
-        yield config
