@@ -34,7 +34,8 @@ def render() -> str:
     parts = [
         "# API reference",
         "`make docs` generates this page. A class lists the documented members that it adds to its public bases. "
-        "In shapes, N counts streams, B the rows of a batch, T time steps, A actions and C continuous actions.",
+        "In shapes, N counts streams, B the rows of a batch, T time steps, A actions and C continuous actions. "
+        "A buffer's `**options` are in [Replay](replay.md), and an agent's are those of `BaseAgent`.",
         " · ".join(f"[{name}](#{name.replace('.', '')})" for name in MODULES),
     ]
     modules = list(map(import_module, MODULES))
