@@ -89,7 +89,7 @@ def test_it_learns_on_fused_layers_and_exports(tmp_path, relive):
 def test_it_resumes_with_its_critics_targets_and_buffer(tmp_path):
     first = td3(tmp_path, {"train.total_timesteps": 400})
     first.train()
-    resumed = td3(tmp_path, resume=True)
+    resumed = td3(tmp_path, {"agent.noise": 0.2}, resume=True)
     for part in ("policy", "critics", "target_actor", "target_critics", "actor_optimizer", "critic_optimizer"):
         torch.testing.assert_close(getattr(resumed.agent, part).state_dict(), getattr(first.agent, part).state_dict())
     assert len(resumed.agent.buffer) == 400
