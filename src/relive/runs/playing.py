@@ -1,0 +1,35 @@
+"""The config with which a stored policy's env is built again."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from relive.config.layers import override_layers
+from relive.config.loading import code_references, load_config
+from relive.config.schema import Config
+from relive.core.errors import InputError
+from relive.core.imports import imports_limited
+from relive.runs.policies import stored_sections
+
+
+@contextmanager
+def config_to_play(stored: Mapping[str, Any], overrides: Mapping[str, Any], *, trust: bool) -> Iterator[Config]:
+    """Yield the part of a policy file's config that builds its env.
+
+    Without `trust`, the block can import only the code that `overrides` name.
+    """
+    # Acting needs no buffer, expert or data set, so their code need not be trusted.
+    sections = stored_sections(stored)
+    data = {key: sections.get(key) for key in ("imports", "code_paths", "env", "system", "train")}
+    if "league" in sections:
+        data["league"] = sections["league"] | {"scripted": {}}
+    if not trust:
+        data["code_paths"] = []
+    changes = override_layers(overrides)[0].data
+    if unusable := [key for key in changes if key not in data]:
+        raise InputError(f"{unusable[0]} cannot change in an evaluation; only {', '.join(data)} can.")
+    with imports_limited(trust=trust, allowed=code_references(changes)):
+        config = load_config(data, overrides)
+        if config.env.id is None:
+            raise InputError("This run names no env. Give one with --set env.id=NAME.")
+        yield config
