@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from relive.old_paths import OldPaths
 
 if TYPE_CHECKING:
-    from relive.agents import BaseAgent, PolicyBase, register_policy, register_policy_cfg
+    from relive.agents import BaseAgent, PolicyBase, register_agent, register_policy, register_policy_cfg
     from relive.core import InputError
     from relive.envs import create_env
     from relive.replay import BUFFER_REGISTRY, RNNPriReplayBuffer2, get_buffer_class, register_buffer
@@ -21,7 +21,7 @@ __version__ = "0.1.0"
 sys.meta_path.append(OldPaths())
 
 _HOMES = {
-    "agents": ("BaseAgent", "PolicyBase", "register_policy", "register_policy_cfg"),
+    "agents": ("BaseAgent", "PolicyBase", "register_agent", "register_policy", "register_policy_cfg"),
     "core": ("InputError",),
     "envs": ("create_env",),
     "replay": ("BUFFER_REGISTRY", "RNNPriReplayBuffer2", "get_buffer_class", "register_buffer"),
@@ -40,6 +40,7 @@ __all__ = [
     "get_buffer_class",
     "load_config",
     "load_policy",
+    "register_agent",
     "register_buffer",
     "register_policy",
     "register_policy_cfg",

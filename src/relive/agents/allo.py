@@ -27,6 +27,8 @@ from relive.replay import EpisodicReplayBuffer, PairBatch
 
 @register_policy_cfg("allo")
 class ALLOConfig(OffPolicyConfig):
+    """The settings of `ALLO`."""
+
     network_keys = (*OffPolicyConfig.network_keys, "eigenvectors")
 
     gamma: Annotated[Number, Field(ge=0, lt=1)] = 0.9
@@ -34,11 +36,11 @@ class ALLOConfig(OffPolicyConfig):
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     batch_size: Annotated[BatchSize, Field(ge=2)] = 512
-    """Pairs in each batch."""
+    """Pairs of observations in the batch of each gradient step."""
     eigenvectors: Annotated[PositiveCount, Field(le=4_096)] = 10
     """How many eigenvectors to learn, counting the constant one."""
     barrier: Positive = 2.0
-    """The weight of the squared orthonormality errors at the start."""
+    """The initial weight of the squared orthonormality errors in the loss."""
     barrier_rate: NonNegative = 0.01
     """How fast the `barrier` weight grows while orthonormality errors remain."""
     dual_rate: Scheduled = 0.01
@@ -94,6 +96,8 @@ class Barrier(nn.Module):
 
 @register_agent("allo")
 class ALLO(OffPolicyAgent):
+    """An agent that learns the Laplacian eigenvectors of a random walk. It ignores the reward."""
+
     config_class = ALLOConfig
     policy_class = Representation
     reads = EpisodicReplayBuffer

@@ -17,12 +17,12 @@ COLUMNS = "columns"
 
 @register_policy_cfg("column_dqn")
 class ColumnConfig(DQNConfig):
-    """`obs["columns"]` is [actions, features]."""
+    """The settings of `ColumnDQN`. `obs["columns"]` is [actions, features]."""
 
     network_keys = (*DQNConfig.network_keys, "context")
 
     context: list[str] | None = None
-    """The other keys of the observation that every column sees. By default all of them."""
+    """The keys of the observation, besides `columns`, that each action's score may depend on. By default all."""
 
 
 class ColumnNetwork(nn.Module):
@@ -67,6 +67,8 @@ class ColumnPolicy(QPolicy):
 
 @register_agent("column_dqn")
 class ColumnDQN(DQN):
+    """DQN with one network that scores each action from its own row of the observation."""
+
     config_class = ColumnConfig
     policy_class = ColumnPolicy
 

@@ -29,14 +29,16 @@ from relive.replay.buffers.hindsight import ACHIEVED, DESIRED
 
 @register_policy_cfg("contrastive")
 class ContrastiveConfig(SoftActorConfig):
+    """The settings of `Contrastive`."""
+
     network_keys = (*SoftActorConfig.network_keys, "representation_size")
 
     batch_size: Annotated[PositiveCount, Field(ge=2, le=2**15)] = 256
-    """Pairs in each batch. Each is the others' negative example."""
+    """Pairs of a state and its future in each batch. Each future is a negative example for the other states."""
     representation_size: Width = 16
-    """The length of the vectors that are compared."""
+    """The length of the state-action and goal embeddings that the critic compares."""
     random_goal_fraction: Fraction = 0.5
-    """The share of the actor's goals that come from other pairs."""
+    """The fraction of the actor's training goals that come from other pairs of the batch."""
 
 
 def log_probability_of_own_goal(state_action: Tensor, goal: Tensor) -> Tensor:
@@ -67,6 +69,8 @@ class ContrastiveCritic(nn.Module):
 
 @register_agent("contrastive")
 class Contrastive(SoftActor):
+    """Goal-conditioned contrastive RL, for goal dicts and a float `Box` action space."""
+
     config_class = ContrastiveConfig
     reads = EpisodicReplayBuffer
     default_replay: ClassVar[Mapping[str, Any]] = {"buffer_name": "EpisodicReplayBuffer", "capacity": 1_000_000}

@@ -25,6 +25,8 @@ from relive.replay import TransitionBatch
 
 @register_policy_cfg("dqn")
 class DQNConfig(OffPolicyConfig):
+    """The settings of `DQN`."""
+
     live_keys = ("epsilon", *OffPolicyConfig.live_keys)
     network_keys = (*OffPolicyConfig.network_keys, "dueling")
 
@@ -33,15 +35,15 @@ class DQNConfig(OffPolicyConfig):
     epsilon: ScheduledChance = Schedule(start=1.0, end=0.05, steps=10_000)
     """The probability of a random action while training."""
     double: bool = True
-    """The online network chooses the next action, and the target network values it."""
+    """Double Q-learning: the online network chooses the next action, and the target network values it."""
     dueling: bool = True
-    """Learn a state's value apart from the actions' advantages."""
+    """Dueling head: learn a state's value apart from the actions' advantages."""
     target_update_interval: PositiveCount = 250
     """Env steps between copies to the target network, while `tau` is 1."""
     tau: Fraction = 1.0
     """Below 1, the share of the way that the target network moves after every gradient step (Polyak averaging)."""
     imitation_weight: NonNegative = 0.0
-    """Behaviour cloning: cross-entropy of the stored actions, with the values as logits."""
+    """The weight of a behaviour cloning loss: the cross-entropy of the stored actions, with Q as logits."""
 
 
 def dueling_values(output: Tensor) -> Tensor:

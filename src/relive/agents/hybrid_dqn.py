@@ -35,6 +35,8 @@ _SATURATION_PENALTY = 1e-3
 
 @register_policy_cfg("hybrid_dqn")
 class HybridConfig(OffPolicyConfig):
+    """The settings of `HybridDQN`."""
+
     live_keys = ("epsilon", *OffPolicyConfig.live_keys)
 
     learning_rate: Scheduled = 1e-3
@@ -48,7 +50,7 @@ class HybridConfig(OffPolicyConfig):
     tau: Fraction = 0.01
     """Below 1, the share of the way that the target critic moves after every gradient step."""
     imitation_weight: NonNegative = 0.0
-    """Behaviour cloning of the stored choices and parameters."""
+    """The weight of a behaviour cloning loss on the stored choices and parameters."""
 
 
 class HybridCritic(nn.Module):
@@ -105,6 +107,8 @@ class HybridPolicy(BasePolicy):
 
 @register_agent("hybrid_dqn")
 class HybridDQN(QLearner):
+    """P-DQN, for actions that are a discrete choice with continuous parameters."""
+
     config_class = HybridConfig
     policy_class = HybridPolicy
 

@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = 1024
 
 @register_policy_cfg("ppo")
 class PPOConfig(OnPolicyConfig):
-    """The rollout is `train.update_frequency` steps long, summed over the envs."""
+    """The settings of `PPO`. A rollout is `train.update_frequency` steps, summed over the envs."""
 
     resumable_keys = (*OnPolicyConfig.resumable_keys, "batch_size", "clip_range")
     network_keys = (*OnPolicyConfig.network_keys, "gru_size")
@@ -36,11 +36,11 @@ class PPOConfig(OnPolicyConfig):
     epochs: Annotated[PositiveCount, Field(le=10_000)] = 10
     """Passes over each rollout."""
     clip_range: Scheduled = 0.2
-    """How far an action's probability may move, as a share, before it stops counting."""
+    """The ratio of an action's new probability to its old one is clipped to 1 plus or minus this."""
     estimator: Annotated[Literal["gae", "td", "monte_carlo"], ANY_CASE] = "gae"
-    """How advantages are estimated."""
+    """The advantage estimator: `gae`, one-step `td` or `monte_carlo`."""
     gae_lambda: Fraction = 0.95
-    """For `gae`: 0 is one-step TD and 1 is Monte Carlo."""
+    """The lambda of generalised advantage estimation: 0 is one-step TD and 1 is Monte Carlo."""
     gru_size: Annotated[Count, Field(le=2**16)] = 0
     """Above 0, a GRU of this width gives the policy a memory."""
     sequence_length: Annotated[PositiveCount, Field(le=2**16)] = 16

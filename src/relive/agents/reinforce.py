@@ -16,10 +16,12 @@ from relive.core.schedules import Scheduled
 
 @register_policy_cfg("reinforce")
 class ReinforceConfig(OnPolicyConfig):
+    """The settings of `Reinforce`."""
+
     learning_rate: Scheduled = 3e-3
     """Adam's step size."""
     baseline: bool = True
-    """Subtract a learned value, which also stands in for the rest of an episode cut by a time limit."""
+    """Whether a learned value is subtracted from the returns. It also bootstraps episodes cut by a time limit."""
 
 
 def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
@@ -28,6 +30,8 @@ def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
 
 @register_agent("reinforce")
 class Reinforce(OnPolicyAgent):
+    """The Monte Carlo policy gradient, with an optional learned baseline."""
+
     config_class = ReinforceConfig
 
     def update(self) -> dict[str, float]:

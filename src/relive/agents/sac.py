@@ -38,11 +38,13 @@ class SoftActorConfig(OffPolicyConfig):
     target_entropy: Number | None = None
     """The entropy to aim for, of actions scaled to [-1, 1]. By default minus the number of actions."""
     imitation_weight: NonNegative = 0.0
-    """Behaviour cloning: the squared distance of the mean action from the stored one."""
+    """The weight of a behaviour cloning loss: the squared distance of the mean action from the stored one."""
 
 
 @register_policy_cfg("sac")
 class SACConfig(SoftActorConfig):
+    """The settings of `SAC`."""
+
     network_keys = (*SoftActorConfig.network_keys, "critic_layer_norm")
 
     tau: Fraction = 0.005

@@ -36,14 +36,16 @@ STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
 
 @register_policy_cfg("sac_belief_seq")
 class BeliefConfig(SACConfig):
+    """The settings of `BeliefSAC`."""
+
     network_keys = (*SACConfig.network_keys, "state_size", "belief_size", "label_size")
 
     hidden: Widths = Field(default=[128, 128])
     """The widths of the layers of actor, critics and predictor."""
     batch_size: BatchSize = 32
-    """Windows in each batch."""
+    """Sequences in the batch of each gradient step."""
     state_size: Width = 64
-    """The width of the GRU."""
+    """The size of the GRU's hidden state."""
     belief_size: Width = 8
     """The dimensions of the Gaussian belief."""
     kl_weight: Scheduled = 0.01
@@ -51,7 +53,7 @@ class BeliefConfig(SACConfig):
     label: str | None = None
     """A key of `info` for the belief to predict. Without one it predicts the next observation and reward."""
     label_size: Width = 1
-    """How many numbers the label has."""
+    """How many numbers the `info` entry named by `agent.label` has."""
     change_scale: Positive = 10.0
     """Multiplies the change in the observation before it is predicted, as one step changes little."""
     reward_weight: NonNegative = 1.0
@@ -131,6 +133,8 @@ class Unrolled(NamedTuple):
 
 @register_agent("sac_belief_seq")
 class BeliefSAC(SAC):
+    """SAC on a recurrent Gaussian belief, for partly observed tasks."""
+
     config_class = BeliefConfig
     policy_class = BeliefPolicy
     reads = SequenceReplayBuffer

@@ -18,7 +18,7 @@ class WrapperConfig(Section):
     name: str
     """A class of `gymnasium.wrappers`, `module:Name` or `file.py:Name`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Passed after the env."""
+    """Keyword arguments of the wrapper."""
 
     @model_validator(mode="before")
     @classmethod
@@ -32,11 +32,12 @@ class EnvConfig(Section):
     id: str | None = None
     """A Gymnasium id, `module:Id-v0` to import the module first, or `module:Name` of a class or factory."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Passed to each env. "5000 + rank" becomes an int, and "{rank}" in a string the env's number."""
+    """Keyword arguments of each env. "5000 + rank" becomes an int, and "{rank}" in a string the env's number."""
     wrappers: list[WrapperConfig] = Field(default_factory=list)
-    """Applied to each env, innermost first."""
+    """Gymnasium wrappers to put around each env, innermost first."""
     mode: Mode = "auto"
-    """In this process (sync), in workers (async), the faster of those (auto), or the env's own (native)."""
+    """Where the envs run: in this process (sync), in workers (async), the faster of those (auto), or in the env's own
+    vector implementation (native)."""
     isolate: bool | Literal["auto"] = "auto"
     """Whether each env, evaluation's too, gets its own process. With auto, envs do if a trial shows that they clash."""
     info_keys: list[str] = Field(default_factory=list)

@@ -1,8 +1,5 @@
 """Refuses values from an env that would spoil a run without any sign."""
 
-from collections.abc import Iterator
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -11,6 +8,7 @@ from gymnasium import spaces
 from relive.core import nested
 from relive.core.errors import InputError, NotFiniteError
 from relive.core.nested import Array, Nested
+from relive.spaces.leaves import leaf_at, leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 
 _MASK_PATH = f"observation[{ACTION_MASK!r}]"
@@ -40,7 +38,7 @@ class ChoiceCheck:
 
     def __call__(self, obs: Nested, rows: Array | None) -> None:
         """Check observations [N, ...]: those in the mask `rows` [N], or all."""
-        values = reduce(getitem, self._path, obs)
+        values = leaf_at(obs, self._path)
         if values.size <= 64:  # So few are compared faster in Python.
             numbers = values.ravel().tolist()
             if self._safe[0] <= min(numbers) and max(numbers) <= self._safe[1]:
@@ -59,12 +57,7 @@ class ChoiceCheck:
 
 def choice_checks(space: spaces.Space[Any]) -> list[ChoiceCheck]:
     """Return a check for each part of an observation space that needs one."""
-
-    def find(part: spaces.Space[Any], path: tuple[Any, ...]) -> Iterator[ChoiceCheck]:
-        if isinstance(part, spaces.Dict | spaces.Tuple):
-            for key, inner in part.items() if isinstance(part, spaces.Dict) else enumerate(part):
-                yield from find(inner, (*path, key))
-        elif isinstance(part, spaces.Discrete | spaces.MultiDiscrete) and path[:1] != (ACTION_MASK,):
-            yield ChoiceCheck(part, path)
-
-    return list(find(space, ()))
+    leaves = ((path, part) for path, part in leaf_spaces(space) if path[:1] != (ACTION_MASK,))
+    return [
+        ChoiceCheck(part, path) for path, part in leaves if isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
+    ]

@@ -153,6 +153,8 @@ class Target:
     """A lagging copy, `module`, of the module that an optimiser trains."""
 
     def __init__(self, online: nn.Module, optimizer: Adam) -> None:
+        if list(map(id, online.parameters())) != list(map(id, optimizer.parameters)):
+            raise ValueError("A Target needs an optimiser of just its module. Give that module one of its own.")
         self._online = online
         self._optimizer = optimizer
         self._copy()

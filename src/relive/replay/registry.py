@@ -7,6 +7,7 @@ from relive.core.registry import Registry
 from relive.replay.base import BaseReplayBuffer
 
 BUFFER_REGISTRY: Registry[BaseReplayBuffer] = Registry("buffer", BaseReplayBuffer, "relive.buffers")
+"""The buffer classes, by `replay.buffer_name`."""
 
 
 def register_buffer(target: Any = None, name: str | None = None) -> Any:

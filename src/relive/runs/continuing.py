@@ -11,17 +11,17 @@ from typing import Any
 from pydantic import BaseModel
 
 from relive.agents import POLICY_REGISTRY, AgentConfig
+from relive.config.layers import Layer, read_layers
+from relive.config.loading import built, chosen_settings, layers_of, load_code_of, load_config, resolve
+from relive.config.relocation import relocated
+from relive.config.schema import Config
+from relive.config.stored import as_meant
+from relive.config.values import restored
 from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.settings import former_values
-from relive.config.schema import Config
-from relive.config.layers import Layer, read_layers
-from relive.config.loading import built, chosen_settings, layers_of, load_code_of, load_config, resolve
-from relive.config.values import restored
-from relive.runs.policies import newest_policy, read_policy, stored_sections
-from relive.config.relocation import relocated
 from relive.runs.folder import RunFolder
-from relive.config.stored import as_meant
+from relive.runs.policies import newest_policy, read_policy, stored_sections
 
 
 def config_for_run(

@@ -12,11 +12,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 import relive
+from relive.config.files import to_yaml
+from relive.config.schema import Config
+from relive.config.values import readable
 from relive.core.errors import InputError
 from relive.core.files import PathLike, remove, rename, sync_directory, write_text
-from relive.config.schema import Config
-from relive.config.files import to_yaml
-from relive.config.values import readable
 
 RUNS = Path("runs")
 POLICY_FILE, STATE_FILE = "policy.safetensors", "state.safetensors"

@@ -11,6 +11,8 @@ from relive.runs.folder import RunFolder
 
 @dataclass(frozen=True)
 class Report:
+    """A run's progress and metrics at one moment."""
+
     env_steps: int
     mean_return: float
     """Over the last 100 training episodes. NaN until one has ended."""

@@ -9,20 +9,20 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from relive.agents import POLICY_REGISTRY, BaseAgent, get_policy_cfg_class, get_policy_class
+from relive.config.layers import override_layers
+from relive.config.loading import load_code, spelled
+from relive.config.relocation import relocated
+from relive.config.schema import Config
+from relive.config.stored import as_meant
+from relive.config.values import exact
 from relive.core.errors import InputError, suggest
 from relive.core.files import PathLike
 from relive.core.imports import imports_limited
-from relive.spaces.specs import from_spec, to_spec
-from relive.spaces.leaves import leaf_spaces
-from relive.spaces.matching import difference
-from relive.config.schema import Config
-from relive.config.layers import override_layers
-from relive.config.loading import load_code, spelled
-from relive.config.values import exact
-from relive.config.relocation import relocated
 from relive.runs.folder import POLICY_FILE, RunFolder
 from relive.runs.state_files import DamagedError, read_state, write_state
-from relive.config.stored import as_meant
+from relive.spaces.leaves import leaf_spaces
+from relive.spaces.matching import difference
+from relive.spaces.specs import from_spec, to_spec
 
 
 class _Side(BaseModel):

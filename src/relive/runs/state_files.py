@@ -10,9 +10,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from relive.config.values import Unsaved
 from relive.core.errors import InputError
 from relive.core.files import atomic_write
-from relive.config.values import Unsaved
 
 VERSION = 1
 _CONTAINERS = {"tuple": tuple, "set": set, "frozenset": frozenset}

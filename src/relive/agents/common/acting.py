@@ -13,7 +13,7 @@ class Actor:
     def __init__(self, policy: BasePolicy, rng: np.random.Generator) -> None:
         self.policy = policy
         self.rng = rng
-        self._has_state = bool(policy.initial_state(1))
+        self._has_state = not policy.chooses_itself and bool(policy.initial_state(1))
         self._states = StreamTable()
         self._records = StreamTable()
 
@@ -25,7 +25,8 @@ class Actor:
     def act(self, obs: Nested, env_ids: Array, exploration: Exploration) -> Nested:
         """Return actions [N, ...] for the streams `env_ids` [N]."""
         if self.policy.chooses_itself:
-            return self.policy.choose(obs, exploration.greedy, env_ids, None)
+            action = self.policy.choose(obs, exploration.greedy, env_ids, None)
+            return self.policy.codec.random(self.rng, obs) if exploration.random else action
         action, state, record = self.policy.step(obs, self._state_of(env_ids), self.rng, exploration)
         if state:
             self._states.put(env_ids, state)

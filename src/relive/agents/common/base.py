@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,7 +29,7 @@ TAG = "tag"
 
 
 class BaseAgent(ABC):
-    """Everything is batched: each array has one row for each of N streams.
+    """The base of every algorithm: it chooses actions, stores steps and learns. Arrays have a row for each stream.
 
     Attributes that have `state_dict` and `load_state_dict`, such as modules and optimisers, are saved.
     """
@@ -123,9 +122,13 @@ class BaseAgent(ABC):
 
     def store_block(self, steps: Steps, sizes: Sequence[int]) -> None:
         """Take several turns of steps, one after another. Turn i has `sizes[i]` rows, and no stream twice."""
-        for end, size in zip(accumulate(sizes), sizes, strict=True):
+        start = 0
+        for size in sizes:
             if size:
-                self.store_steps(steps if size == len(steps.env_ids) else steps.rows(slice(end - size, end)))
+                counted = self.env_steps + size
+                self.store_steps(steps if size == len(steps.env_ids) else steps.rows(slice(start, start + size)))
+                self.env_steps = counted  # A subclass's `store_transition` need not count.
+                start += size
 
     @abstractmethod
     def update(self) -> dict[str, float]:
@@ -268,6 +271,7 @@ class BaseAgent(ABC):
 
 
 POLICY_REGISTRY: Registry[BaseAgent] = Registry("agent", BaseAgent, "relive.agents")
+"""The agent classes, by `agent.name`."""
 
 
 class AgentAsPolicy:

@@ -38,9 +38,9 @@ class AgentConfig(Section):
     learning_rate: Scheduled = 3e-4
     """Adam's step size."""
     max_grad_norm: Positive | None = 10.0
-    """A gradient with a larger norm is scaled down to this one."""
+    """The norm that gradients are clipped to. With `null` they are not clipped."""
     adam_betas: tuple[_Beta, _Beta] = (0.9, 0.999)
-    """How slowly Adam's running means of the gradient and of its square forget."""
+    """The decay rates of Adam's running means of the gradient and of its square."""
     weight_decay: NonNegative = 0.0
     """Each gradient step shrinks every weight by this share times the learning rate, as in AdamW."""
     hidden: Widths = Field(default=[64, 64])
@@ -52,14 +52,15 @@ class AgentConfig(Section):
     channels: Annotated[Literal["auto", "first", "last", "shorter"], ANY_CASE, Formerly("shorter")] = "auto"
     """Which end of an image's or a board's shape counts its channels. `auto` guesses from the shape."""
     encoder: str | None = None
-    """`module:Net` or `file.py:Net`, built as `Net(observation_space, **encoder_kwargs)`."""
+    """Your own observation encoder: `module:Net` or `file.py:Net`, built as `Net(observation_space,
+    **encoder_kwargs)`."""
     encoder_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the class in `agent.encoder`."""
     normalize_observations: bool | str = "auto"
     """Standardise observations by running statistics: `true`, `false`, or `auto` for only those that turn out very
     large or very small. A .json or .npz file with `mean` and `std` gives fixed statistics instead."""
     normalize_rewards: Annotated[bool, Formerly(False)] = True
-    """Learn alike from rewards of any size. Reported returns stay raw."""
+    """Rescale rewards or value targets, so that their size does not affect learning. Reported returns stay raw."""
     action_range: Annotated[list[Number] | None, Formerly([-1.0, 1.0])] = None
     """The lowest and highest useful value of a continuous action that the action space does not bound."""
     reward_scale: Number = 1.0
@@ -89,3 +90,4 @@ class AgentConfig(Section):
 
 
 POLICY_CFG_REGISTRY: Registry[AgentConfig] = Registry("agent config", AgentConfig)
+"""The config classes that `register_policy_cfg` has registered, by `agent.name`."""

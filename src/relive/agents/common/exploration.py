@@ -24,13 +24,13 @@ class DiversityConfig(Section):
     """A bonus of weight / sqrt(k) for the k-th time that an action is taken in a coarsened state."""
 
     weight: NonNegative = 0.1
-    """Becomes the buffer's `bonus_weight`, so setting that to 0 removes the bonus from stored steps too."""
+    """The bonus for the first visit. It becomes the buffer's `bonus_weight`, which also scales stored bonuses."""
     cell_size: Positive = 0.25
-    """Observations are rounded down to multiples of this."""
+    """Observations are rounded down to multiples of this before visits are counted."""
     action_bins: PositiveCount = 4
-    """Bins for each continuous action."""
+    """How many bins each continuous action is divided into before visits are counted."""
     table_size: PositiveCount = Field(default=2**20, le=2**28)
-    """Counters in the table. Pairs that share one are counted together."""
+    """The size of the hash table of visit counts. State-action pairs that collide are counted together."""
 
 
 class VisitCounts:

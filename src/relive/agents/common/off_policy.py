@@ -35,6 +35,8 @@ _FEWEST_DRAWN_TOGETHER = 8
 
 
 class OffPolicyConfig(AgentConfig):
+    """The settings that every `OffPolicyAgent` has."""
+
     live_keys: ClassVar[tuple[str, ...]] = ("expert_ratio",)
     resumable_keys = (*AgentConfig.resumable_keys, "batch_size", "diversity.weight")
 
@@ -45,7 +47,7 @@ class OffPolicyConfig(AgentConfig):
     diversity: DiversityConfig | None = None
     """A count-based bonus for new actions; it never shows in reported returns."""
     expert: str | None = None
-    """`module:function` from observations to actions, or a class with `act`, built with the two spaces."""
+    """An expert that takes some actions: `module:function` from observations to actions, or a class with `act`."""
     expert_ratio: ScheduledChance = Schedule(start=0.5, end=0.0, steps=50_000)
     """The probability that `agent.expert`, or a game's expert action, replaces the agent's action."""
 
@@ -65,6 +67,8 @@ class OffPolicyAgent(BaseAgent):
     """Whether the running `update` takes the loss kernel."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
+        if self.policy_class is None:
+            raise InputError(f"{type(self).__name__} needs a `policy_class`, which derives from `BasePolicy`.")
         super().__init__(observation_space, action_space, config, **options)
         config = self.config
         numbers = sum(math.prod(leaf.shape or ()) for _, leaf in leaf_spaces(observation_space)) + sum(config.hidden)

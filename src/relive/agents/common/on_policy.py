@@ -26,6 +26,8 @@ from relive.spaces.leaves import count_rows
 
 
 class OnPolicyConfig(AgentConfig):
+    """The settings that every `OnPolicyAgent` has."""
+
     resumable_keys = (*AgentConfig.resumable_keys, "entropy_weight")
 
     activation: Activation = "tanh"

@@ -14,6 +14,7 @@ from relive.agents.common.streams import Columns, StreamTable
 from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.schedules import value_at
+from relive.envs.values import choice_checks
 from relive.nets.encoders import Encoder, UserEncoder
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
@@ -72,6 +73,7 @@ class BasePolicy(nn.Module):
         self.memory: dict[int, Array] = {}
         """What `remember` keeps, for a policy that defines `choose`."""
         self._observations = layout_of(observation_space, "obs")
+        self._choice_checks = choice_checks(observation_space)
         self._states = StreamTable()
 
     def initial_state(self, count: int) -> Columns:
@@ -151,6 +153,8 @@ class BasePolicy(nn.Module):
             obs = self._observations.checked(obs, len(first) if first.ndim else 1)
         except ValueError as error:
             raise ValueError(f"{error} `act` takes a batch, so one observation needs a leading axis too.") from None
+        for check in self._choice_checks:
+            check(obs, None)
         return self.choose(obs, deterministic, streams_of(obs, env_ids), reward)
 
     def choose(self, obs: Nested, deterministic: bool, env_ids: Array, reward: Array | None) -> Nested:

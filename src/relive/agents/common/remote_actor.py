@@ -16,6 +16,7 @@ from relive.agents.common.policy import GREEDY, Exploration
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
+from relive.nets.fused.modules import allow_fusing
 
 VERSION = "policy_version"
 
@@ -81,6 +82,7 @@ class RemoteActor:
             return
         assert spec.agent_class.policy_class is not None
         self.policy = spec.agent_class.policy_class(*spec.spaces, spec.config).eval()
+        allow_fusing(self.policy, spec.config.fused)
         self._rng = np.random.default_rng(seed)
         self._actor = Actor(self.policy, self._rng)
         self._expert = Expert.of(self.policy)

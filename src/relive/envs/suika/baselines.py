@@ -11,6 +11,8 @@ from relive.envs.suika import features
 
 
 class RandomPlayer:
+    """A baseline that drops each fruit at a uniformly random position."""
+
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         self._actions, self.rng = action_space, np.random.default_rng(0)
 

@@ -17,6 +17,8 @@ _Z_95 = 1.959964
 
 @dataclass(frozen=True)
 class Ratings:
+    """Elo ratings with their 95% intervals."""
+
     elo: Array
     """[players]; each anchor has 0."""
     margin: Array

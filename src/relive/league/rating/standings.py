@@ -21,6 +21,8 @@ class Entrant(NamedTuple):
 
 @dataclass(frozen=True)
 class Standings:
+    """The results of a tournament, and the ratings that follow from them."""
+
     entrants: Sequence[Entrant]
     results: Array
     """[entrants, entrants, 3]: wins, draws and losses of entrant i on side 0 against entrant j on side 1."""

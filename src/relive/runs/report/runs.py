@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from relive.config.files import parse_file, read_text
 from relive.core.errors import InputError
 from relive.core.files import PathLike, write_text
 from relive.core.nested import Array
-from relive.config.files import parse_file, read_text
 from relive.runs.folder import RunFolder
 
 _NOT_COMPARED = ("train.seed", "code_paths")

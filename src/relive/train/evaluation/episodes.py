@@ -24,6 +24,8 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 @dataclass
 class Evaluation:
+    """The returns and lengths of the episodes that a policy played."""
+
     returns: list[float]
     lengths: list[int]
     info: dict[str, float] = field(default_factory=dict)

@@ -46,7 +46,8 @@ class Envs:
     def for_evaluation(self, count: int, *, first_rank: int | None = None, **kwargs: Any) -> VectorSource:
         first_rank = self._config.env_count if first_rank is None else first_rank
         whole_games = {option: False for option in ONE_LIFE_OPTIONS if self._config.env.kwargs.get(option)}
-        return self._source(self._create(count, first_rank, whole_games | self._config.train.eval_kwargs | kwargs), [])
+        kwargs = whole_games | self._config.train.eval_kwargs | kwargs
+        return self._source(self._create(count, first_rank, kwargs, whole_games=True), [])
 
     def truthful_config(self, source: Any) -> Config:
         """Return the config to store. It must not name an env that a factory has replaced with another."""
@@ -99,10 +100,22 @@ class Envs:
         return spare
 
     def _create(
-        self, count: int, first_rank: int, kwargs: dict[str, Any], mode: str = "auto", *, isolate: bool | None = None
+        self,
+        count: int,
+        first_rank: int,
+        kwargs: dict[str, Any],
+        mode: str = "auto",
+        *,
+        isolate: bool | None = None,
+        whole_games: bool = False,
     ) -> Any:
         config = self._config
         settings = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
+        if whole_games:
+            settings.wrappers = [wrapper.model_copy() for wrapper in settings.wrappers]
+            for wrapper in settings.wrappers:
+                if wrapper.kwargs.get("terminal_on_life_loss"):  # As `AtariPreprocessing` calls it.
+                    wrapper.kwargs = wrapper.kwargs | {"terminal_on_life_loss": False}
         if isolate is not None:
             settings.isolate = isolate
         elif any(envs.metadata["relive_isolated"] for envs in self._open_envs()):
