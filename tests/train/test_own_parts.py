@@ -10,6 +10,7 @@ from relive import InputError, Trainer, load_config
 from relive.agents import PPO, AgentConfig, BaseAgent, Reinforce, register_agent
 from relive.agents.common.base import POLICY_REGISTRY
 from relive.core import Steps
+from relive.core.errors import NotFiniteError
 from relive.envs import VectorSource
 from relive.replay import BUFFER_REGISTRY, BaseReplayBuffer, register_buffer
 from relive.train import Block, Pacer, SourceInfo
@@ -96,13 +97,15 @@ def arrays_of(steps):
     [
         (Clock, "Call it first"),
         (gym.make("CartPole-v1"), "has no collect"),
-        (Clock(reward=[1.0]), "reward has shape"),
+        (Clock(reward=[1.0]), "reward: expected shape"),
+        (Clock(next_obs=np.zeros((2, 3))), "next_obs: expected shape"),
+        (Clock(obs=np.full((2, 1), np.nan)), "not finite"),
         (Clock(env_ids=[1, 1]), "different numbers"),
         (Clock(env_ids=[-1, 0]), "from 0 up"),
     ],
 )
 def test_a_bad_source_is_refused(source, cause, tmp_path):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises((InputError, NotFiniteError), match=cause):
         Trainer(config(10), tmp_path, source=source).train()
 
 

@@ -65,8 +65,8 @@ class LeagueSource(ActingSource):
             self._blocks = SingleTurns(self.games, game.name, is_trusted=True)
         where = f" in {config.ray.actors} Ray actors" if config.ray else ""
         pool = f"{config.league.selection} pool of {config.league.pool_size}, {config.league.assignment}"
-        spaces = dict(zip(game.policy_names, game.spaces, strict=True))
-        self.info = SourceInfo(spaces, f"{config.env_count} × {game.name}{where}, {pool}", evaluate=self._evaluate)
+        sides = dict(zip(game.policy_names, game.spaces, strict=True))
+        self.info = SourceInfo(sides, f"{config.env_count} × {game.name}{where}, {pool}", evaluate=self._evaluate)
 
     def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
         self._agents = agents

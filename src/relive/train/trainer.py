@@ -370,10 +370,8 @@ class Trainer:
             metrics["mean_return"] = sum(episode.total_reward for episode in recent) / len(recent)
             metrics["mean_length"] = sum(episode.length for episode in recent) / len(recent)
         metrics |= {f"info/{key}": value for key, value in mean_info(recent).items()}
-        metrics |= {
-            key: float(value) for key, value in self._learner.metrics.items() if key not in metrics
-        } | evaluation
-        metrics |= replay_health(self.agent)
+        metrics |= {key: float(value) for key, value in self._learner.metrics.items() if key not in metrics}
+        metrics |= evaluation | replay_health(self.agent)
         replay_seconds = sum(agent.replay_seconds for agent in self.agents.values())
         metrics |= self._blocks.measure() | self._clock.report(self.env_steps - self._reported_at, replay_seconds)
         self._learner.metrics.clear()

@@ -97,6 +97,8 @@ def verify_estimator(agent: BaseAgent) -> Iterator[str]:
         fixed = ESTIMATORS[agent.config.estimator]
         gae_lambda = agent.config.gae_lambda if fixed is None else fixed
     else:
+        agent = deepcopy(agent)
+        agent.fit_critic_to(stream.reward)  # A new critic says 0, which would hide a missing bootstrap.
         with torch.no_grad():
             value = agent.policy.critic(agent.policy.features(agent.policy.tensors(states), None))[:, 0].cpu().numpy()
         value *= agent.config.baseline

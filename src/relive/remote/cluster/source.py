@@ -129,9 +129,9 @@ class ClusterSource(ActingSource):
     def _take_turns(self, wanted: int) -> Block:
         """Remove the fewest turns of the oldest block that hold `wanted` steps."""
         block = self._blocks.popleft()
-        ends = list(accumulate(block.sizes))
+        ends = list(accumulate(block.sizes[:wanted]))
         turns = bisect_left(ends, wanted) + 1
-        if turns >= len(ends):
+        if turns >= len(block.sizes):
             return block
         rows = ends[turns - 1]
         self._blocks.appendleft(Block(block.steps.rows(slice(rows, None)), block.sizes[turns:]))

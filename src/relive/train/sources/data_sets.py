@@ -19,7 +19,8 @@ _FLAGS = ("terminals", "timeouts", "dones", "episode_starts")
 
 def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[EpisodeTable, dict[str, Any]]:
     """Return the episodes, and the "observation" and "action" spaces if the data set declares them."""
-    path, spaces = Path(name).expanduser(), {}
+    path = Path(name).expanduser()
+    spaces: dict[str, Any] = {}
     with blaming(path):
         if files := _array_files(path):
             tables = [_table(part) for part in read_parts(files, info_keys)]

@@ -9,15 +9,22 @@ from gymnasium import Space
 from relive.agents import BaseAgent
 from relive.core import nested
 from relive.core.errors import InputError
-from relive.core.steps import NO_STREAMS, Block, Source, Steps
+from relive.core.nested import Array, Nested
+from relive.core.steps import NO_STREAMS, Block, ChooseActions, Source, Steps
 from relive.envs import VectorSource
 from relive.envs.values import require_finite
+from relive.spaces.batches import layout_of
 from relive.train.learner import Learner
 from relive.train.pacing import Pacer
 from relive.train.sources.protocol import BlockSource, Resumed, SourceInfo
 
 _SOURCE_PARTS = ("observation_space", "action_space", "collect", "close")
-_COLUMN_TYPES = {"env_ids": np.int64, "reward": np.float64, "terminated": bool, "truncated": bool}
+_COLUMN_SPACES: dict[str, Space[Any]] = {
+    "env_ids": Space((), np.int64),
+    "reward": Space((), np.float64),
+    "terminated": Space((), bool),
+    "truncated": Space((), bool),
+}
 
 
 class SingleTurns(BlockSource):
@@ -40,11 +47,11 @@ class SingleTurns(BlockSource):
             self._source.restart(resumed.seed)
 
     def collect(self, learner: Learner, wanted: int) -> Block:
-        steps = self._source.collect(learner.choose_actions)
-        cuts = getattr(self._source, "cut_env_ids", NO_STREAMS)
-        if not self._is_trusted:
-            steps = _checked(steps, f"{self.info.summary}.collect")
-            cuts = np.asarray(cuts, np.int64)
+        source = self._source
+        steps = (
+            source.collect(learner.choose_actions) if self._is_trusted else self._checked_turn(learner.choose_actions)
+        )
+        cuts = np.asarray(getattr(source, "cut_env_ids", NO_STREAMS), np.int64)
         return Block(steps, (len(steps.env_ids),), cuts)
 
     def measure(self) -> dict[str, float]:
@@ -55,6 +62,35 @@ class SingleTurns(BlockSource):
 
     def close(self) -> None:
         self._source.close()
+
+    def _checked_turn(self, choose_actions: ChooseActions) -> Steps:
+        """Collect from a user's source. Return a copy of its steps, with the usual types."""
+        name = f"{self.info.summary}.collect"
+
+        def checked(key: str, column: Nested, space: Space[Any], env_ids: Array) -> Nested:
+            try:
+                return nested.copy(layout_of(space, key).checked(column, np.size(env_ids)))
+            except ValueError as error:
+                raise InputError(f"{name}: {error}") from None
+
+        observations, actions = self.info.spaces[""]
+        steps = self._source.collect(
+            lambda obs, ids: choose_actions(checked("obs", obs, observations, ids), np.ravel(ids))
+        )
+        if not isinstance(steps, Steps):
+            raise InputError(f"{name} must return relive.core.Steps, but returned a {type(steps).__name__}.")
+        if not np.size(steps.env_ids):
+            return Steps.none()
+        spaces = {"obs": observations, "next_obs": observations, "action": actions} | _COLUMN_SPACES
+        columns = {key: checked(key, getattr(steps, key), space, steps.env_ids) for key, space in spaces.items()}
+        columns |= {key: columns[key].astype(space.dtype) for key, space in _COLUMN_SPACES.items()}
+        steps = Steps(**columns, extras=nested.copy(steps.extras), info=nested.copy(steps.info))
+        if steps.env_ids.min() < 0 or len(np.unique(steps.env_ids)) < len(steps.env_ids):
+            raise InputError(f"{name}: env_ids must be different numbers from 0 up, got {steps.env_ids}.")
+        require_finite(steps.reward, "reward")
+        require_finite(steps.obs, "observation")
+        require_finite(steps.next_obs, "observation")
+        return steps
 
 
 def as_block_source(source: Any) -> BlockSource:
@@ -76,27 +112,3 @@ def as_block_source(source: Any) -> BlockSource:
     if not (isinstance(source.observation_space, Space) and isinstance(source.action_space, Space)):
         raise InputError(f"source: the observation_space and action_space of {name} must be Gymnasium spaces.")
     return SingleTurns(source, name, is_trusted=False)
-
-
-def _checked(steps: Steps, name: str) -> Steps:
-    """Return a copy of a user's steps, with the usual types."""
-    if not isinstance(steps, Steps):
-        raise InputError(f"{name} must return relive.core.Steps, but returned a {type(steps).__name__}.")
-    rows = np.size(steps.env_ids)
-    if not rows:
-        return Steps.none()
-    columns = {key: np.array(getattr(steps, key), dtype) for key, dtype in _COLUMN_TYPES.items()}
-    columns |= {key: nested.copy(getattr(steps, key)) for key in Steps.__slots__ if key not in columns}
-    for key, column in columns.items():
-        for path, leaf in nested.named_leaves(column, key):
-            if leaf.shape[:1] != (rows,) or (key in _COLUMN_TYPES and leaf.ndim > 1):
-                raise InputError(
-                    f"{name}: {path} has shape {leaf.shape}, but needs one row for each of {rows} env_ids."
-                )
-    steps = Steps(**columns)
-    if steps.env_ids.min() < 0 or len(np.unique(steps.env_ids)) < rows:
-        raise InputError(f"{name}: env_ids must be different numbers from 0 up, got {steps.env_ids}.")
-    require_finite(steps.reward, "reward")
-    require_finite(steps.obs, "observation")
-    require_finite(steps.next_obs, "observation")
-    return steps
