@@ -26,6 +26,7 @@ def in_parallel(served, count, game):
 def test_returns_never_mix_clients(tmp_path):
     with serving(tmp_path, replay__n_step=2, **LEARNS_EARLY) as served:
         actions = in_parallel(served, 6, lambda client, name: play(client, name, 100))
+        wait_until(lambda: served.run.agent.updates)  # The games may end while kernels are still loading.
     rows = served.rows()
     (names, times), lengths = rows.obs.T.astype(int), rows.next_obs[:, 1] - rows.obs[:, 1]
     assert sorted(zip(names, times, strict=True)) == [(name, time) for name in range(1, 7) for time in range(100)]
@@ -33,7 +34,6 @@ def test_returns_never_mix_clients(tmp_path):
     assert (lengths == np.where(times % 5 == 4, 1, 2)).all()
     assert (rows.reward == names * np.where(lengths == 2, 1.5, 1)).all()
     assert (rows.action == np.array(actions)[names - 1, times]).all()
-    assert served.run.agent.updates > 0
 
 
 def test_a_disconnect_inside_a_window_keeps_its_steps(tmp_path):
