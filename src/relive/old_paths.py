@@ -19,6 +19,8 @@ _AGENT_PARTS = (
 )
 MOVED = {
     "relive.train.report": "relive.runs.report",
+    "relive.train.config": "relive.config.schema",
+    "relive.train.source_configs": "relive.config.sections",
     "relive.agents.losses": "relive.agents.common.formulas",
     **{f"relive.agents.{name}": f"relive.agents.common.{name}" for name in _AGENT_PARTS},
 }

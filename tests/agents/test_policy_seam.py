@@ -8,8 +8,8 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from relive import evaluate
-from relive.agents import DQN, PPO, SAC, BasePolicy, BeliefSAC, Exploration
+from relive import InputError, evaluate
+from relive.agents import DQN, PPO, SAC, BasePolicy, BeliefSAC, Exploration, QPolicy
 from relive.agents.common.remote_actor import ActorSpec, PolicyUpdate, RemoteActor
 from relive.agents.common.streams import StreamTable
 from tests.agents.helpers import build, feed
@@ -62,7 +62,7 @@ def test_warm_up_follows_the_buffer():
     resumed, _ = build("dqn", "CartPole-v1", learning_starts=100, replay={"capacity": 50})
     resumed.load_state_dict(agent.state_dict())
     assert feed(resumed, source, 96, update_every=4) == {}
-    assert not resumed.exploration().random, "a trained policy refills the buffer itself"
+    assert not resumed.current_exploration().random, "a trained policy refills the buffer itself"
     assert feed(resumed, source, 4, update_every=4)
 
 
@@ -112,3 +112,11 @@ def test_a_stream_table_is_a_dict_of_rows():
         else:
             table.drop(ids)
             model = {key: value for key, value in model.items() if key not in ids}
+
+
+def test_old_overrides_that_cannot_be_honoured_are_refused_by_name():
+    with pytest.raises(InputError, match="old `epsilon_greedy` with the new `outputs`"):
+        type("Mixed", (QPolicy,), {"epsilon_greedy": QPolicy.epsilon_greedy, "outputs": QPolicy.outputs})
+    picky = type("Picky", (PPO,), {"pick": lambda self, steps, name, rows=None: None})
+    with pytest.raises(InputError, match=r"now `pick\(column, rows\)`"):
+        picky(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))

@@ -178,7 +178,7 @@ def test_each_side_of_a_league_has_its_own_warm_up_and_schedules(tmp_path):
     run.train()
     first, second = run.agents.values()
     assert (first.env_steps, second.env_steps) == (100, 20)
-    assert (first.updates > 0, second.updates, second.exploration().random) == (True, 0, True)
+    assert (first.updates > 0, second.updates, second.current_exploration().random) == (True, 0, True)
 
 
 def test_a_resume_without_the_buffer_warms_up_again(tmp_path):

@@ -1,5 +1,6 @@
 """The algorithms, and the parts that a new one is built from. An agent is a learner around a policy."""
 
+from relive.agents import old_policies  # noqa: F401
 from relive.agents.allo import ALLO, ALLOConfig
 from relive.agents.column_dqn import ColumnConfig, ColumnDQN
 from relive.agents.common.actor_critic import ActorCritic

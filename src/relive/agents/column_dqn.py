@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.dqn import DQN, DQNConfig, QPolicy
 from relive.core.errors import InputError, suggest
-from relive.core.nested import Nested
+from relive.core.nested import Array, Nested
 from relive.nets.mlp import ACTIVATIONS, MLP
+from relive.nets.tensors import to_tensors
 
 COLUMNS = "columns"
 
@@ -56,6 +57,10 @@ class ColumnNetwork(nn.Module):
         if self.value is None:
             return scores
         return torch.cat([scores, self.value(torch.cat([rows.mean(1), rows.amax(1), *context], 1))], 1)
+
+    @torch.no_grad()
+    def predict(self, obs: Nested) -> Array:
+        return self(to_tensors(obs, self.row.weight.device)).cpu().numpy()
 
 
 class ColumnPolicy(QPolicy):

@@ -13,12 +13,13 @@ from relive.agents.common.formulas import double_q_target, huber, td_error
 from relive.agents.common.kernels.dqn import DQNKernel
 from relive.agents.common.loss_kernel import Mirror
 from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
-from relive.agents.common.policy import BasePolicy
+from relive.agents.common.policy import BasePolicy, Exploration
 from relive.agents.common.registry import register_agent, register_policy_cfg
-from relive.core.nested import Nested
+from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, Scheduled, ScheduledChance
 from relive.core.settings import Fraction, NonNegative, PositiveCount
 from relive.nets.distributions import masked
+from relive.nets.ops import NumpyOps
 from relive.nets.optimizer import Target
 from relive.replay import TransitionBatch
 
@@ -69,6 +70,11 @@ class QPolicy(BasePolicy):
         """Return Q [B, A] for raw observations [B, ...]."""
         return self.values(self.network(obs if self.normalizer is None else self.normalizer(obs)))
 
+    def epsilon_greedy(self, output: Array, obs: Nested, epsilon: float) -> Nested:
+        """Return legal actions [N] from the network's output: the best, or with this probability a random one."""
+        scores, _ = BasePolicy.decide(self, output, Exploration(epsilon=epsilon), NumpyOps(self.rng))
+        return self.codec.decode(self.codec.best(scores, self.codec.mask_of(obs)), None)
+
 
 class QLearner(OffPolicyAgent):
     """Keeps `target` behind the online network, by copies or by Polyak averaging."""
@@ -96,6 +102,10 @@ class QLearner(OffPolicyAgent):
 
     def adopt_policy(self) -> None:
         self.target.follow(1)
+
+    def legal(self, obs: Nested) -> Tensor | None:
+        """Return the legal actions as bool [B, A], if the observations hold a mask."""
+        return self.policy.legal(obs)
 
 
 @register_agent("dqn")
@@ -155,10 +165,6 @@ class DQN(QLearner):
             loss = loss + self.config.imitation_weight * imitation
         return loss, error.detach(), q.detach()
 
-    def legal(self, obs: Nested) -> Tensor | None:
-        """Return the legal actions as bool [B, A], if the observations hold a mask."""
-        return self.policy.legal(obs)
-
     @torch.no_grad()
     def _target_in_torch(self, batch: TransitionBatch) -> Tensor:
         return self.td_target(batch).detach()
@@ -173,5 +179,6 @@ class DQN(QLearner):
 
 TARGET = Mirror("cb4f2da2", lambda dqn: (dqn.td_target, dqn.legal, dqn.policy.legal, double_q_target, masked))
 LOSS = Mirror(
-    "1d13eee0", lambda dqn: (dqn.loss, dqn.policy.values, dqn.policy.tensors, dueling_values, td_error, huber)
+    "83894d22",
+    lambda dqn: (dqn.loss, dqn.policy.values, dqn.policy.tensors, dqn.tensor, dueling_values, td_error, huber),
 )

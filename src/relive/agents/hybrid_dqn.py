@@ -25,6 +25,7 @@ from relive.core.schedules import Schedule, Scheduled, ScheduledChance, value_at
 from relive.core.settings import Fraction, NonNegative, PositiveCount
 from relive.nets.distributions import masked
 from relive.nets.mlp import MLP
+from relive.nets.ops import NumpyOps
 from relive.nets.optimizer import Target
 from relive.replay import TransitionBatch
 from relive.spaces.codec import ActionCodec
@@ -98,6 +99,13 @@ class HybridPolicy(BasePolicy):
         is_best = (best == torch.arange(len(self.combinations), device=best.device)).float()
         scores = is_best @ torch.tensor(np.eye(self.codec.logit_count, dtype=np.float32)[self._columns].sum(1)).to(raw)
         return torch.cat([scores, (raw * is_best[..., None]).sum(1)], 1), state
+
+    @torch.no_grad()
+    def noisy_best(self, obs: Nested, spread: float) -> Nested:
+        """Return the best actions [N, ...], with noise of this standard deviation on their parameters."""
+        output = HybridPolicy.outputs(self, self.tensors(obs), {}, self.legal(obs))[0].cpu().numpy()
+        scores, controls = BasePolicy.decide(self, output, Exploration(noise=spread), NumpyOps(self.rng))
+        return self.codec.decode(self.codec.best(scores, None), controls)
 
     def exploration(self, env_steps: float = math.inf) -> Exploration:
         """After training, only the parameters are noisy."""

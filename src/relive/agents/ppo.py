@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017) for any action space, with an optional GRU."""
 
+from inspect import unwrap
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from relive.agents.common.base import training
 from relive.agents.common.estimators import ESTIMATORS, advantages, value_offset
 from relive.agents.common.kernels.ppo import METRICS, PPOKernel, Targets
 from relive.agents.common.loss_kernel import Mirror
+from relive.agents.common.old_on_policy import TorchPPO, also_without_targets
 from relive.agents.common.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
 from relive.agents.common.registry import register_agent, register_policy_cfg
 from relive.agents.common.rollout import Trajectories, split_into_chunks
@@ -68,7 +70,8 @@ class PPO(OnPolicyAgent):
         config = self.config
         if (steps := self.take_steps(finished_only=False)) is None:
             return {}
-        learner = self.loss_kernel if self.is_fused else self
+        steps = Trajectories.of(steps)
+        learner = self.loss_kernel if self.is_fused else TorchPPO(self)
         log_prob, value, next_value = learner.evaluate_steps(steps)
         if config.normalize_rewards:
             offset = value_offset(steps.reward, value, next_value, steps.terminated, config.gamma)
@@ -78,6 +81,7 @@ class PPO(OnPolicyAgent):
         old_log_prob = np.where(np.isnan(steps.log_prob), log_prob, steps.log_prob)
         settings = map(self.now, (config.clip_range, config.entropy_weight))
         targets = Targets(old_log_prob, advantage, returns, self.fit_critic_to(returns), *settings)
+        steps.update({"log_prob": old_log_prob, "advantage": advantage, "return": returns})
         if self.error_watcher is not None and steps.tags is not None:
             self.error_watcher(steps.tags, advantage)
 
@@ -91,7 +95,7 @@ class PPO(OnPolicyAgent):
                 for picked in np.array_split(self.rng.permutation(len(chunks)), batches)
             ]
             self.updates += batches
-            if self.should_stop is not None and self.should_stop():
+            if self.interrupt_check is not None and self.interrupt_check():
                 break
         self.end_update(steps)
         means = (float(sum(column)) / batches for column in zip(*results, strict=True))
@@ -117,6 +121,11 @@ class PPO(OnPolicyAgent):
         log_prob_array, value, next_value = torch.cat(parts, 1).cpu().numpy()
         return log_prob_array, value, next_value
 
+    def appraise(self, steps: Trajectories) -> tuple[Array, Array, Array]:
+        """The old name of `evaluate_steps`. `update` calls this, so that either may be overridden."""
+        return self.evaluate_steps(Trajectories.of(steps))
+
+    @also_without_targets
     def learn(self, steps: Trajectories, targets: Targets, chunks: Array, is_step: Array, rate: float) -> Any:
         """Take one gradient step on the rows `chunks` [B, length] that `is_step` marks; return the `METRICS`."""
         policy, rows = self.policy, chunks[is_step]
@@ -147,9 +156,10 @@ class PPO(OnPolicyAgent):
 
 
 LOSS = Mirror(
-    "fd0c6193",
+    "c25175d1",
     lambda ppo: (
         *(ppo.learn, ppo.evaluate_steps, ppo.evaluate_actions, clipped_surrogate, standardized),
+        *(unwrap(ppo.learn), ppo.appraise, ppo.policy.judge, ppo.pick, ppo.tensor),
         *(ppo.policy.evaluate_actions, ppo.policy.features, ppo.policy.tensors),
         *(actor_critic.categorical, actor_critic.gaussian, actor_critic.masked),  # type: ignore[attr-defined]
     ),

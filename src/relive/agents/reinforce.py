@@ -38,7 +38,8 @@ class Reinforce(OnPolicyAgent):
         policy, config = self.policy, self.config
         if (steps := self.take_steps(finished_only=True)) is None:
             return {}
-        returns = self.returns(steps)
+        steps = Trajectories.of(steps)
+        returns = self.discounted_returns(steps)
         unit = self.fit_critic_to(returns)
         rate = self.now(config.learning_rate)
         with training(policy):
@@ -56,7 +57,7 @@ class Reinforce(OnPolicyAgent):
         return {name: float(value.detach()) for name, value in metrics.items()} | {"learning_rate": rate}
 
     @torch.no_grad()
-    def returns(self, steps: Trajectories) -> Array:
+    def discounted_returns(self, steps: Trajectories) -> Array:
         """Return the discounted sum [T] of each step's rewards to the end of its episode."""
         blank = np.zeros(len(steps.reward), np.float32)
         final_value = blank.copy()

@@ -196,9 +196,9 @@ class SAC(SoftActor):
 
 
 LOSS = Mirror(
-    "716a0b4b",
+    "de22c65f",
     lambda sac: (
         *(sac.soft_step, sac.critic_loss, sac.improve_actor, sac.critics.forward, sac.actor.tensors),
-        *(squashed_gaussian, soft_target, td_error),
+        *(sac.tensor, squashed_gaussian, soft_target, td_error),
     ),
 )

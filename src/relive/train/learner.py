@@ -68,7 +68,7 @@ class Learner:
             return
         updates = pacer.take_updates(due)
         for done in range(updates):
-            if done and agent.should_stop is not None and agent.should_stop():
+            if done and agent.interrupt_check is not None and agent.interrupt_check():
                 break
             self._update()
         pacer.version += updates > 0

@@ -184,7 +184,7 @@ class Trainer:
         config = self.config
         self.agents = build_agents(config, self.source_info, envs, earlier_policy(run if resume else None, init_from))
         for agent in self.agents.values():
-            agent.should_stop = self._interrupts.is_overdue
+            agent.interrupt_check = self._interrupts.is_overdue
         pacer = self._blocks.prepare(self.agents)
         pacer.frequency = config.train.update_frequency
         agent, *_ = self.agents.values()

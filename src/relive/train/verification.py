@@ -102,7 +102,7 @@ def verify_estimator(agent: BaseAgent) -> Iterator[str]:
         with torch.no_grad():
             value = agent.policy.critic(agent.policy.features(agent.policy.tensors(states), None))[:, 0].cpu().numpy()
         value *= agent.config.baseline
-        returns = agent.returns(steps)
+        returns = agent.discounted_returns(steps)
         gae_lambda = 1.0
     expected = [_lambda_return(stream, stamp, value, agent.config.gamma, gae_lambda) for stamp in stamps]
     _require_close("return", returns, np.array(expected), stamps)

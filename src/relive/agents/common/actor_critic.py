@@ -54,6 +54,10 @@ class ActorCritic(BasePolicy):
             return log_prob + log_density, entropy + gaussian_entropy
         return log_prob, entropy
 
+    def judge(self, features: Tensor, choices: Tensor, controls: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The old name of `evaluate_actions`. Agents call this, so that either may be overridden."""
+        return self.evaluate_actions(features, choices, controls, mask)
+
     def initial_state(self, count: int) -> Columns:
         return {"hidden": np.zeros((count, self.state_size), np.float32)} if self.state_size else {}
 
@@ -91,7 +95,7 @@ class ActorCritic(BasePolicy):
             if controls is not None:
                 record[ACTED][:, self.state_size : -1] = controls
             if exploration.is_late:
-                record[ACTED][:, -1] = self._log_prob(output, obs, choices, controls)
+                record[ACTED][:, -1] = self.log_prob(output, obs, choices, controls)
         return self.codec.decode(choices, controls), next_state, record
 
     def blank_record(self, state: Columns, count: int) -> Columns:
@@ -109,7 +113,7 @@ class ActorCritic(BasePolicy):
             acted[overridden.any(1), -1] = np.nan
         return record
 
-    def _log_prob(self, output: Array, obs: Nested, choices: Array, controls: Array | None) -> Array:
+    def log_prob(self, output: Array, obs: Nested, choices: Array, controls: Array | None) -> Array:
         """`evaluate_actions` in NumPy, for what `draw` returned: [N]."""
         codec, mask = self.codec, self.codec.mask_of(obs)
         logits = output[:, : codec.logit_count]

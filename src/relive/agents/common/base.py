@@ -58,7 +58,7 @@ class BaseAgent(ABC):
     replay_seconds = 0.0
     error_watcher: Callable[[Array, Any], None] | None = None
     """Is told `extras[TAG]` [B] of the steps that are learned from, and their advantages or TD errors [B]."""
-    should_stop: Callable[[], bool] | None = None
+    interrupt_check: Callable[[], bool] | None = None
     """Is asked between the gradient steps of one `update`, which ends early if it says yes."""
 
     def __init__(
@@ -141,13 +141,13 @@ class BaseAgent(ABC):
         """Finish the steps [N] that this agent chose. Return what it kept of them, as extras for a learner."""
         return {} if self.acting is None else self.acting.finish(action, reward, ends, env_ids)
 
-    def exploration(self) -> Exploration:
+    def current_exploration(self) -> Exploration:
         """Return how the policy explores at this step of training."""
         return Exploration() if self.acting is None else self.policy.exploration(self.env_steps)
 
     @property
     def acts_by_policy(self) -> bool:
-        """Whether the policy and `exploration` alone give this agent's actions, so that an actor needs no agent."""
+        """Whether the policy and `current_exploration` alone give the actions, so that an actor needs no agent."""
         return False
 
     def expect_late_steps(self) -> None:  # noqa: B027
@@ -228,7 +228,7 @@ class BaseAgent(ABC):
         options = {"betas": config.adam_betas, "weight_decay": config.weight_decay, "compiled": config.fused}
         return Adam(module, config.max_grad_norm, eps=eps, **options)
 
-    def observe(self, obs: Nested) -> None:
+    def add_to_normalizer(self, obs: Nested) -> None:
         """Add observations [N, ...] to the policy's running statistics, if it keeps any."""
         if self.policy.normalizer is not None and self.config.learns_observation_statistics:
             self.policy.normalizer.observe(obs)
@@ -261,6 +261,9 @@ class BaseAgent(ABC):
         if isinstance(config, AgentConfig):
             config = {key: getattr(config, key) for key in config.model_fields_set}
         return (cls if issubclass(cls, self.config_class) else self.config_class).model_validate(config or {})
+
+    def _inherits(self, base: type, *methods: str) -> bool:
+        return all(getattr(type(self), name) is getattr(base, name) for name in methods)
 
     def _stateful_parts(self) -> dict[str, Any]:
         return {

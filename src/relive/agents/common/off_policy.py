@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from gymnasium import Space
 
-from relive.agents.common.acting import Actor
+from relive.agents.common.acting import Actor, PolicyOfActor
 from relive.agents.common.base import TAG, BaseAgent
 from relive.agents.common.buffers import build_buffer, is_plain_uniform, uniform_batches, with_defaults
 from relive.agents.common.config import AgentConfig, BatchSize
 from relive.agents.common.exploration import DiversityConfig, Expert, VisitCounts
-from relive.agents.common.policy import GREEDY, Exploration, streams_of
+from relive.agents.common.policy import GREEDY, BasePolicy, Exploration, streams_of
 from relive.agents.common.registry import agents_reading
 from relive.agents.common.reward_scale import RewardScaler
 from relive.core.errors import InputError
@@ -57,6 +57,7 @@ class OffPolicyAgent(BaseAgent):
 
     config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
     default_replay: ClassVar[Mapping[str, Any] | None] = {"buffer_name": "ReplayBuffer", "capacity": 1_000_000}
+    policy: Any = PolicyOfActor()
     acting: Actor
     reads: ClassVar[type[StoredBuffer]] = ReplayBuffer
     """The family of built-in buffers whose batches `learn` takes."""
@@ -103,18 +104,20 @@ class OffPolicyAgent(BaseAgent):
         """Return the main loss of a batch without learning from it, for offline training. NaN if there is none."""
         return torch.tensor(math.nan)
 
-    def exploration(self) -> Exploration:
+    def current_exploration(self) -> Exploration:
         is_random = self.env_steps < self.config.learning_starts and self.is_warming_up
         ratio = self.now(self.config.expert_ratio)
         return self.policy.exploration(self.env_steps)._replace(random=is_random, expert_ratio=ratio)
 
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
         """Return exploring actions [N, ...]."""
-        return self.acting.act(obs, env_ids, self.exploration())
+        return self.acting.act(obs, env_ids, self.current_exploration())
 
     def select_action(self, obs: Nested, deterministic: bool = False, *, env_ids: Any = None) -> Nested:
         env_ids = streams_of(obs, env_ids)
         if deterministic:
+            if type(self.policy).act is not BasePolicy.act:
+                return self.policy.act(obs, env_ids=env_ids)
             return self.acting.act(obs, env_ids, GREEDY)
         action = self.explore(obs, env_ids)
         if self._expert is not None:
@@ -123,8 +126,7 @@ class OffPolicyAgent(BaseAgent):
 
     @property
     def acts_by_policy(self) -> bool:
-        cls = type(self)
-        is_plain = cls.select_action is OffPolicyAgent.select_action and cls.explore is OffPolicyAgent.explore
+        is_plain = self._inherits(OffPolicyAgent, "select_action", "explore", "acting_record", "end_episode")
         return is_plain and not self.policy.chooses_itself
 
     def store_transition(
@@ -152,7 +154,7 @@ class OffPolicyAgent(BaseAgent):
         self.replay_seconds += perf_counter() - start
         self.env_steps += len(reward)
         self._buffer_steps += len(reward)
-        self.observe(obs)
+        self.add_to_normalizer(obs)
         if self.reward_scaler is not None and self.reward_scaler.scale is None:
             self.reward_scaler.observe(reward)
 
@@ -178,7 +180,7 @@ class OffPolicyAgent(BaseAgent):
             end = perf_counter()
             self.replay_seconds += sampled - start + end - learned
             start = end
-            if self.should_stop is not None and self.should_stop():
+            if self.interrupt_check is not None and self.interrupt_check():
                 break
         return {name: float(value) for name, value in metrics.items()}
 

@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium import Space
 from torch import Tensor
 
-from relive.agents.common.acting import Actor
+from relive.agents.common.acting import Actor, PolicyOfActor
 from relive.agents.common.actor_critic import ACTED, ActorCritic
 from relive.agents.common.base import TAG, BaseAgent
 from relive.agents.common.config import Activation, AgentConfig
+from relive.agents.common.old_on_policy import refuse_old_pick
 from relive.agents.common.policy import BasePolicy, Exploration, streams_of
 from relive.agents.common.rollout import Rollout, Trajectories
 from relive.core import nested
@@ -53,12 +54,14 @@ class OnPolicyAgent(BaseAgent):
     config_class: ClassVar[type[AgentConfig]] = OnPolicyConfig
     policy_class: ClassVar[type[BasePolicy]] = ActorCritic
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 2048}
+    policy: Any = PolicyOfActor()
     acting: Actor
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         if self.config.replay:
             raise InputError(f"{type(self).__name__} learns from its latest steps, and takes no `replay` section.")
+        refuse_old_pick(self)
         self.optimizer = self.new_optimizer(self.policy, eps=1e-5)
         self.rollout = Rollout()
         self._exploration = Exploration()
@@ -72,7 +75,7 @@ class OnPolicyAgent(BaseAgent):
             return f"cannot act here. {error}".rstrip(".")
         return None
 
-    def exploration(self) -> Exploration:
+    def current_exploration(self) -> Exploration:
         return self._exploration
 
     def expect_late_steps(self) -> None:
@@ -84,7 +87,8 @@ class OnPolicyAgent(BaseAgent):
 
     @property
     def acts_by_policy(self) -> bool:
-        return type(self).select_action is OnPolicyAgent.select_action and not self.policy.chooses_itself
+        is_plain = self._inherits(OnPolicyAgent, "select_action", "acting_record", "end_episode")
+        return is_plain and not self.policy.chooses_itself
 
     def store_transition(
         self,
@@ -112,7 +116,7 @@ class OnPolicyAgent(BaseAgent):
         self.env_steps += len(streams)
 
     def store_block(self, steps: Steps, sizes: Sequence[int]) -> None:
-        if ACTED in steps.extras and type(self).store_transition is OnPolicyAgent.store_transition:
+        if ACTED in steps.extras and self._inherits(OnPolicyAgent, "store_transition", "store_steps"):
             self.store_steps(steps)
         else:
             super().store_block(steps, sizes)
@@ -137,7 +141,7 @@ class OnPolicyAgent(BaseAgent):
         # A policy that has not learned yet acts alike whatever it sees, so its statistics may change now.
         self._has_observed = policy.normalizer is not None and policy.normalizer.is_undecided
         if self._has_observed:
-            self.observe(columns["obs"])
+            self.add_to_normalizer(columns["obs"])
         bound, acted = config.reward_clip or np.inf, columns[ACTED]
         return Trajectories(
             obs=columns["obs"],
@@ -151,12 +155,14 @@ class OnPolicyAgent(BaseAgent):
             mask=policy.codec.mask_of(columns["obs"]),
             hidden=acted[:, : policy.state_size] if policy.state_size else None,
             tags=columns.get(TAG),
+            action=columns["action"],
+            stream=columns["stream"],
         )
 
     def end_update(self, steps: Trajectories) -> None:
         """Add the steps to the observation statistics. Only now, so that they were learned from as they were seen."""
         if not self._has_observed:
-            self.observe(steps.obs)
+            self.add_to_normalizer(steps["obs"])
 
     def fit_critic_to(self, returns: Array) -> float:
         """Scale the critic's outputs for these targets [T]. Return the unit in which its error is measured."""
@@ -166,14 +172,16 @@ class OnPolicyAgent(BaseAgent):
         critic.fit_scale(returns)
         return float(critic.std) or 1.0
 
-    def pick(self, column: Nested, rows: Any = slice(None)) -> Any:
+    def pick(self, column: Nested, rows: Any = slice(None), *old_rows: Any) -> Any:
         """Return some rows of a column as tensors, or None if the column is."""
+        if isinstance(rows, str):  # The old form: pick(steps, name, rows).
+            return self.pick(column[rows], *old_rows)
         return None if column is None else self.tensor(nested.take(column, rows))
 
     def evaluate_actions(self, steps: Trajectories, features: Tensor, rows: Any = slice(None)) -> tuple[Tensor, Tensor]:
         """Return the log-probability and the entropy [B] of the actions of some steps, given their features."""
         actions = (self.pick(column, rows) for column in (steps.choices, steps.controls, steps.mask))
-        return self.policy.evaluate_actions(features, *actions)
+        return self.policy.judge(features, *actions)
 
     def _record_of(self, action: Nested) -> Array:
         """Stand in for the record of actions [N, ...] that the policy kept none of."""

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,8 @@ class Exploration(NamedTuple):
 
 
 GREEDY = Exploration(greedy=True)
+SUBCLASS_HOOKS: list[Callable[[type["BasePolicy"]], None]] = []
+"""Each is called with every new policy class."""
 
 
 class BasePolicy(nn.Module):
@@ -60,6 +63,11 @@ class BasePolicy(nn.Module):
     """
 
     network: Any
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for hook in SUBCLASS_HOOKS:
+            hook(cls)
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: AgentConfig) -> None:
         super().__init__()
@@ -74,7 +82,7 @@ class BasePolicy(nn.Module):
         """What `remember` keeps, for a policy that defines `choose`."""
         self._observations = layout_of(observation_space, "obs")
         self._choice_checks = choice_checks(observation_space)
-        self._states = StreamTable()
+        self._state_table = StreamTable()
 
     def initial_state(self, count: int) -> Columns:
         """Return the state at the start of an episode, as new arrays [count, ...]. Empty without a memory."""
@@ -121,7 +129,7 @@ class BasePolicy(nn.Module):
 
     def predict(self, obs: Nested, state: Columns) -> tuple[Array, Columns]:
         """`outputs` from raw observations, in NumPy."""
-        if type(self).outputs is BasePolicy.outputs and type(network := self.network) is Network:
+        if type(self).outputs is BasePolicy.outputs and "predict" in vars(type(network := self.network)):
             return network.predict(self.normalized(obs)), state
         with torch.no_grad():
             output, next_state = self.outputs(self.tensors(obs), to_tensors(state, self.device), self.legal(obs))
@@ -163,17 +171,25 @@ class BasePolicy(nn.Module):
         if not (state := self.initial_state(len(env_ids))):
             return self.step(obs, state, self.rng, exploration)[0]
         with _STATE_LOCK:
-            state = self._states.get(env_ids, state)
+            state = self._state_table.get(env_ids, state)
             if LAST_REWARD in state:  # At an episode's start, that reward belongs to the one before.
-                state[LAST_REWARD][:] = 0 if reward is None else np.where(self._states.holds(env_ids), reward, 0)
+                state[LAST_REWARD][:] = 0 if reward is None else np.where(self._state_table.holds(env_ids), reward, 0)
             action, state, _ = self.step(obs, state, self.rng, exploration)
-            self._states.put(env_ids, state)
+            self._state_table.put(env_ids, state)
         return action
+
+    def choose_in_training(
+        self, obs: Nested, env_ids: Array, state: Columns, exploration: Exploration
+    ) -> tuple[Nested, Columns]:
+        """What an actor calls instead of `step` if the class defines `choose`. Return actions and their record."""
+        record = self.blank_record(state, len(env_ids)) if state else {}
+        action = self.choose(obs, exploration.greedy, env_ids, state.get(LAST_REWARD))
+        return self.codec.random(self.rng, obs) if exploration.random else action, record
 
     def reset(self, env_ids: Any = None) -> None:
         """Forget the running episodes of these streams, or of all."""
         with _STATE_LOCK:
-            self._states.drop(None if env_ids is None else np.ravel(env_ids))
+            self._state_table.drop(None if env_ids is None else np.ravel(env_ids))
         if self.memory:
             for stream in list(self.memory) if env_ids is None else np.ravel(env_ids).tolist():
                 self.memory.pop(stream, None)

@@ -41,7 +41,7 @@ class PolicyUpdate:
 
     @classmethod
     def of(cls, agent: BaseAgent, version: int, greedy: bool) -> "PolicyUpdate":
-        return cls(frozen_weights(agent), version, agent.env_steps, GREEDY if greedy else agent.exploration())
+        return cls(frozen_weights(agent), version, agent.env_steps, GREEDY if greedy else agent.current_exploration())
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from relive.agents.common.old_columns import AsDict
 from relive.core import nested
 from relive.core.nested import Array, Nested
 
 
 @dataclass
-class Trajectories:
+class Trajectories(AsDict):
     """T steps, stream by stream. Every array has the leading axis [T]."""
 
     obs: Nested
@@ -30,6 +31,9 @@ class Trajectories:
     hidden: Array | None
     """A recurrent policy's state before each step, [T, size]."""
     tags: Array | None
+    action: Nested = None
+    """As the env took them."""
+    stream: Array | None = None
 
 
 class Rollout:

@@ -91,7 +91,7 @@ class OfflineSource(BlockSource):
         if agent.config.learns_observation_statistics:
             rows = np.append(self._training.obs_rows, self._training.next_rows[self._training.is_last])
             for begin in range(0, len(rows), _ROWS_AT_ONCE):
-                agent.observe(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
+                agent.add_to_normalizer(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
         if len(self._held_out.rewards):
             buffer = build_buffer(_sized(agent.config.replay, self._held_out), agent.config, self._seed)
             self._held_out.add_to(buffer)
