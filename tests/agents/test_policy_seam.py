@@ -95,7 +95,8 @@ def test_a_policy_may_still_define_choose_alone():
             self.remember(env_ids, self.recall(env_ids, 1) + 1)
             return self.recall(env_ids, 1)[:, 0].astype(int)
 
-    agent, obs = type("Own", (DQN,), {"policy_class": Counting})(WIDE, FOUR), np.zeros((2, 8), np.float32)
+    agent = type("Own", (DQN,), {"policy_class": Counting})(WIDE, FOUR, {"learning_starts": 0})
+    obs = np.zeros((2, 8), np.float32)
     action = agent.select_action(obs)
     agent.store_transition(obs, action, np.zeros(2), obs, [True, False], [False, False])
     assert agent.select_action(obs).tolist() == [1, 2]

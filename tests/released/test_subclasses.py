@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from relive import Trainer
 from relive.agents import DQN, PPO, SAC, BeliefSAC, ColumnDQN, HybridDQN, Reinforce
 
 BOX = spaces.Box(-1, 1, (2,))
@@ -74,7 +75,7 @@ def test_an_old_learn_changes_what_ppo_learns():
 def test_a_patched_appraise_is_used(monkeypatch, patched):
     agent = play(build(PPO, epochs=1))
     monkeypatch.setattr(patched or agent, "appraise", lambda *_: np.full((3, 24), -10, np.float32))
-    assert agent.update()["approx_kl"] > 1_000
+    assert agent.update()["kl"] > 1_000
 
 
 @pytest.mark.parametrize("cls", [PPO, Reinforce])
@@ -196,3 +197,11 @@ def test_a_replaced_policy_and_its_networks_own_predict_are_used():
 def test_everyday_attribute_names_are_free(cls, config):
     own = type("Own", (cls,), dict.fromkeys(["exploration", "observe", "returns", "should_stop"], 0.1))
     assert play(build(own, **config)).update()
+
+
+def test_a_trainers_count_of_steps_can_be_set(tmp_path):
+    train = {"total_timesteps": 1_000, "eval_episodes": 1, "tensorboard": False}
+    trainer = Trainer({"env": {"id": "CartPole-v1"}, "system": {"num_envs": 1}, "train": train}, tmp_path)
+    trainer.env_steps = 990
+    trainer.train()
+    assert trainer.agent.buffer.added == 10

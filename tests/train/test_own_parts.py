@@ -247,7 +247,7 @@ def test_a_buffer_that_can_save_itself_is_checkpointed(buffer, saves, kept, note
     assert any("holds no buffer" in str(each.message) for each in said) == (not kept)
 
 
-@pytest.mark.parametrize(("cls", "method"), [(PPO, "advantages"), (Reinforce, "returns")])
+@pytest.mark.parametrize(("cls", "method"), [(PPO, "advantages"), (Reinforce, "discounted_returns")])
 def test_verify_fails_if_the_agent_mistakes_time_limits_for_ends(cls, method, relive, monkeypatch):
     arguments = "verify", "--set", "env.id=CartPole-v1", "--set", f"agent.name={cls.__name__.lower()}"
     assert "ok  returns" in relive(*arguments)

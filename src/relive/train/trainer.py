@@ -92,6 +92,10 @@ class Trainer:
     def env_steps(self) -> int:
         return self._learner.env_steps
 
+    @env_steps.setter
+    def env_steps(self, count: int) -> None:
+        self._learner.env_steps = count
+
     def steps(self) -> Iterator[Report]:
         """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
 
