@@ -4,22 +4,28 @@ import gymnasium as gym
 
 _TASKS = {
     # id: module, name, steps before the time limit, arguments
-    "GridMaze": ("grid", "GridMaze", 200, {}),
-    "GridRoom": ("grid", "GridMaze", 1_000, {"layout": "four_rooms"}),
-    "PointMaze": ("point_maze", "PointMaze", 50, {}),
-    "PendulumV": ("pendulum", "PendulumV", 200, {}),
-    "HiddenParameter": ("hidden_parameter", "HiddenParameter", 20, {}),
-    "Turret": ("turret", "Turret", 20, {}),
+    "Acrobot-v1": ("acrobot", "Acrobot", 500, {}),
+    "CartPole-v1": ("cart_pole", "CartPole", 500, {}),
+    "MountainCar-v0": ("mountain_car", "MountainCar", 200, {}),
+    "Pendulum-v1": ("pendulum", "Pendulum", 200, {}),
+    "GridMaze-v0": ("grid", "GridMaze", 200, {}),
+    "GridRoom-v0": ("grid", "GridMaze", 1_000, {"layout": "four_rooms"}),
+    "PointMaze-v0": ("point_maze", "PointMaze", 50, {}),
+    "PendulumV-v0": ("pendulum", "PendulumV", 200, {}),
+    "HiddenParameter-v0": ("hidden_parameter", "HiddenParameter", 20, {}),
+    "Turret-v0": ("turret", "Turret", 20, {}),
 }
+_REWARD_THRESHOLDS = {"Acrobot-v1": -100.0, "CartPole-v1": 475.0, "MountainCar-v0": -110.0}
 
 
 def register_bundled() -> None:
     for name, (module, cls, limit, kwargs) in _TASKS.items():
-        if f"relive/{name}-v0" not in gym.registry:
+        if f"relive/{name}" not in gym.registry:
             gym.register(
-                f"relive/{name}-v0",
+                f"relive/{name}",
                 entry_point=f"relive.envs.bundled.{module}:{cls}",
                 vector_entry_point=f"relive.envs.bundled.{module}:{cls}Vector",
+                reward_threshold=_REWARD_THRESHOLDS.get(name),
                 max_episode_steps=limit,
                 kwargs=kwargs,
             )

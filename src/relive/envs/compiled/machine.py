@@ -1,0 +1,97 @@
+"""A batch whose rules are compiled, or loaded from the cache on disk."""
+
+import hashlib
+from collections.abc import Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+from uuid import uuid4
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from relive.core import nested
+from relive.core.errors import InputError
+from relive.core.jit import intrinsic, kernel
+from relive.envs.compiled.attributes import Attributes
+from relive.envs.compiled.batch import STEP_FUNCTION, SWITCH, Batch
+from relive.envs.compiled.buffers import Command, Word
+from relive.envs.compiled.reach import Reach, is_constant
+
+if TYPE_CHECKING:
+    from relive.envs.compiled.env import CompiledEnv
+
+_LOADED: dict[str, Any] = {}
+"""The compiled functions of this process, by digest."""
+
+
+class MachineBatch(Batch):
+    def __init__(self, envs: Sequence["CompiledEnv"], checks_bounds: bool) -> None:
+        super().__init__(envs)
+        env = envs[0]
+        reach = Reach(env, ["start", "advance", "observe", *["mask"] * env.has_mask(), *env.info_keys])
+        for name in reach.names & vars(env).keys():
+            value = vars(env)[name]
+            if is_constant(value) and any(getattr(other, name) != value for other in envs):
+                raise InputError(f"{self.name}.{name} is compiled into the rules, so it must be the same in every env.")
+        self._attributes = Attributes(envs, reach.names)
+        self.words[Word.ATTRIBUTES] = self._attributes.table.ctypes.data
+        digest = self._digest(reach, checks_bounds) if reach.is_complete else uuid4().hex
+        if digest not in _LOADED:
+            _LOADED[digest] = self._compile(digest, checks_bounds, caches=reach.is_complete)
+        self._dispatcher = _LOADED[digest]
+        (compiled,) = self._dispatcher.overloads.values()
+        self.function = STEP_FUNCTION(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name))
+
+    def store(self, row: int) -> None:
+        self._attributes.store(row)
+
+    def load(self, row: int) -> None:
+        self._attributes.load(row)
+
+    def _raise_from_rule(self, row: int) -> NoReturn:
+        self.words[Word.COMMAND] = Command.RAISE
+        try:
+            if self.words[Word.DETAIL]:
+                self._dispatcher(self.record_address)
+            raise RuntimeError("Compiled code failed without saying why.")
+        except Exception as error:
+            error.add_note(f"Raised by the compiled rules of {self.name}. To see the line, set {SWITCH}=0.")
+            raise
+        finally:
+            self.words[Word.COMMAND] = Command.STEP_AND_RESET
+
+    def _digest(self, reach: Reach, checks_bounds: bool) -> str:
+        buffers, attributes = self.buffers, self._attributes
+        arrays = nested.named_leaves((buffers.actions, buffers.current.obs, buffers.current.reported), "")
+        layout = [(path, array.dtype, array.shape[1:]) for path, array in arrays]
+        choices = [bounds and np.array(bounds).tolist() for _, bounds in self.choices]
+        facts = (reach.facts, attributes.kinds, attributes.shapes, layout, choices, checks_bounds, np.__version__)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+    def _compile(self, digest: str, checks_bounds: bool, caches: bool) -> Any:
+        def write(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            # Not reached when the cache has the code.
+            from relive.envs.compiled.loop import LoopWriter
+            from relive.envs.compiled.self_type import SelfType
+            from relive.envs.compiled.translate import Translator
+
+            translator = Translator(self.envs[0], SelfType(f"Self_{digest}", self._attributes), digest, checks_bounds)
+            LoopWriter(context, builder, self, translator, self._attributes.table.itemsize).write(args[0])
+            return context.get_dummy_value()
+
+        namespace = {"__name__": __name__, "_loop": intrinsic(lambda _, record: (types.none(types.int64), write))}
+        run = FunctionType(_run.__code__, namespace)
+        run.__qualname__ = f"run_{digest}"
+        options = {"_nrt": True, "no_cfunc_wrapper": False}
+        dispatcher: Any = kernel(run, **options) if caches else numba.njit(nogil=True, **options)(run)
+        rtsys.initialize(cpu_target.target_context)  # Cached rules may allocate.
+        dispatcher.compile((types.int64,))
+        return dispatcher
+
+
+def _run(record: int) -> None:
+    """The function of which each env gets a copy, with a `_loop` of its own."""
+    _loop(record)  # type: ignore[name-defined]  # noqa: F821
