@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module
 from relive.core.seeding import first_env_seed
+from relive.envs.compiled.vector import CompiledVectorEnv, runs_as_batch
 from relive.envs.config import EnvConfig, Mode, WrapperConfig
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.lookup import find_env, find_wrapper
@@ -47,6 +48,9 @@ def create_env(
         first_env_seed(seed)  # Refuses a bad one before any env starts.
     factory = make_factory(env, settings, [imports] if isinstance(imports, str) else list(imports))
     ranks = range(first_rank, first_rank + num_envs)
+    wants_workers = settings.isolate is True or (mode == "auto" and settings.step_timeout is not None)
+    if mode in ("auto", "native") and not wants_workers and runs_as_batch(factory):
+        return CompiledVectorEnv(factory, ranks, seed)
     if mode == "native":
         if settings.isolate is True:
             raise InputError("env.isolate: mode 'native' has no single envs to put in processes. Use mode 'auto'.")

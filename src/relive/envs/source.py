@@ -52,7 +52,7 @@ class VectorSource:
         self._tracker = EpisodeTracker(envs)
         self._actions = layout_of(self.action_space, "actions")
         # Those envs check their actions, and return new arrays of the right types.
-        self._trusted = type(envs) is SameStepVectorEnv
+        self._trusted = isinstance(envs, SameStepVectorEnv)
         self._env_ids = np.arange(self.num_envs)
         self._masks: Array | None = None
         self._last_actions: Nested = None
