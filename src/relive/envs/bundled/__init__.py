@@ -1,1 +1,1 @@
-"""Small tasks with known answers. Each has one compiled step, which serves its plain and its vector env."""
+"""Small tasks with known answers, and twins of Gymnasium's classic ones. Each is a `CompiledEnv`."""

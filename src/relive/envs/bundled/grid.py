@@ -4,23 +4,15 @@ import numpy as np
 from gymnasium import spaces
 
 from relive.core.errors import InputError
-from relive.core.jit import kernel
 from relive.core.nested import Array, Nested
 from relive.envs.bundled.drawing import AGENT, GOAL, Canvas
 from relive.envs.bundled.maps import read_map
-from relive.envs.bundled.task import Task, TaskVector, choices_in
+from relive.envs.compiled import CompiledEnv, vector_entry_point
 
 _MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 
 
-@kernel
-def _advance(state: Array, action: Array, successors: Array, is_goal: Array, reward: Array, terminated: Array) -> None:
-    for row in range(len(state)):
-        state[row, 0] = cell = successors[int(state[row, 0]), action[row]]
-        reward[row], terminated[row] = is_goal[cell], is_goal[cell]
-
-
-class GridMaze(Task):
+class GridMaze(CompiledEnv):
     """Actions are up, right, down and left. `observation` is "xy", each in [-1, 1], or the cell's "index"."""
 
     def __init__(self, layout: str = "small", observation: str = "xy", render_mode: str | None = None) -> None:
@@ -40,32 +32,32 @@ class GridMaze(Task):
         self.all_observations: Array = numbers
         self.observation_space = spaces.Discrete(len(numbers))
         if observation == "xy":
-            self.all_observations = (2 * self.cells / (np.array(text.shape) - 1) - 1).astype(np.float32)[:, ::-1]
+            self.all_observations = (2 * self.cells / (np.array(text.shape) - 1) - 1)[:, ::-1].astype(np.float32, "C")
             self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
+        self.cell = 0
 
     def transition_matrix(self) -> Array:
-        """Return the chances [cells, cells] of a walk by uniformly random actions."""
+        """Return the probabilities [cells, cells] of a walk by uniformly random actions."""
         matrix = np.zeros((len(self.cells),) * 2)
         np.add.at(matrix, (np.arange(len(matrix))[:, None], self._successors), 1 / len(_MOVES))
         return matrix
 
-    def start(self, rng: np.random.Generator, count: int) -> Array:
-        return rng.choice(self._starts, (count, 1)).astype(np.float64)
+    def start(self) -> None:
+        self.cell = self._starts[self.np_random.integers(0, len(self._starts))]
 
-    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
-        _advance(
-            state, choices_in(action, len(state), len(_MOVES)), self._successors, self._is_goal, reward, terminated
-        )
+    def advance(self, action: int) -> tuple[float, bool]:
+        self.cell = self._successors[self.cell, action]
+        has_arrived = self._is_goal[self.cell]
+        return 1.0 if has_arrived else 0.0, has_arrived
 
-    def observe(self, state: Array) -> Nested:
-        return self.all_observations[state[:, 0].astype(np.int64)]
+    def observe(self) -> Nested:
+        return self.all_observations[self.cell]
 
-    def draw(self, state: Array) -> Array:
+    def draw(self) -> Array:
         canvas = Canvas(self.walls)
         for goal in self.cells[self._is_goal]:
             canvas.disc(goal + 0.5, 0.45, GOAL)
-        return canvas.disc(self.cells[int(state[0])] + 0.5, 0.35, AGENT).pixels
+        return canvas.disc(self.cells[self.cell] + 0.5, 0.35, AGENT).pixels
 
 
-class GridMazeVector(TaskVector):
-    task_class = GridMaze
+GridMazeVector = vector_entry_point(GridMaze)

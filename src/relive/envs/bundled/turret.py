@@ -3,52 +3,49 @@
 import numpy as np
 from gymnasium import spaces
 
-from relive.core.jit import kernel
 from relive.core.nested import Array, Nested
+from relive.envs.bundled.classic import clip
 from relive.envs.bundled.drawing import AGENT, GOAL, OTHER, dial
-from relive.envs.bundled.task import Task, TaskVector, choices_in, controls_of
+from relive.envs.compiled import CompiledEnv, vector_entry_point
 
 FIRE, ZAP = range(2)
 TURN, TOLERANCE = 1.5, 0.5
 """How far a full spin turns the aim, and the miss at which a hit stops paying."""
-_AIM, _TARGET, _SHIELD = range(3)
 
 
-@kernel
-def _advance(state: Array, weapon: Array, spinner: Array, enemies: Array, reward: Array) -> None:
-    for row in range(len(state)):
-        aim = min(max(state[row, _AIM] + TURN * min(max(spinner[row, 0], -1.0), 1.0), -1.0), 1.0)
-        if weapon[row] == (ZAP if state[row, _SHIELD] > 0 else FIRE):
-            reward[row] = max(0.0, 1 - abs(aim - state[row, _TARGET]) / TOLERANCE)
-        state[row, _AIM], state[row, _TARGET], state[row, _SHIELD] = aim, enemies[row, 0], enemies[row, 1]
-
-
-class Turret(Task):
+class Turret(CompiledEnv):
     """It shows the aim, and a new enemy's angle and shield. A shield above 0 needs the zap, any other the gun."""
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
         self.observation_space = spaces.Box(-1, 1, (3,), np.float32)
         self.action_space = spaces.Tuple((spaces.Discrete(2), spaces.Box(-1, 1, (1,), np.float32)))
+        self.aim = 0.0
+        self.target = 0.0
+        self.shield = 0.0
 
-    def start(self, rng: np.random.Generator, count: int) -> Array:
-        return np.concatenate([np.zeros((count, 1)), _enemies(rng, count)], axis=1)
+    def start(self) -> None:
+        self.aim = 0.0
+        self._send_enemy()
 
-    def advance(self, state: Array, action: Nested, rng: np.random.Generator, reward: Array, terminated: Array) -> None:
-        rows = len(state)
-        _advance(state, choices_in(action[0], rows, 2), controls_of(action[1], rows, 1), _enemies(rng, rows), reward)
+    def advance(self, action: tuple[int, Array]) -> tuple[float, bool]:
+        weapon, spinner = action
+        self.aim = clip(self.aim + TURN * clip(spinner[0], -1.0, 1.0), -1.0, 1.0)
+        is_right_weapon = weapon == (ZAP if self.shield > 0 else FIRE)
+        reward = max(0.0, 1 - abs(self.aim - self.target) / TOLERANCE) if is_right_weapon else 0.0
+        self._send_enemy()
+        return reward, False
 
-    def observe(self, state: Array) -> Nested:
-        return state.astype(np.float32)
+    def observe(self) -> Nested:
+        return self.aim, self.target, self.shield
 
-    def draw(self, state: Array) -> Array:
-        return dial((state[_TARGET], OTHER if state[_SHIELD] > 0 else GOAL), (state[_AIM], AGENT))
+    def draw(self) -> Array:
+        return dial((self.target, OTHER if self.shield > 0 else GOAL), (self.aim, AGENT))
+
+    def _send_enemy(self) -> None:
+        """Every enemy appears within one spin of any other."""
+        self.target = self.np_random.uniform(-TURN / 2, TURN / 2)
+        self.shield = self.np_random.uniform(-1.0, 1.0)
 
 
-class TurretVector(TaskVector):
-    task_class = Turret
-
-
-def _enemies(rng: np.random.Generator, count: int) -> Array:
-    """Every enemy appears within one spin of any other."""
-    return rng.uniform((-TURN / 2, -1), (TURN / 2, 1), (count, 2))
+TurretVector = vector_entry_point(Turret)
