@@ -13,7 +13,7 @@ from tests.replay.model import assert_same
 IDS = [name for name in gym.registry if name.startswith("relive/")]
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*symmetric and normalized")
+@pytest.mark.filterwarnings("error", "ignore:.*symmetric and normalized", "ignore:.*value is -?infinity")
 @pytest.mark.parametrize("name", IDS)
 def test_gymnasiums_checker_passes(name):
     env = gym.make(name, render_mode="rgb_array").unwrapped

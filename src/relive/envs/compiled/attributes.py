@@ -3,7 +3,7 @@
 Numbers and tuples are copied in and out. Arrays and generators stay where they are, and the table has their addresses.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numba import types
 from numba.np.numpy_support import from_dtype
 
 from relive.core.errors import InputError
+from relive.envs.compiled.reach import is_constant
 
 GENERATOR = "np_random"
 
@@ -18,13 +19,14 @@ GENERATOR = "np_random"
 class Attributes:
     """Of the attributes called `names`, those that rules can use. The first env fixes their types."""
 
-    def __init__(self, envs: Sequence[Any], names: Iterable[str]) -> None:
+    def __init__(self, envs: Sequence[Any], names: Collection[str]) -> None:
         self._envs = envs
         first = envs[0]
         found = {name: _kind_of(getattr(first, name, None)) for name in sorted(names) if not _is_computed(first, name)}
         self.kinds: dict[str, Any] = {name: kind for name, kind in found.items() if kind is not None}
         """The Numba type of each attribute."""
         self.shapes = {name: getattr(first, name).shape for name in self.kinds if _is_array(self.kinds[name])}
+        self._constants = {name: value for name in names if is_constant(value := vars(first).get(name, ...))}
         self._values = [name for name in self.kinds if name not in self.shapes]
         self._objects = [*self.shapes, GENERATOR]
         values = np.dtype([(name, _dtype_of(self.kinds[name])) for name in self._values], align=True)
@@ -49,8 +51,11 @@ class Attributes:
         for name, loaded in zip(self._values, self._loaded[row], strict=True):
             if (value := getattr(env, name)) is not loaded:
                 if not fits(_kind_of(value), self.kinds[name]):
-                    raise self._changed(name, value)
+                    raise self._changed(name, f"the type {self.kinds[name]}", value)
                 self._value_rows[name][row] = value
+        for name, constant in self._constants.items():
+            if (value := getattr(env, name)) is not constant and not (is_constant(value) and value == constant):
+                raise self._changed(name, f"the value {constant!r}", value)
         for name in self._objects:
             if (value := getattr(env, name)) is not held.get(name):
                 self.table["addresses"][name][row] = self._hold(row, name, value)
@@ -66,16 +71,15 @@ class Attributes:
             return int(value.bit_generator.ctypes.bit_generator.value)
         kind = self.kinds[name]
         if np.shape(value) != self.shapes[name]:
-            raise self._changed(name, value)
+            raise self._changed(name, f"the shape {self.shapes[name]}", value)
         value = np.require(value, str(kind.dtype), "CAW" if kind.mutable else "CA")
         self._held[row][name] = vars(self._envs[row])[name] = value
         return int(value.ctypes.data)
 
-    def _changed(self, name: str, value: Any) -> InputError:
-        first = f"the shape {self.shapes[name]}" if name in self.shapes else f"the type {self.kinds[name]}"
+    def _changed(self, name: str, first: str, value: Any) -> InputError:
         return InputError(
             f"{type(self._envs[0]).__name__}.{name} was compiled with {first}, and cannot hold {value!r:.60}. "
-            "An attribute has one type and shape, in every env and at every step."
+            "That must be the same in every env and at every step."
         )
 
 

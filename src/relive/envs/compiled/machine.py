@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
+from copy import deepcopy
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
-from uuid import uuid4
 
 import numba
 import numpy as np
@@ -13,18 +13,17 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from relive.core import nested
-from relive.core.errors import InputError
 from relive.core.jit import intrinsic, kernel
 from relive.envs.compiled.attributes import Attributes
-from relive.envs.compiled.batch import STEP_FUNCTION, SWITCH, Batch
+from relive.envs.compiled.batch import STEP_FUNCTION, SWITCH, Batch, PythonBatch
 from relive.envs.compiled.buffers import Command, Word
-from relive.envs.compiled.reach import Reach, is_constant
+from relive.envs.compiled.reach import Reach
 
 if TYPE_CHECKING:
     from relive.envs.compiled.env import CompiledEnv
 
-_LOADED: dict[str, Any] = {}
-"""The compiled functions of this process, by digest."""
+_LOADED: dict[str, tuple[Any, list[object]]] = {}
+"""The compiled functions of this process by digest, with the objects whose ids are part of it."""
 
 
 class MachineBatch(Batch):
@@ -32,18 +31,35 @@ class MachineBatch(Batch):
         super().__init__(envs)
         env = envs[0]
         reach = Reach(env, ["start", "advance", "observe", *["mask"] * env.has_mask(), *env.info_keys])
-        for name in reach.names & vars(env).keys():
-            value = vars(env)[name]
-            if is_constant(value) and any(getattr(other, name) != value for other in envs):
-                raise InputError(f"{self.name}.{name} is compiled into the rules, so it must be the same in every env.")
+        self._checks_bounds = checks_bounds
         self._attributes = Attributes(envs, reach.names)
         self.words[Word.ATTRIBUTES] = self._attributes.table.ctypes.data
-        digest = self._digest(reach, checks_bounds) if reach.is_complete else uuid4().hex
+        digest = self._digest(reach)
         if digest not in _LOADED:
-            _LOADED[digest] = self._compile(digest, checks_bounds, caches=reach.is_complete)
-        self._dispatcher = _LOADED[digest]
+            _LOADED[digest] = self._compile(digest, caches=not reach.opaque), reach.opaque
+        self._dispatcher, _ = _LOADED[digest]
         (compiled,) = self._dispatcher.overloads.values()
         self.function = STEP_FUNCTION(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name))
+
+    def run_alone(self, command: Command) -> None:
+        if not self._checks_bounds:
+            return super().run_alone(command)
+        # Compiled code has no traceback, so a failing step is played again in Python to find the line.
+        env = self.envs[0]
+        before = {name: deepcopy(getattr(env, name)) for name in self._attributes.shapes}
+        generator_state = env.np_random.bit_generator.state
+        try:
+            return super().run_alone(command)
+        except Exception as error:
+            failure = error
+        twin = object.__new__(type(env))
+        vars(twin).update(vars(env) | before)
+        twin.np_random.bit_generator.state = generator_state
+        replay = PythonBatch([twin])
+        replay.buffers.selected[0] = True
+        nested.put(replay.buffers.actions, ..., self.buffers.actions)
+        replay.run(command)
+        raise failure
 
     def store(self, row: int) -> None:
         self._attributes.store(row)
@@ -63,22 +79,24 @@ class MachineBatch(Batch):
         finally:
             self.words[Word.COMMAND] = Command.STEP_AND_RESET
 
-    def _digest(self, reach: Reach, checks_bounds: bool) -> str:
+    def _digest(self, reach: Reach) -> str:
         buffers, attributes = self.buffers, self._attributes
         arrays = nested.named_leaves((buffers.actions, buffers.current.obs, buffers.current.reported), "")
         layout = [(path, array.dtype, array.shape[1:]) for path, array in arrays]
         choices = [bounds and np.array(bounds).tolist() for _, bounds in self.choices]
-        facts = (reach.facts, attributes.kinds, attributes.shapes, layout, choices, checks_bounds, np.__version__)
+        code = (reach.facts, list(map(id, reach.opaque)), self._checks_bounds, np.__version__)
+        facts = (code, attributes.kinds, attributes.shapes, layout, choices)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
-    def _compile(self, digest: str, checks_bounds: bool, caches: bool) -> Any:
+    def _compile(self, digest: str, caches: bool) -> Any:
         def write(context: Any, builder: Any, _: Any, args: Any) -> Any:
             # Not reached when the cache has the code.
             from relive.envs.compiled.loop import LoopWriter
             from relive.envs.compiled.self_type import SelfType
             from relive.envs.compiled.translate import Translator
 
-            translator = Translator(self.envs[0], SelfType(f"Self_{digest}", self._attributes), digest, checks_bounds)
+            self_type = SelfType(f"Self_{digest}", self._attributes)
+            translator = Translator(self.envs[0], self_type, digest, self._checks_bounds)
             LoopWriter(context, builder, self, translator, self._attributes.table.itemsize).write(args[0])
             return context.get_dummy_value()
 

@@ -7,7 +7,7 @@ from types import FunctionType
 from relive.core.errors import InputError
 from relive.envs.compiled.batch import SWITCH
 
-_PLACE = re.compile(r'File "([^"]+)", line (\d+)|at (\S+) \((\d+)\)')
+_PLACE = re.compile(r'File "([^"]+)", line (\d+)|(?: at|Raised from) (.+?) \((\d+)(?::\d+)?\)')
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ADVICE = {
     r"Unknown attribute 'choice' of type NumPyRandom": "Index with self.np_random.integers(0, len(options)) instead.",
@@ -48,4 +48,4 @@ def _problem(text: str) -> str:
     if lines and lines[0].startswith("No implementation of function"):
         call = next((line for line in lines if line.startswith(">>>")), lines[0])
         return f"Numba does not support {call.removeprefix('>>> '):.200}."
-    return re.sub(r", defined at .*", ".", lines[0])[:300] if lines else ""
+    return re.sub(r", defined at .*|\. Raised from .*", ".", lines[0])[:300] if lines else ""

@@ -26,8 +26,8 @@ class Reach:
         """The names of all attributes that the code uses, of `self` or anything else."""
         self.facts: list[object] = []
         """Plain values that determine the compiled code."""
-        self.is_complete = True
-        """False if something was met whose changes would go unnoticed, which rules out caching."""
+        self.opaque: list[object] = []
+        """Objects that are known only by their identity, which rules out a cache on disk."""
         self._functions: list[FunctionType] = []
         for rule in rules:
             self._add_attribute(rule)
@@ -69,14 +69,15 @@ class Reach:
             self._add((value.__module__, value.__qualname__, getattr(value, "_fields", None)))
             self._add(tuple(getattr(value, "_field_defaults", {}).items()))
             # The cache would name the class, which another process may be unable to import.
-            self.is_complete &= value.__module__ != "__main__"
+            if value.__module__ == "__main__":
+                self.opaque.append(value)
         elif is_namespace(value):
             for name in names:
                 if hasattr(value, name) and not any(value is outer for outer in within):
                     self.facts.append(name)
                     self._add(getattr(value, name), names, (*within, value))
         else:
-            self.is_complete = False
+            self.opaque.append(value)
 
     def _add_function(self, function: FunctionType) -> None:
         if function in self._functions:
