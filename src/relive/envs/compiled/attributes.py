@@ -72,7 +72,7 @@ class Attributes:
         kind = self.kinds[name]
         if np.shape(value) != self.shapes[name]:
             raise self._changed(name, f"the shape {self.shapes[name]}", value)
-        value = np.require(value, str(kind.dtype), "CAW" if kind.mutable else "CA")
+        value = np.require(value, str(kind.dtype), ["C", "A", "W"] if kind.mutable else ["C", "A"])
         self._held[row][name] = vars(self._envs[row])[name] = value
         return int(value.ctypes.data)
 

@@ -160,7 +160,7 @@ class PythonBatch(Batch):
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if np.isscalar(value) else value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _ranges(space: spaces.Space[Any]) -> list[tuple[Array, Array] | None]:

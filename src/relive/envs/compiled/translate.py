@@ -111,12 +111,12 @@ class _Rewriter:
             name, flag = (self._variable(ir.Const(each, self._location)) for each in (statement.attr, is_in_place))
             call = self._call(assign, statement.target, name, statement.value, flag)
             return ir.Assign(call, self._scope.redefine("$assigned", self._location), self._location)
-        node = getattr(statement, "value", None)
+        node: Any = getattr(statement, "value", None)
         if _is(node, "call") and node.func.name in self._methods:
             node.args = [self._methods[node.func.name], *node.args]
         elif _is(node, "build_map"):
             # A dict would be allocated at every step, so an observation travels as a tuple in the order of its keys.
-            items = {getattr(self._definition(key), "value", None): value for key, value in node.items}
+            items = {str(getattr(self._definition(key), "value", None)): value for key, value in node.items}
             if set(items) in self._translator.dict_keys:
                 statement.value = ir.Expr.build_tuple([items[key] for key in sorted(items)], self._location)
         return statement

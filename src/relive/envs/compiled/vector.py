@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvCreator, EnvSpec, load_env_creator
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
@@ -154,7 +154,7 @@ class _CompiledGroup(EnvGroup):
         buffers.selected[:] = [row in seeds for row in range(len(self._envs))]
         self.batch.run(Command.RESET)
         reported = nested.copy(buffers.current.reported)
-        infos = [nested.take(reported, row) if row in seeds else {} for row in range(len(self._envs))]
+        infos: list[Info] = [nested.take(reported, row) if row in seeds else {} for row in range(len(self._envs))]
         return nested.copy(buffers.current.obs), infos
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -199,7 +199,7 @@ def vector_entry_point(env_class: type[CompiledEnv]) -> Callable[..., CompiledVe
     """Return the function with which `gymnasium.make_vec` makes the vector env of a class."""
 
     def make(num_envs: int, max_episode_steps: int | None = None, **kwargs: Any) -> CompiledVectorEnv:
-        spec = EnvSpec(env_class.__name__, env_class, max_episode_steps=max_episode_steps)
+        spec = EnvSpec(env_class.__name__, cast(EnvCreator, env_class), max_episode_steps=max_episode_steps)
         return CompiledVectorEnv(EnvFactory(spec, kwargs, (), ()), range(num_envs))
 
     return make
