@@ -85,6 +85,11 @@ def test_an_exception_reaches_the_caller(write_game, setting, monkeypatch):
         first_reward(write_game(line="if action: raise KeyError('no such move', action)"))
 
 
+def test_dividing_by_zero_raises_as_in_python(write_game):
+    with pytest.raises(ZeroDivisionError):
+        first_reward(write_game(reward="1 / self.count"))
+
+
 @pytest.mark.parametrize("setting", ["1", "0"])
 @pytest.mark.parametrize("obs", ["self.cells[:1]", "1.0, 2.0, 3.0"])
 def test_an_observation_of_the_wrong_shape_is_refused(write_game, obs, setting, monkeypatch):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from relive.core import nested
 from relive.core.errors import InputError
@@ -21,6 +22,8 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
     `__init__` is ordinary Python. It sets both spaces, and gives a first value to each attribute that the rules
     use. The rules are `start`, `advance`, `observe` and, optionally, `mask`, with whatever methods and functions
     they call. They draw random numbers from `self.np_random`.
+
+    `mask()` returns a flag for each value of each choice in the action space, true where it is legal.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -53,17 +56,13 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
     def observe(self) -> Nested:
         """Return the observation: an array, a number, a tuple of numbers, or a dict or tuple as the space is."""
 
-    def mask(self) -> Nested:
-        """Return a flag for each value of each choice in the action space, true where it is legal."""
-        raise NotImplementedError
-
     def draw(self) -> Array:
         """Return a picture, uint8 [height, width, 3]. This is not compiled, so it may use any library."""
         raise NotImplementedError(f"{type(self).__name__} has no draw method.")
 
     @classmethod
     def has_mask(cls) -> bool:
-        return cls.mask is not CompiledEnv.mask
+        return callable(getattr(cls, "mask", None))
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Nested, Info]:
         warn_of_options(type(self).__name__, options)
@@ -78,7 +77,7 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
         if self._batch is None:
             raise gym.error.ResetNeeded("Call reset before the first step.")
         buffers = self._batch.buffers
-        nested.put(buffers.actions, 0, action)
+        nested.map_leaves(_put_action, buffers.actions, action)
         self._batch.run_alone(Command.STEP)
         obs, info = _first_row(buffers.successor)
         return obs, buffers.reward.item(), buffers.terminated.item(), buffers.truncated.item(), info
@@ -102,6 +101,10 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
 def warn_of_options(name: str, options: Info | None) -> None:
     if options:
         warnings.warn(f"{name} ignores the reset options {list(options)}. Set its attributes instead.", stacklevel=3)
+
+
+def _put_action(column: Array, action: Any) -> None:
+    column[...] = np.asarray(action).reshape(column.shape)
 
 
 def _first_row(view: View) -> tuple[Nested, Info]:

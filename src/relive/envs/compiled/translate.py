@@ -55,6 +55,7 @@ class Translator:
             copy.__qualname__ = f"{function.__qualname__}_{self._digest}_{len(self._dispatchers)}"
             self._dispatchers[function] = numba.njit(
                 pipeline_class=self._pipeline,
+                error_model="python",
                 boundscheck=self._checks_bounds,
                 no_cpython_wrapper=True,
                 no_cfunc_wrapper=True,
