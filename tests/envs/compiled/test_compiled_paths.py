@@ -111,6 +111,11 @@ def test_the_c_function_and_step_can_be_mixed(setting, monkeypatch):
         rollout.check()
 
 
+def test_copies_of_a_bundled_env_are_independent():
+    config = {"id": "relive/CartPole-v1", "kwargs": {"max_episode_steps": 9}}
+    assert_same(play(config), play(config, mode="sync"))
+
+
 def test_a_reset_by_mask_leaves_the_others():
     envs = create_env("relive/CartPole-v1", 3, seed=0)
     envs.reset()

@@ -34,6 +34,8 @@ class GridMaze(CompiledEnv):
         if observation == "xy":
             self.all_observations = (2 * self.cells / (np.array(text.shape) - 1) - 1)[:, ::-1].astype(np.float32, "C")
             self.observation_space = spaces.Box(-1, 1, (2,), np.float32)
+        for table in (self.cells, self.all_observations, self._successors, self._starts, self._is_goal):
+            table.flags.writeable = False  # So that all envs share one.
         self.cell = 0
 
     def transition_matrix(self) -> Array:

@@ -1,5 +1,6 @@
 """Many compiled envs, stepped by one call."""
 
+import copy
 import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,9 +15,9 @@ from relive.core.nested import Array, Nested
 from relive.envs.compiled.batch import open_batch
 from relive.envs.compiled.buffers import Command, View, Word
 from relive.envs.compiled.env import CompiledEnv, warn_of_options
-from relive.envs.making.factory import EnvFactory
+from relive.envs.making.factory import EnvFactory, fill_rank
 from relive.envs.making.lookup import explain_missing_packages
-from relive.envs.vector.group import EnvGroup
+from relive.envs.vector.group import EnvGroup, is_well_known
 from relive.envs.vector.infos import Info
 from relive.envs.vector.same_step import SameStepVectorEnv
 from relive.spaces.masks import with_masks
@@ -64,6 +65,7 @@ class CompiledVectorEnv(SameStepVectorEnv):
     def __init__(self, factory: EnvFactory, ranks: range, seed: int | None = None) -> None:
         group = _CompiledGroup(factory, ranks, seed)
         super().__init__(group, ranks, "native", seed)
+        self.metadata["relive_isolated"] = False
         self.spec = factory.source if isinstance(factory.source, EnvSpec) else None
         self._batch = batch = group.batch
         self._buffers = buffers = batch.buffers
@@ -136,9 +138,15 @@ class _CompiledGroup(EnvGroup):
     """Builds the envs as any others are built, and then runs them as one batch."""
 
     def __init__(self, factory: EnvFactory, ranks: range, seed: int | None) -> None:
-        super().__init__(factory, ranks, seed)
+        # Making an env takes a millisecond. The bundled ones draw nothing then, so they can be copied.
+        by_rank = [repr(fill_rank(factory.kwargs, rank)) for rank in (0, 1)]
+        are_alike = is_well_known(factory) and by_rank[0] == by_rank[1]
+        super().__init__(factory, ranks[:1] if are_alike else ranks, seed)
         limits = [env.spec.max_episode_steps if env.spec else None for env in self._envs]
         self._envs = [env.unwrapped for env in self._envs]
+        if are_alike:
+            limits *= len(ranks)
+            self._envs += [_copy_of(self._envs[0]) for _ in ranks[1:]]
         self.batch = open_batch(cast(list[CompiledEnv], list(self._envs)))
         own_limits = self.batch.buffers.limits
         for row, limit in enumerate(limits):
@@ -203,6 +211,15 @@ def vector_entry_point(env_class: type[CompiledEnv]) -> Callable[..., CompiledVe
         return CompiledVectorEnv(EnvFactory(spec, kwargs, (), ()), range(num_envs))
 
     return make
+
+
+def _copy_of(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """Return a copy that shares nothing that rules can change."""
+    twin = copy.copy(env)
+    for name, value in vars(env).items():
+        if isinstance(value, np.ndarray) and value.flags.writeable:
+            setattr(twin, name, value.copy())
+    return twin
 
 
 def _with_mask(view: View) -> Nested:
