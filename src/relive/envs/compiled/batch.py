@@ -154,7 +154,7 @@ class PythonBatch(Batch):
         env = self.envs[row]
         nested.map_leaves(write, view.obs, env.observe())
         if view.mask is not None:
-            write(view.mask, np.asarray(env.mask(), bool))
+            write(view.mask, np.asarray(env.mask(), bool))  # type: ignore[attr-defined]
         for key, column in view.info.items():
             column[row] = getattr(env, key)
 
