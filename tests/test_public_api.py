@@ -37,9 +37,8 @@ def members(value):
 
 def surface():
     found = {"presets": preset_names(), "agents": sorted(POLICY_REGISTRY), "buffers": sorted(BUFFER_REGISTRY)}
-    for path in MODULES:
-        module = import_module(path)
-        found |= {f"{path}.{name}": members(getattr(module, name)) for name in module.__all__}
+    for module in map(import_module, MODULES):
+        found |= {f"{module.__name__}.{name}": members(getattr(module, name)) for name in module.__all__}
     sections = {name: getattr(config, name) for name in ("SystemConfig", "TrainConfig")}
     sections |= {name: cls for name, cls in vars(source_configs).items() if name.endswith("Config")}
     found |= {f"config {name}": members(cls) for name, cls in (sections | dict(POLICY_CFG_REGISTRY)).items()}
