@@ -1,13 +1,17 @@
 """What every buffer offers, built on the three methods that a third-party buffer has to write."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from relive.core import nested
 from relive.core.nested import Nested
+from relive.replay.inputs.casting import as_rewards, as_streams, split_turns
 from relive.replay.inputs.collecting import EpisodeCollector
+from relive.replay.inputs.staging import Staging
+from relive.replay.storage.layout import infer_layouts
 
 
 class BaseReplayBuffer(ABC):
@@ -52,6 +56,34 @@ class BaseReplayBuffer(ABC):
         """
         self._collector().add(obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
 
+    def add_block(
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: Any,
+        next_obs: Nested,
+        terminated: Any,
+        truncated: Any,
+        *,
+        env_ids: Any,
+        extras: Nested = None,
+        bonus: Any = None,
+    ) -> None:
+        """Add many turns at once. Every array is [N, ...], with rows in time order, and `env_ids` may repeat.
+
+        The result is that of one `add` for each turn, which is how it is done here.
+        """
+        lead = as_rewards(reward).shape
+        streams = as_streams(env_ids, lead[0])
+        # Checked as a whole, so that a fault in a late turn does not leave the early ones added.
+        staging = Staging(*infer_layouts(obs, action, extras, lead), lead)
+        staging.take(obs, action, reward, next_obs, terminated, truncated, streams, extras, bonus)
+        staging.check_scalars()
+        block = obs, action, reward, next_obs, terminated, truncated, extras, bonus
+        for turn in split_turns(streams):
+            *step, turn_extras, turn_bonus = nested.map_leaves(partial(_rows, turn), block)
+            self.add(*step, env_ids=streams[turn], extras=turn_extras, bonus=turn_bonus)
+
     def add_step(
         self,
         obs: Nested,
@@ -95,3 +127,7 @@ class BaseReplayBuffer(ABC):
             "_waiting", EpisodeCollector(self)
         )
         return collector
+
+
+def _rows(rows: slice, leaf: Any) -> Any:
+    return None if leaf is None else leaf[rows]

@@ -17,7 +17,7 @@ from relive.replay.base import BaseReplayBuffer
 from relive.replay.inputs import arguments
 from relive.replay.inputs.arguments import Fixed, Setting
 from relive.replay.inputs.autoreset import AutoresetCheck
-from relive.replay.inputs.casting import as_ids, as_rewards, as_streams
+from relive.replay.inputs.casting import as_distinct_streams, as_ids, as_rewards, as_streams
 from relive.replay.inputs.staging import staged_trajectories
 from relive.replay.inputs.trajectories import Trajectories, read_episode
 from relive.replay.kernels.priorities import importance_weights
@@ -108,7 +108,31 @@ class StoredBuffer(BaseReplayBuffer):
         """Add one step of each of N streams. Every array is [N, ...], and is copied."""
         if type(reward) is not np.ndarray or reward.ndim != 1:
             reward = as_rewards(reward)
-        self._add(reward.shape, obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
+        streams = None if env_ids is None else as_distinct_streams(env_ids, len(reward))
+        self._add(reward.shape, obs, action, reward, next_obs, terminated, truncated, streams, extras, bonus)
+
+    def add_block(
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: Any,
+        next_obs: Nested,
+        terminated: Any,
+        truncated: Any,
+        *,
+        env_ids: Any,
+        extras: Nested = None,
+        bonus: Any = None,
+    ) -> None:
+        """Add many turns at once. Every array is [N, ...], with rows in time order, and `env_ids` may repeat."""
+        reward = as_rewards(reward)
+        step = obs, action, reward, next_obs, terminated, truncated
+        # A subclass's own `add` has to see every step.
+        if self._selector.ADMITS_BLOCKS and type(self).add is StoredBuffer.add:
+            self._add(reward.shape, *step, as_streams(env_ids, len(reward)), extras, bonus)
+        else:
+            with self._lock:
+                super().add_block(*step, env_ids=env_ids, extras=extras, bonus=bonus)
 
     def add_step(
         self,
@@ -124,7 +148,8 @@ class StoredBuffer(BaseReplayBuffer):
         bonus: Any = None,
     ) -> None:
         """Add one step of one stream, with no leading axis."""
-        self._add((), obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
+        streams = None if env_ids is None else as_distinct_streams(env_ids, 1)
+        self._add((), obs, action, reward, next_obs, terminated, truncated, streams, extras, bonus)
 
     def add_episode(
         self,

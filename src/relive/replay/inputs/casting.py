@@ -1,5 +1,6 @@
 """Turning what the caller passed into arrays, without changing a value by more than rounding."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -92,17 +93,39 @@ def as_ids(value: Any, name: str) -> Array:
 
 
 def as_streams(env_ids: Any, rows: int | None = None) -> Array:
-    """Return non-negative int64 [N]. With `rows`, they must be that many and distinct."""
+    """Return non-negative int64 [N]. With `rows`, they must be that many."""
     streams = as_ids(env_ids, "env_ids")
-    listed = streams.tolist()
-    if listed and min(listed) < 0:
-        raise ValueError(f"env_ids: expected non-negative integers, got {min(listed)}")
-    if rows is not None and len(listed) != rows:
+    if len(streams) and (lowest := streams[streams.argmin()]) < 0:  # Quicker than `min` on few values.
+        raise ValueError(f"env_ids: expected non-negative integers, got {lowest}")
+    if rows is not None and len(streams) != rows:
         raise ValueError(f"env_ids: expected shape ({rows},), got {streams.shape}")
-    if rows is not None and len(set(listed)) != rows:
-        values, counts = np.unique(streams, return_counts=True)
-        raise ValueError(f"env_ids: expected distinct ids, got {values[counts > 1][0]} more than once")
     return streams
+
+
+def as_distinct_streams(env_ids: Any, rows: int) -> Array:
+    """Return the streams of one turn, int64 [rows]."""
+    streams = as_streams(env_ids, rows)
+    if len(set(streams.tolist())) != rows:
+        values, counts = np.unique(streams, return_counts=True)
+        raise ValueError(
+            f"env_ids: expected distinct ids, got {values[counts > 1][0]} more than once. "
+            "For several steps of one stream, call add_block."
+        )
+    return streams
+
+
+def split_turns(streams: Array) -> Iterator[slice]:
+    """Yield the turns of a block: the longest runs of `streams` [N] in which none repeats."""
+    begin = 0
+    seen: set[int] = set()
+    for row, stream in enumerate(streams.tolist()):
+        if stream in seen:
+            yield slice(begin, row)
+            begin = row
+            seen.clear()
+        seen.add(stream)
+    if seen:
+        yield slice(begin, len(streams))
 
 
 def as_errors(td_errors: Any, rows: int) -> Array:

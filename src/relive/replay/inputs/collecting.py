@@ -8,10 +8,10 @@ import numpy as np
 
 from relive.core import nested
 from relive.core.nested import Nested
-from relive.replay.inputs.casting import as_rewards, as_streams
+from relive.replay.inputs.casting import as_distinct_streams, as_rewards, as_streams
 from relive.replay.inputs.staging import Staging
 from relive.replay.storage.forks import fork_safe_lock
-from relive.replay.storage.layout import Layout, infer
+from relive.replay.storage.layout import Layout, infer_layouts
 
 
 class _Step(NamedTuple):
@@ -58,14 +58,11 @@ class EpisodeCollector:
     ) -> None:
         """Take the arguments of `add`. `add_episode` knows no bonus, so that is added to the reward."""
         lead = as_rewards(reward).shape
+        streams = None if env_ids is None else as_distinct_streams(env_ids, lead[0])
         with self._lock:
-            given_extras = {} if extras is None else extras
-            layouts = self._layouts or (
-                Layout(infer(obs, "obs", lead, "reward")),
-                Layout(infer(action, "action", lead, "reward"), infer(given_extras, "extras", lead, "reward")),
-            )
+            layouts = self._layouts or infer_layouts(obs, action, extras, lead)
             staging = Staging(*layouts, lead)
-            staging.take(obs, action, reward, next_obs, terminated, truncated, env_ids, extras, bonus)
+            staging.take(obs, action, reward, next_obs, terminated, truncated, streams, extras, bonus)
             staging.check_scalars()
             self._layouts = layouts
             self._added += staging.rows

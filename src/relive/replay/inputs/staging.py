@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relive.core.nested import Array, Nested
-from relive.replay.inputs.casting import as_streams, check_amounts, check_flags, with_shape
+from relive.replay.inputs.casting import check_amounts, check_flags, with_shape
 from relive.replay.inputs.trajectories import Trajectories
 from relive.replay.storage.layout import Layout, Leaf, Shape
 
@@ -44,12 +44,12 @@ class Staging:
         next_obs: Nested,
         terminated: Any,
         truncated: Any,
-        env_ids: Any,
+        streams: Array | None,
         extras: Nested,
         bonus: Any,
     ) -> None:
-        """Copy in the arguments of `add`, checking all but the scalars' values."""
-        self.streams = self._default_streams if env_ids is None else as_streams(env_ids, self.rows)
+        """Copy in the arguments of `add`, checking all but the scalars' values. `streams` are checked already."""
+        self.streams = self._default_streams if streams is None else streams
         if self._is_flat and extras is None and bonus is None:
             values = (obs, next_obs, action, reward, terminated, truncated)
             if self._take_as_before(values):

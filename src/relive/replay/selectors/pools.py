@@ -24,6 +24,8 @@ class Pools(Prioritized):
     An episode's steps have consecutive ids. A dropped one keeps its row, with a length of 0, until the list is full.
     """
 
+    ADMITS_BLOCKS = False  # The next turn reuses the slots of a dropped episode.
+
     def __init__(
         self, alpha: float, recent_capacity: int, top_capacity: int, recent_fraction: float, rank_by: str
     ) -> None:

@@ -17,6 +17,7 @@ _CHANGES_PER_SORT = 100
 
 class Ranked(Prioritized):
     BYTES_PER_STEP = 29
+    ADMITS_BLOCKS = False  # The order depends on when it is mended.
 
     def attach(self, store: Store) -> None:
         super().attach(store)

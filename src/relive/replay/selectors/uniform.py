@@ -14,6 +14,8 @@ class Uniform:
     """Holds the ids from `oldest` to `issued` - 1. Id i lies in slot i % capacity."""
 
     BYTES_PER_STEP = 0
+    ADMITS_BLOCKS = True
+    """Whether one `admit` after many turns leaves just what one after each turn would."""
 
     def __init__(self) -> None:
         self.capacity = self.oldest = self.issued = self.size = 0

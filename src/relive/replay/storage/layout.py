@@ -129,6 +129,13 @@ def infer(value: Nested, name: str, lead: Shape, lead_of: str) -> Nested:
     return Leaf(array.shape[len(lead) :], np.dtype(array.dtype.name))
 
 
+def infer_layouts(obs: Nested, action: Nested, extras: Nested, lead: Shape) -> tuple[Layout, Layout]:
+    """Return the layouts of the observations, and of the actions and extras, of one add."""
+    given = {"obs": obs, "action": action, "extras": {} if extras is None else extras}
+    obs_tree, *payload_trees = (infer(value, name, lead, "reward") for name, value in given.items())
+    return Layout(obs_tree), Layout(*payload_trees)
+
+
 def with_stacks(tree: Nested, frame_stack: FrameStack, frame_axis: int, name: str = "obs") -> Nested:
     """Mark the leaves that `frame_stack` names as stacks. A number covers all leaves below it."""
     if frame_stack is None or frame_stack == 1 or tree is None:
