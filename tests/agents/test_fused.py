@@ -182,3 +182,19 @@ def test_a_patched_sample_is_called_for_each_batch(patched, monkeypatch):
     agent.gradient_steps = 12
     agent.update()
     assert [len(batch.ids) for batch in batches] == [32] * 12
+
+
+@pytest.mark.parametrize("case", ["dqn-masked", "sac", "ppo-hybrid"])
+def test_threads_share_a_batch_and_learn_the_same(case, monkeypatch):
+    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_THREAD", 1)
+    name, env, config = CASES[case]
+
+    def weights(threads):
+        agent, source = build(name, env, **config | {"batch_size": 600})
+        agent.threads = threads
+        feed(agent, source, 1_200, update_every=600)
+        assert len(agent.loss_kernel.split(600, 1)) == threads
+        return agent.policy.state_dict()
+
+    torch.testing.assert_close(weights(3), weights(1), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(weights(3), weights(3), rtol=0, atol=0)

@@ -131,7 +131,7 @@ class DQN(QLearner):
     def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
         rate = self.now(self.config.learning_rate)
         if self.uses_kernel:
-            target = self.loss_kernel.td_target(batch) if TARGET.holds(self) else self._target_in_torch(batch).numpy()
+            target = None if TARGET.holds(self) else self._target_in_torch(batch).numpy()
             errors, loss, mean_q = self.loss_kernel.set_gradients(batch, target)
             self.optimizer.step(rate)
         else:

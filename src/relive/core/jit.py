@@ -4,9 +4,11 @@ Kernels run without Numba's reference counting, whose atomic operations would co
 So they cannot allocate: callers pass every output and scratch array.
 """
 
+import gc
 import hashlib
 import inspect
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
@@ -14,8 +16,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba import extending
+from numba import extending, types
+from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 from relive.core.errors import InputError
@@ -39,6 +44,38 @@ BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)
 _OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
+
+
+class Compiling(event.Listener):  # type: ignore[misc]
+    """Counts the seconds that Numba spends compiling, so that rates and budgets can leave them out."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.on_first: Callable[[], object] | None = None
+        """Is called, once, when the next compilation starts."""
+        self._depth = 0
+
+    def on_start(self, _: object) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            # The collector would walk all of torch's objects again and again, which takes a fifth of the time.
+            self._was_collecting = gc.isenabled()
+            gc.disable()
+            self._start = time.perf_counter()
+            announce, self.on_first = self.on_first, None
+            if announce is not None:
+                announce()
+
+    def on_end(self, _: object) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self.seconds += time.perf_counter() - self._start
+            if self._was_collecting:
+                gc.enable()
+
+
+compiling = Compiling()
+event.register("numba:compile", compiling)
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
@@ -124,9 +161,40 @@ class Callback:
         self._dispatcher(*arguments)
 
 
+class _UnoptimizedLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Holds code only for the kernels that link it in, which optimise it and turn it into machine code."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InlineCompiler(Compiler):  # type: ignore[misc]
+    """Numba would optimise an inlined function twice at every level of calls, and make machine code that never runs."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        state = self.state
+        state.flags.no_compile = True
+        state.library = _UnoptimizedLibrary(state.targetctx.codegen(), function.__qualname__)
+        # The entry point only serves as a key, but has to be a built-in function.
+        compiled = super().compile_extra(function)._replace(entry_point=object().__sizeof__)
+        state.targetctx.insert_user_function(compiled.entry_point, compiled.fndesc, [compiled.library])
+        return compiled
+
+
 def inline(function: F, **options: Any) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.njit(**_OPTIONS, **options, forceinline=True, no_cpython_wrapper=True)(function))
+    options |= {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _InlineCompiler}
+    compiled = numba.njit(**_OPTIONS, **options)(function)
+    # Numba would compile it anew for each constant argument, though inlining folds those anyway.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda args, keywords: template_for(tuple(map(types.unliteral, args)), keywords)
+    return cast(F, compiled)
 
 
 def view(function: F) -> F:

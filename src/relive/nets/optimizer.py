@@ -107,11 +107,6 @@ class Adam(FlatParameters):
         self._squares.lerp_(clipped * clipped, 1 - self.betas[1])
         self.values.mul_(kept).addcdiv_(self._means, self._squares.sqrt().add_(eps), value=-step_size)
 
-    def zero_gradients(self) -> int:
-        """Clear `gradients`, and return their address, for a loss kernel to add to."""
-        self.arrays[1].fill(0)
-        return self.gradients.data_ptr()
-
     def gradient_offset(self, parameters: list[nn.Parameter]) -> int:
         """Return the bytes in `gradients` before these parameters, which must lie in a row, for a loss kernel."""
         if not self.arrays:

@@ -55,6 +55,8 @@ class BaseAgent(ABC):
     updates = 0
     gradient_steps = 1
     """How many batches one `update` learns from; `train.gradient_steps`."""
+    threads = 1
+    """How many threads a loss kernel may share a batch among; `system.threads`."""
     replay_seconds = 0.0
     error_watcher: Callable[[Array, Any], None] | None = None
     """Is told `extras[TAG]` [B] of the steps that are learned from, and their advantages or TD errors [B]."""

@@ -5,10 +5,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from torch import nn
 
+from relive.core.memory import aligned_zeros
+from relive.core.nested import Array
+from relive.core.threads import in_threads, split_rows
+from relive.nets.fused.kernels.steps import move_into
 from relive.nets.fused.passes import NotFusableError, Pass, Shape
 from relive.nets.fused.program import ROWS_AT_ONCE
 from relive.nets.fused.watch import Watch
@@ -40,6 +45,16 @@ def _source_digest(codes: tuple[CodeType, ...]) -> str | None:
         return None
 
 
+class Passes(NamedTuple):
+    """One network as a loss kernel sees it."""
+
+    tables: list[int]
+    """The address of each thread's pass."""
+    offset: int
+    """The bytes before the network's gradients in its optimiser's."""
+    weights: int
+
+
 class LossKernel:
     """Keeps the passes that a kernel works through, for as long as the agent's loss and networks are as they were."""
 
@@ -50,6 +65,8 @@ class LossKernel:
         self._watches: list[Watch] = []
         self._passes: list[Pass] = []
         self._obstacle: str | None = None
+        self._threads = 1
+        self._spare_gradients: dict[tuple[Adam, int], Array] = {}
 
     def modules(self) -> Sequence[nn.Module]:
         """Return every module that the loss reads."""
@@ -68,8 +85,11 @@ class LossKernel:
             return "agent.imitation_weight is set"
         if not self.mirror.holds(self.agent):
             return "the loss has changed"
-        if self.modules() != self._modules or any(map(Watch.has_changed, self._watches)):
-            self._modules, self._passes, self._obstacle = self.modules(), [], None
+        has_changed = self.modules() != self._modules or any(map(Watch.has_changed, self._watches))
+        if has_changed or self._threads != self.agent.threads:
+            self._modules = self.modules()
+            self._threads = self.agent.threads
+            self._passes, self._spare_gradients, self._obstacle = [], {}, None
             self._watches = list(map(Watch, self._modules))
             try:
                 if any(map(Watch.is_intercepted, self._watches)):
@@ -79,12 +99,37 @@ class LossKernel:
                 self._obstacle = str(error)
         return self._obstacle
 
-    def new_pass(
-        self, layers: list[nn.Module], shape: Shape, outputs: int, optimizer: Adam | None = None
-    ) -> tuple[int, int]:
-        """Return the address of a new pass's table, and the bytes before its gradients in the optimiser's."""
+    def new_passes(self, layers: list[nn.Module], shape: Shape, outputs: int, optimizer: Adam | None = None) -> Passes:
+        """Return a pass over these layers for each thread. `optimizer` is the one that trains them."""
         parameters = [parameter for layer in layers for parameter in layer.parameters()]
-        self._passes.append(fused := Pass(layers, parameters, shape, ROWS_AT_ONCE))
-        if fused.output.shape != (outputs,):
+        passes = [Pass(layers, parameters, shape, ROWS_AT_ONCE) for _ in range(self._threads)]
+        if passes[0].output.shape != (outputs,):
             raise NotFusableError("a network has the wrong number of outputs")
-        return fused.table, 0 if optimizer is None else optimizer.gradient_offset(parameters)
+        self._passes += passes
+        offset = 0 if optimizer is None else optimizer.gradient_offset(parameters)
+        return Passes([each.table for each in passes], offset, sum(map(nn.Parameter.numel, parameters)))
+
+    def split(self, rows: int, weights: int) -> list[slice]:
+        """Return each thread's rows, given how many weights a row passes through."""
+        return split_rows(rows, weights, self._threads)
+
+    def add_gradients(
+        self, optimizer: Adam, shards: list[slice], function: Callable[[int, slice, int], tuple[float, ...]]
+    ) -> Sequence[float]:
+        """Set the optimiser's gradients by `function(thread, rows, address)`, and return the sums of its results.
+
+        It adds the gradients of some rows to the zeros at that address, which are laid out as the optimiser's.
+        """
+        total = optimizer.arrays[1]
+        total.fill(0)
+        if len(shards) == 1:
+            return function(0, shards[0], optimizer.gradients.data_ptr())
+        for thread in range(1, len(shards)):
+            if (optimizer, thread) not in self._spare_gradients:
+                self._spare_gradients[optimizer, thread] = aligned_zeros(total.shape, np.float32)
+        targets = [total, *(self._spare_gradients[optimizer, thread] for thread in range(1, len(shards)))]
+        addresses = [target.ctypes.data for target in targets]
+        results = in_threads(lambda thread: function(thread, shards[thread], addresses[thread]), len(shards))
+        for spare in targets[1:]:
+            move_into(total, spare)
+        return [sum(column) for column in zip(*results, strict=True)]

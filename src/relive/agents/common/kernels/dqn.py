@@ -28,11 +28,20 @@ def _value(output: Array, row: int, action: int, actions: int) -> float:
 
 @kernel
 def _td_target(
-    chooser: int, target: int, actions: int, next_obs: Array, mask: Array, reward: Array, discount: Array, result: Array
+    chooser: int,
+    target: int,
+    actions: int,
+    first: int,
+    stop: int,
+    next_obs: Array,
+    mask: Array,
+    reward: Array,
+    discount: Array,
+    result: Array,
 ) -> None:
-    """Fill `result` [B]. `chooser` and `target` are passes, and may be the same one."""
-    for begin in range(0, len(reward), capacity(target)):
-        part = next_obs[begin : begin + capacity(target)]
+    """Fill the rows from `first` to `stop` of `result` [B]. `chooser` and `target` are passes, and may be the same one."""
+    for begin in range(first, stop, capacity(target)):
+        part = next_obs[begin : min(begin + capacity(target), stop)]
         values = forward_from(target, part)
         scores = values if chooser == target else forward_from(chooser, part)
         for row in range(len(part)):
@@ -45,12 +54,21 @@ def _td_target(
 
 @kernel
 def _add_gradients(
-    online: int, gradients: int, actions: int, obs: Array, action: Array, target: Array, weight: Array, errors: Array
+    online: int,
+    gradients: int,
+    actions: int,
+    first: int,
+    stop: int,
+    obs: Array,
+    action: Array,
+    target: Array,
+    weight: Array,
+    errors: Array,
 ) -> tuple[float, float]:
-    """Fill `errors` [B], and return the sums of the loss and of Q. `weight` [B] holds each row's share of the loss."""
+    """Fill the rows from `first` to `stop` of `errors` [B], and return their sums of the loss and of Q."""
     loss = total_q = 0.0
-    for begin in range(0, len(obs), capacity(online)):
-        output = forward_from(online, obs[begin : begin + capacity(online)])
+    for begin in range(first, stop, capacity(online)):
+        output = forward_from(online, obs[begin : min(begin + capacity(online), stop)])
         gradient = output_gradient(online, len(output))
         is_dueling = output.shape[1] > actions
         for row in range(len(output)):
@@ -59,7 +77,7 @@ def _add_gradients(
             errors[step] = error = target[step] - q
             loss += weight[step] * (0.5 * error * error if abs(error) < 1 else abs(error) - 0.5)
             total_q += q
-            by_q = -weight[step] * (error if abs(error) < 1 else error / abs(error))
+            by_q = -weight[step] * (error if abs(error) < 1 else error / abs(error)) / len(obs)
             for other in range(actions):
                 gradient[row, other] = by_q * ((other == action[step]) - is_dueling / actions)
             if is_dueling:
@@ -79,33 +97,40 @@ class DQNKernel(LossKernel):
         self._encoder = online.encoder
         self._actions = self.agent.policy.codec.logit_count
         sizes = online.encoder.input_shape, self._actions + self.agent.config.dueling
-        self._online, self._offset = self.new_pass(online.chain(), *sizes, self.agent.optimizer)
-        self._target, _ = self.new_pass(target.chain(), *sizes)
+        self._online = self.new_passes(online.chain(), *sizes, self.agent.optimizer)
+        self._target = self.new_passes(target.chain(), *sizes)
 
-    def td_target(self, batch: TransitionBatch) -> Array:
-        mask = self.agent.policy.codec.mask_of(batch.next_obs)
-        chooser = self._online if self.agent.config.double else self._target
-        result = np.empty(len(batch.reward), np.float32)
-        arrays = self._features(batch.next_obs), _NO_MASK if mask is None else mask, batch.reward, batch.discount
-        _td_target(chooser, self._target, self._actions, *arrays, result)
-        return result
+    def set_gradients(self, batch: TransitionBatch, target: Array | None) -> tuple[Array, float, float]:
+        """Return the TD errors [B], the loss and the mean Q. Without a `target` [B], the kernel works it out."""
+        agent, online, count = self.agent, self._online, len(batch.reward)
+        if target is not None and target.shape != (count,):
+            raise ValueError(f"q is {(count,)} but its target is {target.shape}")
+        obs, action = self._features(batch.obs), agent.policy.codec.choices(batch.action)[:, 0]
+        errors = np.empty(count)
+        if target is None:
+            mask = agent.policy.codec.mask_of(batch.next_obs)
+            outcome = self._features(batch.next_obs), _NO_MASK if mask is None else mask, batch.reward, batch.discount
+            chooser = online if agent.config.double else self._target
+        targets = np.empty(count, np.float32) if target is None else np.ascontiguousarray(target, np.float32)
 
-    def set_gradients(self, batch: TransitionBatch, target: Array) -> tuple[Array, float, float]:
-        """Return the TD errors [B], the loss and the mean Q."""
-        rows = len(batch.reward)
-        if target.shape != (rows,):
-            raise ValueError(f"q is {(rows,)} but its target is {target.shape}")
-        action = self.agent.policy.codec.choices(batch.action)[:, 0]
-        errors = np.empty(rows)
-        gradients = self.agent.optimizer.zero_gradients() + self._offset
-        arrays = (
-            self._features(batch.obs),
-            action,
-            np.ascontiguousarray(target, np.float32),
-            batch.weight / np.float32(rows),
-        )
-        loss, total_q = _add_gradients(self._online, gradients, self._actions, *arrays, errors)
-        return errors, loss, total_q / rows
+        def add(thread: int, rows: slice, gradients: int) -> tuple[float, float]:
+            if target is None:
+                _td_target(
+                    chooser.tables[thread],
+                    self._target.tables[thread],
+                    self._actions,
+                    rows.start,
+                    rows.stop,
+                    *outcome,
+                    targets,
+                )
+            arrays = obs, action, targets, batch.weight, errors
+            return _add_gradients(
+                online.tables[thread], gradients + online.offset, self._actions, rows.start, rows.stop, *arrays
+            )
+
+        loss, total_q = self.add_gradients(agent.optimizer, self.split(count, 5 * online.weights), add)
+        return errors, loss / count, total_q / count
 
     def _features(self, obs: Nested) -> Array:
         features = self._encoder.numpy(self.agent.policy.normalized(obs))

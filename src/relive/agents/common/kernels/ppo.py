@@ -10,8 +10,11 @@ from torch import nn
 from relive.agents.common.loss_kernel import LossKernel
 from relive.agents.common.rollout import Trajectories
 from relive.core import nested
+from relive.core.addresses import vector
 from relive.core.jit import inline, kernel
+from relive.core.memory import aligned_zeros
 from relive.core.nested import Array, Nested
+from relive.core.threads import in_threads
 from relive.nets.distributions import HALF_LOG_TWO_PI, ILLEGAL
 from relive.nets.fused.kernels.passes import (
     backward,
@@ -97,8 +100,7 @@ def _mean_and_std(values: Array, steps: Array) -> tuple[float, float]:
 @kernel
 def _add_gradients(
     passes: tuple[int, int],
-    gradients: tuple[int, int],
-    log_std_gradient: Array,
+    gradients: tuple[int, int, int],
     features: Array,
     steps: Array,
     actions: Actions,
@@ -109,6 +111,7 @@ def _add_gradients(
     """Return the policy loss, the value loss, the entropy and the KL, each step of `steps` [B] counting `share`."""
     actor, critic = passes
     choices, _, _, sizes, log_std = actions
+    log_std_gradient = vector(gradients[2], len(log_std))
     old_log_prob, advantages, returns = targets
     share, clip_range, entropy_weight, value_weight, advantage_mean, advantage_std = settings
     policy_loss = value_loss = total_entropy = kl = 0.0
@@ -167,13 +170,11 @@ class PPOKernel(LossKernel):
             raise NotFusableError("the critic is not an MLP")
         shape, codec = policy.actor.encoder.input_shape, policy.codec
         outputs = codec.logit_count + codec.control_count
-        actor = self.new_pass([policy.actor.mlp], shape, outputs, optimizer)
-        critic = self.new_pass(policy.critic.chain(), shape, 1, optimizer)
-        self._passes_of_loss, self._offsets = zip(actor, critic, strict=True)
+        self._actor = self.new_passes([policy.actor.mlp], shape, outputs, optimizer)
+        self._critic = self.new_passes(policy.critic.chain(), shape, 1, optimizer)
         self._log_std = policy.log_std.detach().numpy()
-        start = optimizer.gradient_offset([policy.log_std]) // 4 if codec.control_count else 0
-        self._log_std_gradient = optimizer.arrays[1][start : start + codec.control_count]
-        self._scratch = np.empty((2, outputs), np.float32)
+        self._log_std_offset = optimizer.gradient_offset([policy.log_std]) if codec.control_count else 0
+        self._scratch = [aligned_zeros((2, max(outputs, 16)), np.float32) for _ in self._actor.tables]
 
     def evaluate_steps(self, steps: Trajectories) -> tuple[Array, Array, Array]:
         self._features = self._encoded(steps.obs)
@@ -188,7 +189,7 @@ class PPOKernel(LossKernel):
         )
         log_prob = np.array(steps.log_prob)
         if np.isnan(log_prob).any():
-            _log_probs(self._passes_of_loss[0], self._features, self._actions, self._scratch, log_prob)
+            _log_probs(self._actor.tables[0], self._features, self._actions, self._scratch[0], log_prob)
         value = self._values(self._features)
         # Inside a trajectory, the successor is the next row.
         next_value = np.roll(value, -1)
@@ -200,18 +201,19 @@ class PPOKernel(LossKernel):
         if self._returns is None:
             self._returns = (targets.returns - self._value_scale()[0]) / targets.value_unit
         scale = _mean_and_std(targets.advantage, rows) if config.normalize_advantages and len(rows) > 1 else (0.0, 1.0)
-        start = optimizer.zero_gradients()
-        policy_loss, value_loss, entropy, kl = _add_gradients(
-            self._passes_of_loss,
-            (start + self._offsets[0], start + self._offsets[1]),
-            self._log_std_gradient,
-            self._features,
-            rows,
-            self._actions,
-            (targets.log_prob, targets.advantage, self._returns),
-            (1 / len(rows), float(targets.clip_range), float(targets.entropy_weight), config.value_weight, *scale),
-            self._scratch,
-        )
+        settings = 1 / len(rows), float(targets.clip_range), float(targets.entropy_weight), config.value_weight, *scale
+        columns = targets.log_prob, targets.advantage, self._returns
+        actor, critic = self._actor, self._critic
+
+        def add(thread: int, part: slice, start: int) -> tuple[float, float, float, float]:
+            passes = actor.tables[thread], critic.tables[thread]
+            gradients = start + actor.offset, start + critic.offset, start + self._log_std_offset
+            return _add_gradients(
+                passes, gradients, self._features, rows[part], self._actions, columns, settings, self._scratch[thread]
+            )
+
+        shards = self.split(len(rows), 3 * (actor.weights + critic.weights))
+        policy_loss, value_loss, entropy, kl = self.add_gradients(optimizer, shards, add)
         optimizer.step(rate)
         loss = policy_loss + config.value_weight * value_loss - targets.entropy_weight * entropy
         return loss, policy_loss, value_loss, entropy, kl
@@ -221,7 +223,10 @@ class PPOKernel(LossKernel):
 
     def _values(self, features: Array) -> Array:
         output = np.empty((len(features), 1), np.float32)
-        run_forward(self._passes_of_loss[1], features, output)
+        shards, tables = self.split(len(features), self._critic.weights), self._critic.tables
+        in_threads(
+            lambda thread: run_forward(tables[thread], features[shards[thread]], output[shards[thread]]), len(shards)
+        )
         mean, std = self._value_scale()
         return mean + std * output[:, 0]
 

@@ -60,18 +60,20 @@ def _add_critic_gradients(
     critics: Pair,
     targets: Pair,
     gradients: Pair,
+    first_row: int,
+    stop: int,
     batch: tuple[Array, Array, Array, Array, Array, Array],
     noise: Array,
     temperature: float,
     scratch: tuple[Array, Array],
     errors: Array,
 ) -> float:
-    """Fill `errors` [B], and return the loss. The batch's weights hold each row's share of it."""
+    """Fill the rows from `first_row` to `stop` of `errors` [B], and return their part of the loss."""
     obs, taken, reward, next_obs, discount, weight = batch
     controls, target = scratch
     loss = 0.0
-    for begin in range(0, len(obs), capacity(actor)):
-        end = min(begin + capacity(actor), len(obs))
+    for begin in range(first_row, stop, capacity(actor)):
+        end = min(begin + capacity(actor), stop)
         _squash(forward_from(actor, next_obs[begin:end]), noise[begin:end], controls, target)
         first, second = _q(targets[0], next_obs[begin:end], controls), _q(targets[1], next_obs[begin:end], controls)
         for row in range(end - begin):
@@ -83,8 +85,8 @@ def _add_critic_gradients(
             gradient = output_gradient(critics[index], end - begin)
             for row in range(end - begin):
                 error = q[row, 0] - target[row]
-                gradient[row, 0] = weight[begin + row] * error
-                loss += weight[begin + row] * error * error / 2
+                gradient[row, 0] = weight[begin + row] * error / len(obs)
+                loss += gradient[row, 0] * error / 2
                 errors[begin + row] += abs(error) / 2
             backward(critics[index], end - begin, gradients[index], False)
     return loss
@@ -144,47 +146,47 @@ class SACKernel(LossKernel):
             raise NotFusableError("there are not two critics")
         self._encoder = network.encoder
         sizes = (network.encoder.size + count,), 1
-        self._actor, self._actor_offset = self.new_pass(
-            [network.mlp], (network.encoder.size,), 2 * count, agent.actor_optimizer
-        )
-        critics = [self.new_pass([head], *sizes, agent.critic_optimizer) for head in agent.critics.heads]
-        self._critics, self._critic_offsets = zip(*critics, strict=True)
-        first, second = (self.new_pass([head], *sizes)[0] for head in agent.target.module.heads)
-        self._targets = first, second
-        self._scratch = np.empty((ROWS_AT_ONCE, count), np.float32), np.empty(ROWS_AT_ONCE, np.float32)
+        self._actor = self.new_passes([network.mlp], (network.encoder.size,), 2 * count, agent.actor_optimizer)
+        critics = [self.new_passes([head], *sizes, agent.critic_optimizer) for head in agent.critics.heads]
+        targets = [self.new_passes([head], *sizes) for head in agent.target.module.heads]
+        self._critics, self._targets = (list(zip(a.tables, b.tables, strict=True)) for a, b in (critics, targets))
+        self._offsets = critics[0].offset, critics[1].offset
+        self._scratch = [
+            (np.empty((ROWS_AT_ONCE, count), np.float32), np.empty(ROWS_AT_ONCE, np.float32)) for _ in self._critics
+        ]
 
     def soft_step(
         self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
     ) -> tuple[Array, dict[str, Any]]:
         agent, actor = self.agent, self.agent.actor
         obs, next_obs = (self._encoder.numpy(actor.normalized(each)) for each in (batch.obs, batch.next_obs))
-        rows = len(obs)
+        count = len(obs)
         temperature = math.exp(agent.temperature_optimizer.arrays[0][0])
-        arrays = (
-            obs,
-            actor.codec.controls(batch.action),
-            batch.reward,
-            next_obs,
-            batch.discount,
-            batch.weight / np.float32(rows),
-        )
-        errors = np.empty(rows)
-        start = agent.critic_optimizer.zero_gradients()
-        gradients = start + self._critic_offsets[0], start + self._critic_offsets[1]
-        loss = _add_critic_gradients(
-            self._actor, self._critics, self._targets, gradients, arrays, noise[1], temperature, self._scratch, errors
-        )
+        arrays = obs, actor.codec.controls(batch.action), batch.reward, next_obs, batch.discount, batch.weight
+        errors = np.empty(count)
+        shards = self.split(count, 7 * self._actor.weights)
+
+        def add_critic_gradients(thread: int, rows: slice, start: int) -> tuple[float]:
+            passes = self._actor.tables[thread], self._critics[thread], self._targets[thread]
+            gradients = start + self._offsets[0], start + self._offsets[1]
+            work = rows.start, rows.stop, arrays, noise[1], temperature, self._scratch[thread], errors
+            return (_add_critic_gradients(*passes, gradients, *work),)
+
+        def add_actor_gradients(thread: int, rows: slice, start: int) -> tuple[float, float]:
+            work = obs[rows], noise[0, rows], temperature, 1 / count, self._scratch[thread]
+            return _add_actor_gradients(
+                self._actor.tables[thread], self._critics[thread], start + self._actor.offset, *work
+            )
+
+        (loss,) = self.add_gradients(agent.critic_optimizer, shards, add_critic_gradients)
         agent.critic_optimizer.step(rate)
         if not moves_actor:
             return errors, {"loss": loss}
-        start = agent.actor_optimizer.zero_gradients() + self._actor_offset
-        total_log_prob, total_q = _add_actor_gradients(
-            self._actor, self._critics, start, obs, noise[0], temperature, 1 / rows, self._scratch
-        )
+        total_log_prob, total_q = self.add_gradients(agent.actor_optimizer, shards, add_actor_gradients)
         agent.actor_optimizer.step(rate)
-        entropy = -total_log_prob / rows
+        entropy = -total_log_prob / count
         if agent.config.learn_temperature:
             agent.temperature_optimizer.arrays[1][0] = entropy - agent.temperature.target_entropy
             agent.temperature_optimizer.step(rate)
-        actor_loss = -temperature * entropy - total_q / rows
+        actor_loss = -temperature * entropy - total_q / count
         return errors, {"loss": loss, "actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}

@@ -90,6 +90,24 @@ def _multiply_by_dots(c: int, a: int, b: int, m: int, n: int, k: int, bias: int,
 
 
 @inline
+def _multiply_few_inputs(c: int, a: int, b: int, m: int, n: int, k: int, scratch: int) -> None:
+    """TO_WEIGHT for a layer with fewer inputs than a register holds, by lines of the transposed result."""
+    result, x = matrix(c, m, n), matrix(b, k, n)
+    factors, sums = vector(scratch + _LEFT, WIDTH), vector(scratch + _EDGE, WIDTH)
+    for first in range(0, m, WIDTH):
+        for column in range(n):
+            for begin in range(0, k, WIDTH):
+                depth = min(WIDTH, k - begin)
+                for row in range(depth):
+                    factors[row] = x[begin + row, column]
+                bits = -1 if depth == WIDTH else (1 << depth) - 1
+                start = scratch + _EDGE if begin else scratch
+                add_lines(scratch + _EDGE, start, scratch + _LEFT, a + 4 * (begin * m + first), 4 * m, bits)
+            for unit in range(WIDTH):
+                result[first + unit, column] += sums[unit]
+
+
+@inline
 def _is_mostly_zeros(a: int, size: int) -> bool:
     """Judge by a few lines spread over the matrix."""
     nonzeros = 0
@@ -104,7 +122,12 @@ def multiply(form: int, c: int, a: int, b: int, m: int, n: int, k: int, bias: in
     if form == FORWARD and (m < BLOCK or n <= BLOCK // 2):
         _multiply_by_dots(c, a, b, m, n, k, bias, scratch)
         return
-    skips = n % WIDTH == 0 and m >= BLOCK and k >= 2 * BLOCK and _is_mostly_zeros(a, m * k)
+    if form == TO_WEIGHT and n < BLOCK and m % WIDTH == 0:
+        _multiply_few_inputs(c, a, b, m, n, k, scratch)
+        return
+    # Lines also suit a product that is too thin to fill a tile.
+    is_shallow = k < BLOCK and form != TO_WEIGHT
+    skips = n % WIDTH == 0 and (is_shallow or m < TILE_ROWS or (k >= 2 * BLOCK and _is_mostly_zeros(a, m * k)))
     step = WIDTH if skips else _DEPTH
     width = WIDTH if skips else BLOCK if n <= BLOCK else TILE_COLUMNS
     a_row, a_column = (4, 4 * m) if form == TO_WEIGHT else (4 * k, 4)
@@ -114,14 +137,15 @@ def multiply(form: int, c: int, a: int, b: int, m: int, n: int, k: int, bias: in
         for begin in range(0, k, step):
             depth = min(step, k - begin)
             left, left_row = a + top * a_row + begin * a_column, a_row
-            if skips and (form == TO_WEIGHT or depth < WIDTH):
+            if skips and (form == TO_WEIGHT or depth < WIDTH) and not is_shallow:
                 _pack(scratch + _LEFT, WIDTH, left, max(a_row, a_column), rows, depth, form == TO_WEIGHT)
                 left, left_row = scratch + _LEFT, _LINE_BYTES
             for column in range(0, n, width):
                 columns = min(width, n - column)
                 right, right_row = b + begin * b_row + column * b_column, b_row
                 # A packed panel stays in the first-level cache while every row passes by.
-                if form == FORWARD or columns < width or (b_row != 4 * width and (skips or rows > 2 * TILE_ROWS)):
+                is_packed = b_row == 4 * width and right % (4 * BLOCK) == 0
+                if form == FORWARD or columns < width or (rows > 2 * TILE_ROWS and not is_packed):
                     _pack(scratch + _PANEL, width, right, max(b_row, b_column), depth, columns, form == FORWARD)
                     right, right_row = scratch + _PANEL, 4 * width
                 target = c + 4 * (top * n + column)
@@ -131,7 +155,8 @@ def multiply(form: int, c: int, a: int, b: int, m: int, n: int, k: int, bias: in
                 if skips:
                     for row in range(rows):
                         line = left + row * left_row
-                        add_lines(target + 4 * n * row, start + start_row * row, line, right, nonzero_bits(line))
+                        bits = (1 << depth) - 1 if is_shallow else nonzero_bits(line)
+                        add_lines(target + 4 * n * row, start + start_row * row, line, right, right_row, bits)
                     continue
                 for row in range(0, rows, TILE_ROWS):
                     count = min(TILE_ROWS, rows - row)

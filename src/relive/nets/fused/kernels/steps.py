@@ -50,3 +50,11 @@ def move_towards(target: Array, source: Array, share: float) -> None:
     rate = np.float32(share)
     for index in range(len(target)):
         target[index] += rate * (source[index] - target[index])
+
+
+@jit.kernel
+def move_into(total: Array, part: Array) -> None:
+    """Add `part` to `total`, and clear it."""
+    for index in range(len(total)):
+        total[index] += part[index]
+        part[index] = _ZERO

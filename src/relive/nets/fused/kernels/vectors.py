@@ -61,11 +61,11 @@ def count_bits(_: Any, word: Any) -> Any:
 
 
 @intrinsic
-def add_lines(_: Any, target: Any, start: Any, factors: Any, lines: Any, bits: Any) -> Any:
+def add_lines(_: Any, target: Any, start: Any, factors: Any, lines: Any, stride: Any, bits: Any) -> Any:
     """Set the line `target` to the line `start` plus `factors[i] * lines[i]`, for each bit i that is set."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, start, factors, lines, bits = args
+        target, start, factors, lines, stride, bits = args
         total = cgutils.alloca_once_value(builder, builder.load(_pointer(builder, start, _LINE), align=4))
         left = cgutils.alloca_once_value(builder, bits)
         test, body, done = (builder.append_basic_block(name) for name in ("test", "body", "done"))
@@ -77,13 +77,13 @@ def add_lines(_: Any, target: Any, start: Any, factors: Any, lines: Any, bits: A
         builder.store(builder.and_(bits, builder.sub(bits, _WORD(1))), left)
         position = builder.cttz(bits, ir.IntType(1)(1))
         factor = builder.load(_pointer(builder, factors, _FLOAT, builder.mul(position, _WORD(4))))
-        line = builder.load(_pointer(builder, lines, _LINE, builder.mul(position, _WORD(4 * WIDTH))), align=4)
+        line = builder.load(_pointer(builder, lines, _LINE, builder.mul(position, stride)), align=4)
         _add_product(builder, total, _broadcast(builder, factor, WIDTH), line)
         builder.branch(test)
         builder.position_at_end(done)
         builder.store(builder.load(total), _pointer(builder, target, _LINE), align=4)
 
-    return types.void(*[types.int64] * 5), generate
+    return types.void(*[types.int64] * 6), generate
 
 
 @intrinsic
