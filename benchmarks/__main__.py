@@ -30,6 +30,7 @@ WORKLOADS = {
     "ray": "benchmarks.sources.ray_scaling",
     "suika": "benchmarks.sources.suika",
     "suika-pixels": "benchmarks.training.suika_pixels",
+    "compiled": "benchmarks.training.compiled",
     "subclass": "benchmarks.training.subclass",
     "same-settings": "benchmarks.training.same_settings",
     "sac-returns": "benchmarks.training.sac_returns",
@@ -39,7 +40,7 @@ WORKLOADS = {
     "signals": "benchmarks.faults.signals",
     "server-soak": "benchmarks.faults.server_soak",
 }
-LONG = ("same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
+LONG = ("compiled", "same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
 """These take up to an hour, and run only when named."""
 
 

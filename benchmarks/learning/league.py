@@ -52,7 +52,7 @@ def learn(name: str, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
 def _against_its_past(files: list[Path], game: Game, greedy: bool) -> dict[str, Any]:
     last, results = policies_of(read_policy(files[-1]), game, trust=True), []
     referee = Referee(game, deterministic=greedy, opening_moves=4 * greedy)
-    with closing(referee), limited_threads(1, fused=True):
+    with closing(referee), limited_threads(1):
         for seed, file in enumerate(files[:-1]):
             early = policies_of(read_policy(file), game, trust=True)
             scores = [played.score for played in referee.play([last[0], early[1]], PAIR_GAMES // 2, seed)]

@@ -22,7 +22,7 @@ _CONFIG = {
 
 
 def run() -> list[Result]:
-    with ExitStack() as resources, limited_threads(1, fused=True):
+    with ExitStack() as resources, limited_threads(1):
         trainers = {name: _with_a_pool(name, resources) for name in ("single", *BARS)}
         times = median_microseconds({name: _collecting(each) for name, each in trainers.items()}, turn_seconds=0.2)
         reads = max(trainer.source.snapshots.reads for trainer in trainers.values())

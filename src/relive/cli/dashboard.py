@@ -17,9 +17,7 @@ from relive.train import Report, Trainer
 @contextmanager
 def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
     pace, console = Pace(trainer), Console()
-    headline = (
-        "waiting for games" if trainer.source_info.live_status else "starting; the first run also compiles its kernels"
-    )
+    headline = "waiting for games" if trainer.source_info.live_status else "starting"
 
     def render() -> Group:
         status = trainer.status()

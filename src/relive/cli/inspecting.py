@@ -17,8 +17,8 @@ from relive.train import Config, load_config
 from relive.train.assembly import build_agents
 from relive.train.composition import open_source
 from relive.train.evaluation.stored_run import evaluate_run
+from relive.train.sources.adapting import as_block_source
 from relive.train.sources.envs import Envs
-from relive.train.sources.single_turns import as_block_source
 from relive.train.verification import VerificationError, verify_buffer, verify_estimator
 
 

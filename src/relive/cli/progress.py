@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from functools import partial
 
+from relive.core.jit import running_time
 from relive.train import Report, Trainer
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -17,12 +18,12 @@ _BY_SIDE = ("/win_rate", "/loss_rate")
 
 class Pace:
     def __init__(self, trainer: Trainer) -> None:
-        self._total, self._marks = trainer.config.total_steps, [(time.monotonic(), trainer.env_steps)]
+        self._total, self._marks = trainer.config.total_steps, [(running_time(), trainer.env_steps)]
         self._unit = "frames" if trainer.source_info.live_status else "steps"
 
     def describe(self, report: Report) -> str:
         # Over the last few reports, since steps before learning starts are far quicker than the rest.
-        self._marks = [*self._marks[-9:], (time.monotonic(), report.env_steps)]
+        self._marks = [*self._marks[-9:], (running_time(), report.env_steps)]
         (then, before), (now, steps) = self._marks[0], self._marks[-1]
         rate = (steps - before) / max(now - then, 1e-9)
         parts = [f"{steps:,}/{self._total:,}"]

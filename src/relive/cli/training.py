@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,13 @@ from relive.cli.quoting import quoted
 from relive.config.layers import Layer, layers_from
 from relive.config.loading import resolve
 from relive.core.errors import InputError
+from relive.core.jit import compiling
 from relive.runs.clock import PARTS
 from relive.runs.continuing import as_stored, config_for_weights, resumed_config, run_to_resume
 from relive.runs.folder import RunFolder
 from relive.train import Config, Report, Trainer
+
+_COMPILING = "Compiling kernels for this machine. That takes some seconds, once, and is not counted as training."
 
 
 def config_from(
@@ -50,6 +54,7 @@ def run_training(
         run_dir = run.path
     if init_from is not None and not (run and run.numbered_checkpoints()):
         config = config_for_weights(config, init_from)
+    compiling.on_first = partial(print, _COMPILING, flush=True)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
     folder, report = quoted(trainer.run_dir), None
     print(trainer.pipeline())
@@ -88,5 +93,6 @@ def _hardware(trainer: Trainer) -> str:
 def _time_spent(report: Report) -> str:
     metrics = report.metrics
     total = metrics["time/total"]
+    compiled = f", after {compiling.seconds:.0f} s of compiling" if compiling.seconds >= 1 else ""
     shares = ", ".join(f"{part} {metrics[f'time/{part}'] / total:.0%}" for part in PARTS if metrics[f"time/{part}"])
-    return f"{report.env_steps:,} steps in {total:.1f} s on {metrics['time/cpu_cores']:.1f} cores: {shares}"
+    return f"{report.env_steps:,} steps in {total:.1f} s on {metrics['time/cpu_cores']:.1f} cores: {shares}" + compiled

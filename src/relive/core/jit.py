@@ -78,6 +78,11 @@ compiling = Compiling()
 event.register("numba:compile", compiling)
 
 
+def running_time() -> float:
+    """Return the seconds of a clock that stands still while Numba compiles."""
+    return time.perf_counter() - compiling.seconds
+
+
 class _QuickCache(FunctionCache):  # type: ignore[misc]
     """Before it loads machine code, Numba sets up its whole compiler, SciPy included. Kernels need none of it.
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from relive.core import nested
-from relive.core.errors import InputError
+from relive.core.errors import InputError, NotFiniteError
 from relive.core.nested import Array, Nested
 from relive.core.seeding import first_env_seed
 from relive.core.steps import ChooseActions, Steps
@@ -114,8 +114,35 @@ class VectorSource:
             return self.collect(choose_actions)
         return self._advance(actions)
 
+    @property
+    def read_info_keys(self) -> set[str]:
+        """The entries of `info` that fill `Steps.extras` or `Steps.info`."""
+        return {*self._info_keys, *self._log_info}
+
+    def checked_block(self, steps: Steps) -> Steps:
+        """Finish steps that compiled code took from these envs. Their `info` holds the raw `read_info_keys`."""
+        rows, info = len(steps.env_ids), steps.info
+        try:
+            self._check_values(steps)
+        except (InputError, NotFiniteError):
+            for begin in range(0, rows, self.num_envs):  # Turn by turn, so that the message names the right env.
+                self._check_values(steps.rows(slice(begin, begin + self.num_envs)))
+            raise
+        if info:
+            steps.extras |= {key: read_extra(info, key, None, None, rows) for key in self._info_keys}
+            steps.info = {key: read_logged(info, key, None, rows) for key in self._log_info}
+        return steps
+
     def close(self) -> None:
         self.envs.close()
+
+    def _check_values(self, steps: Steps) -> None:
+        require_finite(steps.reward, "reward")
+        require_finite(steps.obs, "observation")
+        require_finite(steps.next_obs, "observation")
+        for check in self._choice_checks:
+            is_wrapped = self._masks is not None and not isinstance(self.envs.single_observation_space, spaces.Dict)
+            check(steps.obs["observation"] if is_wrapped else steps.obs, None)
 
     def _begin(self, obs: Nested, info: Info, rows: Array | None = None) -> None:
         self._tracker.on_reset(nested.copy(obs), rows)

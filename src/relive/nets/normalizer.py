@@ -16,6 +16,8 @@ from relive.spaces.leaves import assemble, byte_scale, is_control, is_image, lea
 from relive.spaces.masks import ACTION_MASK
 
 CLIP = 10.0
+UNCHANGED = (0.0, 1.0, np.inf, 1.0)
+"""The `transform` that changes nothing."""
 _ROWS_OF_A_FILE = 10_000
 """What fixed statistics count for, should a later run inherit them as running ones."""
 _LEAST_VARIANCE = 1e-8
@@ -64,6 +66,10 @@ class Moments(nn.Module):
     def numpy(self, x: Array) -> Array:
         return np.minimum(np.maximum((np.asarray(x, np.float32) - self._shift) * self._scale, -CLIP), CLIP)
 
+    def transform(self) -> tuple[Any, Any, float, float]:
+        """Return what `numpy` does as the shift, scale, limit and gain of clip((x - shift) * scale, ±limit) * gain."""
+        return self._shift, self._scale, CLIP, 1.0
+
     def get_extra_state(self) -> Tensor:
         return torch.tensor(np.stack([np.full(np.shape(self.mean), self.count), self.mean, self.variance]))
 
@@ -97,6 +103,11 @@ class Normalizer(nn.Module):
 
     def numpy(self, obs: Nested) -> Nested:
         return self._apply_each(obs, lambda moments, x: moments.numpy(x))
+
+    def transform_of(self, path: Any) -> tuple[Any, Any, float, float]:
+        """Return `Moments.transform` for the array at a path."""
+        moments = dict(self._leaves)[path]
+        return UNCHANGED if moments is None else moments.transform()
 
     def read(self, file: str) -> None:
         """Fix the statistics from .json or .npz with `mean` and `std`, or `key.mean` and `key.std` in a dict."""
@@ -171,6 +182,9 @@ class AutoMoments(Moments):
         # A float64 or a wide integer would lose its small differences in float32.
         centred = (x - self.mean).astype(np.float32) if x.dtype.itemsize > 2 else x - self._shift
         return (centred * self._scale).clip(-CLIP, CLIP) / np.float32(self._encoder_scale)
+
+    def transform(self) -> tuple[Any, Any, float, float]:
+        return (self.mean, self._scale, CLIP, 1 / self._encoder_scale) if self.is_active else UNCHANGED
 
     def _save_to_state_dict(self, *arguments: Any, **options: Any) -> None:
         if not self.is_off:

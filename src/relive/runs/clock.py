@@ -1,9 +1,10 @@
 """Where a run's time goes."""
 
 from contextlib import suppress
-from time import perf_counter
 
 import psutil
+
+from relive.core.jit import compiling, running_time
 
 PARTS = ("env", "act", "replay", "learn", "eval", "save")
 
@@ -15,11 +16,11 @@ class Clock:
         self.seconds = dict.fromkeys((*PARTS, "total", "cpu"), 0.0) | (saved or {})
         self._process = psutil.Process()
         self._workers = self._process.children(recursive=True)
-        self._wall, self._cpu, self._replay = perf_counter(), self._cpu_seconds(), 0.0
+        self._wall, self._cpu, self._replay = running_time(), self._cpu_seconds(), 0.0
 
     def report(self, new_steps: int, replay_seconds: float) -> dict[str, float]:
         """`replay_seconds` is the agent's running count of what it has so far reported as learning."""
-        wall, cpu, seconds = perf_counter(), self._cpu_seconds(), self.seconds
+        wall, cpu, seconds = running_time(), self._cpu_seconds(), self.seconds
         elapsed, replay = wall - self._wall, replay_seconds - self._replay
         seconds["total"] += elapsed
         seconds["cpu"] += max(0.0, cpu - self._cpu)
@@ -27,7 +28,7 @@ class Clock:
         seconds["learn"] -= replay
         self._wall, self._cpu, self._replay = wall, cpu, replay_seconds
         return {f"time/{part}": seconds[part] for part in (*PARTS, "total")} | {
-            "time/steps_per_second": new_steps / elapsed,
+            "time/steps_per_second": new_steps / max(elapsed, 1e-9),
             "time/cpu_cores": seconds["cpu"] / seconds["total"],
         }
 
@@ -36,4 +37,4 @@ class Clock:
         for process in (self._process, *self._workers):
             with suppress(psutil.Error):
                 total += sum(process.cpu_times()[:2])
-        return total
+        return total - compiling.seconds

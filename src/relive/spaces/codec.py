@@ -37,7 +37,7 @@ class ActionCodec:
             else:
                 leaf_sizes, leaf_lowest = choices_of(leaf)
                 sizes, lowest = [*sizes, *leaf_sizes], [*lowest, *leaf_lowest]
-        self.sizes, self._lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
+        self.sizes, self.lowest = np.array(sizes, np.int64), np.array(lowest, np.int64)
         self.logit_count, self.control_count = int(self.sizes.sum()), len(low)
         self._masks = MaskReader(space)
         self.columns = self._masks.columns
@@ -61,7 +61,7 @@ class ActionCodec:
             return choices[:, 0]
         rest: dict[bool, Any] = {}
         if choices is not None:
-            rest[False] = choices + self._lowest
+            rest[False] = choices + self.lowest
         if controls is not None:
             rest[True] = np.minimum(np.maximum(self._centre + self._radius * controls, self._low), self._high)
         leaves = []
@@ -78,12 +78,12 @@ class ActionCodec:
         if is_plain and action.ndim == 1 and not np.count_nonzero(action.view(np.uint64) >= self.logit_count):
             return action[:, None]
         given = self._joined(action, boxes=False)
-        is_valid = (given >= self._lowest) & (given < self._lowest + self.sizes)
+        is_valid = (given >= self.lowest) & (given < self.lowest + self.sizes)
         if given.dtype.kind == "f":
             is_valid &= given == np.floor(given)
         if not is_valid.all():
             raise InputError(f"An action, {given[~is_valid][0]}, lies outside the action space {self._space}.")
-        return given.astype(np.int64) - self._lowest
+        return given.astype(np.int64) - self.lowest
 
     def controls(self, action: Nested) -> Array:
         """Return float32 [N, C] from actions [N, ...]."""

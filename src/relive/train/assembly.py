@@ -87,12 +87,12 @@ def choose_threads(config: Config, agent: BaseAgent) -> int:
 
 
 @contextmanager
-def limited_threads(count: int, *, fused: bool) -> Iterator[None]:
-    """Give the threads to the library that multiplies. Idle ones spin, so the other library gets one."""
+def limited_threads(count: int) -> Iterator[None]:
+    """Set torch's threads. Idle ones spin, so NumPy's BLAS, which no network uses, gets one."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1 if fused else count)
+    torch.set_num_threads(count)
     try:
-        with threadpool_limits(count if fused else 1, "blas"):
+        with threadpool_limits(1, "blas"):
             yield
     finally:
         torch.set_num_threads(before)

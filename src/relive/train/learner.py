@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from time import perf_counter
 
 from relive.agents import BaseAgent
 from relive.agents.common.remote_actor import PolicyUpdate
 from relive.core.errors import NotFiniteError
+from relive.core.jit import running_time
 from relive.core.nested import Array, Nested
 from relive.core.steps import Block
 from relive.runs.folder import RunFolder
@@ -35,9 +35,9 @@ class Learner:
 
     def choose_actions(self, obs: Nested, env_ids: Array) -> Nested:
         """Return the agent's actions [N, ...] for the streams `env_ids` [N]."""
-        start = perf_counter()
+        start = running_time()
         actions = self.agent.select_action(obs, self.controls.greedy, env_ids=env_ids)
-        self.acting_seconds += perf_counter() - start
+        self.acting_seconds += running_time() - start
         return actions
 
     def policy_update(self) -> PolicyUpdate:

@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from relive.checks.watch import EnvWatch
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import PathLike
+from relive.core.jit import running_time
 from relive.core.seeding import derive_seed
 from relive.core.steps import Source
 from relive.envs import VectorSource
@@ -37,9 +37,9 @@ from relive.train.evaluation.episodes import EvaluationProgress
 from relive.train.interrupts import Interrupts
 from relive.train.learner import Learner
 from relive.train.replay_health import replay_health
+from relive.train.sources.adapting import as_block_source
 from relive.train.sources.envs import Envs
-from relive.train.sources.protocol import ActingSource, BlockSource, Resumed
-from relive.train.sources.single_turns import as_block_source
+from relive.train.sources.protocol import ActingSource, BlockSource, Resumed, SourceInfo
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_LIVE_REPORTS = 5.0
@@ -110,7 +110,7 @@ class Trainer:
                 # A loop that is never left must still save while its files are open.
                 atexit.register(self.close)
                 self._resources.callback(atexit.unregister, self.close)
-                self._resources.enter_context(limited_threads(self.threads, fused=self.agent.is_fused))
+                self._resources.enter_context(limited_threads(1 if self.agent.is_fused else self.threads))
                 for report in self._reports():
                     # The caller's code may take any time, so a signal interrupts it at once.
                     with interrupts.deferring(False):
@@ -159,6 +159,11 @@ class Trainer:
         latest = self._latest_metrics | {"env_steps": self.env_steps}
         status = {"pipeline": self.pipeline(), "controls": self._controls.settings(), "metrics": latest}
         return status | self.source_info.live_status() if self.source_info.live_status else status
+
+    @property
+    def source_info(self) -> SourceInfo:
+        """What the source says of itself."""
+        return self._blocks.info
 
     @property
     def is_finished(self) -> bool:
@@ -215,7 +220,6 @@ class Trainer:
         self._source_name = config.source_name if own is None else type(own).__name__
         self._blocks = self._resources.enter_context(closing(as_block_source(self.source)))
         self._acting_source = self._blocks if isinstance(self._blocks, ActingSource) else None
-        self.source_info = self._blocks.info
         self.config = envs.truthful_config(self.source)
 
     def _start(self, progress: Progress | None) -> None:
@@ -230,13 +234,15 @@ class Trainer:
         self._log = MetricsLog(self._run, self.env_steps, tensorboard=config.train.tensorboard)
         self._resources.callback(self._log.close)
         self.threads = choose_threads(config, self.agent)
+        for agent in self.agents.values():
+            agent.threads = self.threads
         self._blocks.start(self._learner, resumed)
         self._watch: EnvWatch | None = None
         if isinstance(self.source, VectorSource) and not self.env_steps:
             self._watch = EnvWatch(self.source.observation_space, self.source.num_envs, Scaling.of(config.agent))
         self._clock = Clock(None if progress is None else progress.seconds)
         self._look_due = 0.0
-        self._save_due = perf_counter() + config.train.checkpoint_seconds
+        self._save_due = running_time() + config.train.checkpoint_seconds
 
     def _continue_from(self, progress: Progress) -> Resumed:
         settings = self.config.train
@@ -280,7 +286,7 @@ class Trainer:
         save_due = _next_multiple(self._saved_at, settings.checkpoint_interval)
         stop = min(_next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps)
         stop = max(int(stop), self.env_steps + 1)
-        report_due = perf_counter() + _SECONDS_BETWEEN_LIVE_REPORTS if is_live else math.inf
+        report_due = running_time() + _SECONDS_BETWEEN_LIVE_REPORTS if is_live else math.inf
         while self._learner.env_steps < stop and not self._interrupts.requested:
             if (now := self._advance(stop)) >= self._look_due:
                 self._look_due = now + _SECONDS_BETWEEN_LOOKS
@@ -295,7 +301,7 @@ class Trainer:
         self._check_episodes_end()
         is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self.is_finished)
         report = self._evaluate_and_report(is_due)
-        if self.env_steps >= save_due or perf_counter() >= self._save_due:
+        if self.env_steps >= save_due or running_time() >= self._save_due:
             self._save()
         return report
 
@@ -321,9 +327,9 @@ class Trainer:
         pacer = learner.pacer
         learner.acting_seconds = 0.0
         wanted = min(pacer.frequency - pacer.unspent_steps % pacer.frequency, stop - learner.env_steps)
-        start = perf_counter()
+        start = running_time()
         block = self._blocks.collect(learner, wanted)
-        collected = perf_counter()
+        collected = running_time()
         self._can_save = False
         if self._watch is not None and self._watch.is_on:
             self._watch.see(block.steps, block.cuts)
@@ -332,7 +338,7 @@ class Trainer:
         if self._acting_source is not None:
             self._acting_source.sync(learner, wait=False)
         self._can_save = True
-        now = perf_counter()
+        now = running_time()
         seconds = self._clock.seconds
         seconds["act"] += learner.acting_seconds
         seconds["env"] += collected - start - learner.acting_seconds
@@ -355,12 +361,12 @@ class Trainer:
                 raise _EvaluationInterrupted
             progress(done)
 
-        start, metrics, goal = perf_counter(), {}, self.config.train.stop_return
+        start, metrics, goal = running_time(), {}, self.config.train.stop_return
         with suppress(_EvaluationInterrupted), global_generators_restored():
             metrics = self._evaluator.evaluate(self.agent, self.env_steps, self._learner.episodes.recent, on_step)
             self._evaluated_at = self.env_steps
             self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal
-        self._clock.seconds["eval"] += perf_counter() - start
+        self._clock.seconds["eval"] += running_time() - start
         return metrics
 
     def _report(self, evaluation: dict[str, float]) -> Report:
@@ -391,7 +397,7 @@ class Trainer:
         self._save()
 
     def _save(self) -> None:
-        start = perf_counter()
+        start = running_time()
         if self.env_steps > self._saved_at:
             progress = Progress(
                 env_steps=self.env_steps,
@@ -408,8 +414,8 @@ class Trainer:
             self._can_save = False  # If the disk is full, closing need not try again.
             save_checkpoint(self._run, self.config, self.agents, progress)
             self._saved_at, self._can_save = self.env_steps, True
-        self._clock.seconds["save"] += perf_counter() - start
-        self._save_due = perf_counter() + self.config.train.checkpoint_seconds
+        self._clock.seconds["save"] += running_time() - start
+        self._save_due = running_time() + self.config.train.checkpoint_seconds
 
 
 def _next_multiple(after: int, interval: int) -> float:

@@ -2,9 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
-from time import perf_counter
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -21,10 +20,12 @@ from relive.agents.common.policy import GREEDY, BasePolicy, Exploration, streams
 from relive.agents.common.registry import agents_reading
 from relive.agents.common.reward_scale import RewardScaler
 from relive.core.errors import InputError
+from relive.core.jit import running_time
 from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, ScheduledChance
 from relive.core.settings import Count
+from relive.core.steps import Steps
 from relive.replay import BUFFER_REGISTRY, ReplayBuffer, TransitionBatch
 from relive.replay.buffers.common import StoredBuffer
 from relive.spaces.leaves import leaf_spaces
@@ -146,12 +147,24 @@ class OffPolicyAgent(BaseAgent):
         else:
             record = self.acting_record(action, reward, np.logical_or(terminated, truncated), streams_of(obs, env_ids))
         extras = record | extras if record and extras else record or extras
-        bonus = None if self.visits is None else self.visits.bonus(obs, action)
-        start = perf_counter()
-        self.buffer.add(
-            obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras or None, bonus=bonus
+        self._add(self.buffer.add, obs, action, reward, next_obs, terminated, truncated, env_ids, extras)
+
+    def store_block(self, steps: Steps, sizes: Sequence[int]) -> None:
+        is_plain = (
+            getattr(self.store_transition, "__func__", None) is _STORE and self.acting.is_idle and self.visits is None
         )
-        self.replay_seconds += perf_counter() - start
+        if len(sizes) == 1 or not is_plain:
+            super().store_block(steps, sizes)
+        elif len(steps.env_ids):
+            transition = steps.obs, steps.action, steps.reward, steps.next_obs, steps.terminated, steps.truncated
+            self._add(self.buffer.add_block, *transition, steps.env_ids, steps.extras)
+
+    def _add(self, add: Callable[..., None], *columns: Any) -> None:
+        obs, action, reward, next_obs, terminated, truncated, env_ids, extras = columns
+        bonus = None if self.visits is None else self.visits.bonus(obs, action)
+        start = running_time()
+        add(obs, action, reward, next_obs, terminated, truncated, env_ids=env_ids, extras=extras or None, bonus=bonus)
+        self.replay_seconds += running_time() - start
         self.env_steps += len(reward)
         self._buffer_steps += len(reward)
         self.add_to_normalizer(obs)
@@ -165,11 +178,11 @@ class OffPolicyAgent(BaseAgent):
             self.reward_scaler.apply_to(self.buffer)
         self.begin_update()
         metrics: Metrics = {}
-        start = perf_counter()
+        start = running_time()
         for batch in self._batches():
-            sampled = perf_counter()
+            sampled = running_time()
             errors, latest = self.learn(batch)
-            learned = perf_counter()
+            learned = running_time()
             self.updates += 1
             self.last_ids = getattr(batch, "ids", None)
             metrics |= latest
@@ -177,7 +190,7 @@ class OffPolicyAgent(BaseAgent):
                 self.buffer.update_priorities(batch.ids, errors)
                 if self.error_watcher is not None and np.ndim(batch.extras.get(TAG)) == 1:
                     self.error_watcher(batch.extras[TAG], errors)
-            end = perf_counter()
+            end = running_time()
             self.replay_seconds += sampled - start + end - learned
             start = end
             if self.interrupt_check is not None and self.interrupt_check():
@@ -236,3 +249,4 @@ class OffPolicyAgent(BaseAgent):
 
 
 _SAMPLE = OffPolicyAgent.sample
+_STORE = OffPolicyAgent.store_transition

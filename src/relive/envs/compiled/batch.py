@@ -75,6 +75,13 @@ class Batch(ABC):
         if failure == Failure.RAISED:
             self._raise_from_rule(row)
 
+    def record_for(self, rows: slice) -> Array:
+        """Return a record with which `function` steps only these envs."""
+        record = self.buffers.record.copy()
+        record[Word.COUNT] = rows.stop - rows.start
+        record[len(Word) :] = [array[rows].ctypes.data for array in self.buffers.arrays]
+        return record
+
     def wrong_shape(self, column: Array) -> InputError:
         is_mask = column is self.buffers.current.mask or column is self.buffers.successor.mask
         rule, source = ("mask", "the action space") if is_mask else ("observe", "the observation space")

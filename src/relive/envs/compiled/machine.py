@@ -14,6 +14,7 @@ from numba.core.runtime import rtsys
 
 from relive.core import nested
 from relive.core.jit import intrinsic, kernel
+from relive.core.nested import Array
 from relive.envs.compiled.attributes import Attributes
 from relive.envs.compiled.batch import STEP_FUNCTION, SWITCH, Batch, PythonBatch
 from relive.envs.compiled.buffers import Command, Word
@@ -66,6 +67,11 @@ class MachineBatch(Batch):
 
     def load(self, row: int) -> None:
         self._attributes.load(row)
+
+    def record_for(self, rows: slice) -> Array:
+        record = super().record_for(rows)
+        record[Word.ATTRIBUTES] = self._attributes.table[rows].ctypes.data
+        return record
 
     def _raise_from_rule(self, row: int) -> NoReturn:
         self.words[Word.COMMAND] = Command.RAISE

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvCreator, EnvSpec, load_env_creator
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
-from relive.envs.compiled.batch import open_batch
+from relive.envs.compiled.batch import PythonBatch, open_batch
 from relive.envs.compiled.buffers import Command, View, Word
 from relive.envs.compiled.env import CompiledEnv, warn_of_options
 from relive.envs.making.factory import EnvFactory, fill_rank
@@ -53,6 +53,9 @@ class RolloutInterface(NamedTuple):
     """int64 [1], at the address `record`. Not 0 if a rule raised or an action was invalid: stop, and call `check`."""
     check: Callable[[], None]
     """Raises the error behind `failed`, if there is one."""
+    part: Callable[[slice], "RolloutInterface"] | None
+    """Returns the interface whose `record` steps only some of the envs, beside other threads. None for rules
+    that run as Python."""
 
 
 class CompiledVectorEnv(SameStepVectorEnv):
@@ -82,6 +85,7 @@ class CompiledVectorEnv(SameStepVectorEnv):
             info=buffers.successor.info,
             failed=buffers.record[:1],
             check=batch.check,
+            part=None if isinstance(batch, PythonBatch) else self._part,
         )
 
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:
@@ -111,6 +115,18 @@ class CompiledVectorEnv(SameStepVectorEnv):
         if self._obs is not None:
             self._obs = self._buffers.current.obs
         return super().reset(seed=seed, options=options)
+
+    def _part(self, rows: slice) -> RolloutInterface:
+        record = self._batch.record_for(rows)
+
+        def check() -> None:
+            if record[_FAILURE]:
+                self._buffers.record[[Word.FAILURE, Word.DETAIL]] = record[[Word.FAILURE, Word.DETAIL]]
+                self._buffers.record[Word.ROW] = rows.start + record[Word.ROW]
+                record[_FAILURE] = 0
+                self._batch.check()
+
+        return self.rollout._replace(record=record.ctypes.data, failed=record[:1], check=check)
 
     def _endings(self) -> Info:
         successor = self._buffers.successor

@@ -83,7 +83,7 @@ def evaluate_stored(
     if video is not None:
         options |= {"on_turn": record, "max_tables": 1}
         options |= {"env_kwargs": config.train.eval_kwargs | {"render_mode": "rgb_array"}}
-    with limited_threads(1, fused=True):
+    with limited_threads(1):
         result = against_script(game, policies_of(stored, game, trust=trust), config, episodes, seed, **options)
     if video is not None:
         video.save(rates[-1])

@@ -77,7 +77,7 @@ def run_tournament(
         def policies(entrant: int) -> list[Any]:
             return policies_of(read_policy(files[entrant]), game, trust=trust)
 
-        with closing(referee), limited_threads(1, fused=True):
+        with closing(referee), limited_threads(1):
             for pair in progress(pairs):
                 pair_seed = int(_digest(seed, sorted(digests[entrant] for entrant in pair))[:8], 16)
                 for first, second in (pair, pair[::-1]):

@@ -56,7 +56,7 @@ class Collector:
         actor = self._actors[self._side]
         actor.follow(replace(update, exploration=update.exploration._replace(**self._exploration)))
         turns_after_cuts = [(NO_STREAMS, list[Steps]())]
-        with limited_threads(1, fused=True):
+        with limited_threads(1):
             for _ in range(turns):
                 steps = self._step(actor)
                 if len(source.cut_env_ids):

@@ -31,7 +31,7 @@ class PolicyServer:
         self.server = GameServer(self.listener, settings, streams)
 
     def serve(self, goes_on: Callable[[], bool]) -> None:
-        with closing(self.listener.socket), limited_threads(1, fused=True):
+        with closing(self.listener.socket), limited_threads(1):
             self.server.serve(goes_on, lambda: True)
 
     def act(self, obs: Nested, env_ids: Array) -> Nested:

@@ -65,7 +65,7 @@ def _evaluate_in_env(
 ) -> Evaluation:
     policy = build_policy(stored, trust=trust)
     with ExitStack() as stack:
-        stack.enter_context(limited_threads(1, fused=True))
+        stack.enter_context(limited_threads(1))
         envs = stack.enter_context(closing(Envs(config)))
         if recorder is None:
             source, renders = envs.for_evaluation(min(config.train.eval_envs, max(episodes, 1)), first_rank=0), False

@@ -11,14 +11,12 @@ from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.steps import NO_STREAMS, Block, ChooseActions, Source, Steps
-from relive.envs import VectorSource
 from relive.envs.values import require_finite
 from relive.spaces.batches import layout_of
 from relive.train.learner import Learner
 from relive.train.pacing import Pacer
 from relive.train.sources.protocol import BlockSource, Resumed, SourceInfo
 
-_SOURCE_PARTS = ("observation_space", "action_space", "collect", "close")
 _COLUMN_SPACES: dict[str, Space[Any]] = {
     "env_ids": Space((), np.int64),
     "reward": Space((), np.float64),
@@ -91,24 +89,3 @@ class SingleTurns(BlockSource):
         require_finite(steps.obs, "observation")
         require_finite(steps.next_obs, "observation")
         return steps
-
-
-def as_block_source(source: Any) -> BlockSource:
-    """Return a source of any kind as a `BlockSource`, or say what it lacks."""
-    name = type(source).__name__
-    if isinstance(source, type):
-        raise InputError(f"source: expected an object, got the class {source.__name__}. Call it first.")
-    if isinstance(source, BlockSource):
-        return source
-    if isinstance(source, VectorSource):
-        name = getattr(source.envs.spec, "id", "env")
-        mode = source.envs.metadata.get("relive_mode", type(source.envs).__name__)
-        return SingleTurns(source, f"{source.num_envs} × {name} ({mode})", is_trusted=True)
-    is_block_source = isinstance(getattr(source, "info", None), SourceInfo)
-    needed = sorted(BlockSource.__abstractmethods__) if is_block_source else _SOURCE_PARTS
-    if missing := [part for part in needed if not hasattr(source, part)]:
-        advice = "An env goes in env=, and a vector env in a VectorSource."
-        raise InputError(f"source: {name} has no {', '.join(missing)}. A source needs {', '.join(needed)}. {advice}")
-    if not (isinstance(source.observation_space, Space) and isinstance(source.action_space, Space)):
-        raise InputError(f"source: the observation_space and action_space of {name} must be Gymnasium spaces.")
-    return SingleTurns(source, name, is_trusted=False)

@@ -39,7 +39,7 @@ def _td_target(
     discount: Array,
     result: Array,
 ) -> None:
-    """Fill the rows from `first` to `stop` of `result` [B]. `chooser` and `target` are passes, and may be the same one."""
+    """Fill the rows from `first` to `stop` of `result` [B]. The two passes may be the same one."""
     for begin in range(first, stop, capacity(target)):
         part = next_obs[begin : min(begin + capacity(target), stop)]
         values = forward_from(target, part)

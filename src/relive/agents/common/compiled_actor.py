@@ -1,0 +1,191 @@
+"""An agent's policy inside the compiled rollout: the tables that its kernel works from, and when it applies."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from relive.agents.common.actor_critic import ACTED
+from relive.agents.common.base import BaseAgent
+from relive.agents.common.kernels import rollout
+from relive.agents.common.loss_kernel import Mirror
+from relive.agents.common.policy import Exploration
+from relive.core import nested
+from relive.core.addresses import DTYPES
+from relive.core.nested import Array, Nested
+from relive.core.steps import Steps
+from relive.core.threads import in_threads, split_rows
+from relive.envs.compiled.vector import RolloutInterface
+from relive.nets.encoders import OneHot
+from relive.nets.fused.passes import NotFusableError
+from relive.nets.fused.program import ROWS_AT_ONCE
+from relive.nets.network import Network
+from relive.nets.normalizer import UNCHANGED
+from relive.spaces.leaves import choices_of, is_control, leaf_at, leaf_spaces
+from relive.spaces.masks import ACTION_MASK, has_mask
+
+_BLOCK_BYTES = 2**22
+"""A block's memory is reused, so it stays in the last-level cache."""
+HEADS = {"f7628d8b": rollout.VALUES, "fff46ddb": rollout.SOFTMAX, "f31cba01": rollout.SQUASHED}
+"""By the digest of the methods that choose an action."""
+ACTING = Mirror(
+    "",
+    lambda agent: (
+        *(agent.select_action, getattr(agent, "explore", agent.select_action), agent.policy.choose),
+        *(agent.policy.step, agent.policy.predict, agent.policy.outputs, agent.policy.draw, agent.policy.decide),
+    ),
+)
+
+
+class CompiledActor:
+    """Plays blocks of turns in compiled envs, while `is_current`. Raises `NotFusableError` if the agent cannot."""
+
+    def __init__(self, agent: BaseAgent, envs: RolloutInterface, info_keys: Iterable[str]) -> None:
+        policy = agent.policy
+        self._agent = agent
+        self._digest = ACTING.current_digest(agent) if agent.acting else None
+        if self._digest not in HEADS:
+            raise NotFusableError("the agent chooses actions in its own way")
+        if getattr(agent.config, "expert", None) or policy.initial_state(1):
+            raise NotFusableError("the agent has an expert or a memory")
+        if has_mask(policy.observation_space) != (isinstance(envs.obs, dict) and ACTION_MASK in envs.obs):
+            raise NotFusableError("the policy takes no mask")
+        if missing := set(info_keys) - envs.info.keys():
+            raise NotFusableError(f"the env reports no {min(missing)!r}")
+        self._head = HEADS[self._digest]
+        self._network = self._acting_network()
+        if type(self._network) is not Network or not self._network.may_fuse:
+            raise NotFusableError("the network is not fused")
+        self._program = self._network.program()
+        self._passes = [self._program.new_pass(self._network.encoder.input_shape, min(len(envs.reward), ROWS_AT_ONCE))]
+        self._count = len(envs.reward)
+        codec = policy.codec
+        self._outputs = codec.logit_count + codec.control_count * (2 if self._head == rollout.SQUASHED else 1)
+        obs, next_obs = envs.obs, envs.next_obs
+        self._features = self._feature_table(obs)
+        self._actions = self._action_table(envs.actions, obs)
+        self._was_normalizing = True
+
+        after = (
+            envs.actions,
+            envs.reward,
+            next_obs,
+            envs.terminated,
+            envs.truncated,
+            {key: envs.info[key] for key in info_keys},
+        )
+        row_bytes = sum(leaf[:1].nbytes for _, leaf in nested.named_leaves((obs, after), ""))
+        self.most_turns = max(1, _BLOCK_BYTES // (row_bytes * self._count))
+        rows = self.most_turns * self._count
+        self._block = nested.map_leaves(lambda leaf: np.empty((rows, *leaf.shape[1:]), leaf.dtype), (obs, *after))
+        self._copies = _copy_table(obs, self._block[0]), _copy_table(after, self._block[1:])
+        self._env_ids = np.tile(np.arange(self._count), self.most_turns)
+
+        self._envs = envs
+        self._weights = sum(parameter.numel() for parameter in self._program.watch.parameters)
+        self._parts: dict[tuple[int, int], RolloutInterface] = {(0, self._count): envs}
+
+    def is_current(self) -> bool:
+        if ACTING.current_digest(self._agent) != self._digest or self._acting_network() is not self._network:
+            return False
+        return self._network.may_fuse and not self._program.watch.has_changed()
+
+    def play(self, turns: int, exploration: Exploration) -> Steps:
+        """Return the steps of at most `most_turns` turns, turn by turn. `info` holds the envs' own arrays."""
+        agent, rows = self._agent, turns * self._count
+        self._follow_normalizer()
+        draws = self._draws(rows, exploration)
+        acted = np.empty((rows * (self._head == rollout.SOFTMAX), draws.normal.shape[1] + 1), np.float32)
+        shards = split_rows(self._count, turns * self._weights, agent.threads if self._envs.part else 1)
+        while len(self._passes) < len(shards):
+            self._passes.append(self._program.new_pass(self._network.encoder.input_shape, self._passes[0].rows))
+        parts = [self._part(shard) for shard in shards]
+
+        def run(thread: int) -> None:
+            envs = parts[thread].step, parts[thread].record, shards[thread].start, shards[thread].stop, self._count
+            tables = self._features, self._actions, draws, self._copies
+            rollout.play(self._passes[thread].table, self._head, self._outputs, envs, turns, *tables, acted)
+
+        in_threads(run, len(shards))
+        for part in parts:
+            if part.failed[0]:
+                part.check()
+        *columns, info = nested.map_leaves(lambda leaf: leaf[:rows].copy(), self._block)
+        return Steps(*columns, self._env_ids[:rows], {ACTED: acted} if len(acted) else {}, info)  # type: ignore[call-arg]
+
+    def _acting_network(self) -> Any:
+        return self._agent.policy.actor if self._head == rollout.SOFTMAX else self._agent.policy.network
+
+    def _part(self, rows: slice) -> RolloutInterface:
+        if (rows.start, rows.stop) not in self._parts and self._envs.part:
+            self._parts[rows.start, rows.stop] = self._envs.part(rows)
+        return self._parts[rows.start, rows.stop]
+
+    def _draws(self, rows: int, exploration: Exploration) -> rollout.Draws:
+        policy, rng = self._agent.policy, self._agent.rng
+        controls = self._actions.controls.shape[1]
+        uniform = rng.random((rows, 1 + self._actions.choices.shape[1] + controls), np.float32)
+        normal = rng.standard_normal((rows, controls), np.float32)
+        log_std = policy.log_std.detach().numpy() if self._head == rollout.SOFTMAX else uniform[0]
+        if self._head == rollout.VALUES:
+            epsilon, noise = exploration.epsilon, exploration.noise
+        else:
+            epsilon, noise = 0.0, not exploration.greedy
+        return rollout.Draws(uniform, normal, log_std, 1.0 if exploration.random else float(epsilon), float(noise))
+
+    def _feature_table(self, obs: Nested) -> rollout.Features:
+        encoder, space = self._network.encoder, self._agent.policy.observation_space
+        arrays, sources, shifts, gains = [], [], [], []
+        self._scaled: list[tuple[Any, slice]] = []
+        for path, part in zip(encoder.paths, encoder.parts, strict=True):
+            array, begin = leaf_at(obs, path), sum(map(len, sources))
+            if isinstance(part, OneHot):
+                sizes, lowest = choices_of(leaf_at(space, path))
+                sources.append(np.repeat(np.arange(len(sizes)), sizes))
+                shifts.append(np.concatenate([low + np.arange(size) for size, low in zip(sizes, lowest, strict=True)]))
+                gains.append(np.ones(sizes.sum()))
+            else:
+                # Such a part only scales and reorders numbers, so two probes show what it does.
+                numbers = np.arange(array[0].size, dtype=np.float32).reshape(array[:1].shape)
+                gains.append(part.numpy(np.ones_like(numbers)).ravel())
+                sources.append(np.rint(part.numpy(numbers).ravel() / gains[-1]).astype(np.int64))
+                shifts.append(np.zeros(len(gains[-1])))
+                self._scaled.append((path, slice(begin, begin + len(sources[-1]))))
+            arrays.append([*_describe(array), isinstance(part, OneHot), begin, begin + len(sources[-1])])
+        self._gains = np.concatenate(gains)
+        transform = np.stack([np.concatenate(shifts), *[self._gains] * 3]).astype(np.float64)
+        return rollout.Features(np.array(arrays, np.int64), np.concatenate(sources), transform)
+
+    def _follow_normalizer(self) -> None:
+        normalizer = self._agent.policy.normalizer
+        is_normalizing = normalizer is not None and normalizer.is_active
+        if is_normalizing or self._was_normalizing:
+            sources, transform = self._features.sources, self._features.transform
+            for path, columns in self._scaled:
+                for row, value in enumerate(UNCHANGED if normalizer is None else normalizer.transform_of(path)):
+                    transform[row, columns] = value.take(sources[columns]) if np.ndim(value) else value
+                transform[3, columns] *= self._gains[columns]
+        self._was_normalizing = is_normalizing
+
+    def _action_table(self, actions: Nested, obs: Nested) -> rollout.Actions:
+        policy = self._agent.policy
+        leaves = list(leaf_spaces(policy.action_space))
+        arrays = [[*_describe(leaf_at(actions, path)), is_control(leaf)] for path, leaf in leaves]
+        mask = obs[ACTION_MASK] if has_mask(policy.observation_space) else np.zeros((1, 0), np.int8)
+        if mask.size and not (
+            isinstance(mask, np.ndarray) and mask.itemsize == 1 and mask.shape[1:] == (policy.codec.logit_count,)
+        ):
+            raise NotFusableError("the mask is not one flag for each choice")
+        choices = np.stack([policy.codec.sizes, policy.codec.lowest])
+        return rollout.Actions(np.array(arrays, np.int64), choices, np.stack(policy.codec.scaling), mask.view(np.int8))
+
+
+def _describe(array: Array) -> tuple[int, int, int]:
+    if array.dtype not in DTYPES:
+        raise NotFusableError(f"an array is {array.dtype}")
+    return array.ctypes.data, DTYPES.index(array.dtype), array[0].size
+
+
+def _copy_table(sources: Nested, targets: Nested) -> Array:
+    pairs = zip(nested.named_leaves(sources, ""), nested.named_leaves(targets, ""), strict=True)
+    return np.array([[of.ctypes.data, to.ctypes.data, of[:1].nbytes] for (_, of), (_, to) in pairs], np.int64)
