@@ -16,6 +16,7 @@ from relive.agents.common.on_policy import OnPolicyAgent
 from relive.agents.common.registry import agents_reading
 from relive.config.key_hints import hint
 from relive.config.layers import PRESETS, Layer, layers_from, merged, override_layers, read_layers
+from relive.config.run_sections import TrainConfig
 from relive.config.schema import Config, Origin, section_class
 from relive.config.values import unsaved_keys
 from relive.core.errors import InputError
@@ -27,6 +28,7 @@ from relive.replay.buffers.common import StoredBuffer
 from relive.replay.registry import buffer_arguments
 
 DEFAULT_AGENT = "dqn"
+_ENVS_FOR_USUAL_INTERVALS = 32
 
 
 def load_config(
@@ -206,11 +208,20 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
         raise InputError(f"{sources[1]}: a run has one source, so this cannot go with `{sources[0]}`.")
     file = next((layer.path for layer in reversed(layers) if layer.path), None)
     default_name = file.stem if file else f"{data.get('env', {}).get('id') or 'run'}-{name}"
-    train = {**cls.default_train, **data["train"]}
+    train = {**_intervals_for(data.get("system", {}).get("num_envs", 1)), **cls.default_train, **data["train"]}
     config: Config = built(
         Config, {"name": default_name} | data | {"agent": agent, "replay": replay, "train": train}, (), name
     )
     return config
+
+
+def _intervals_for(num_envs: object) -> dict[str, int]:
+    """With hundreds of envs, the usual intervals would pass every few turns and take most of the time."""
+    factor = num_envs // _ENVS_FOR_USUAL_INTERVALS if isinstance(num_envs, int) else 1
+    if factor <= 1:
+        return {}
+    keys = ("log_interval", "eval_interval", "checkpoint_interval")
+    return {key: factor * TrainConfig.model_fields[key].default for key in keys}
 
 
 def _default_agent(replay: dict[str, Any]) -> str:

@@ -36,7 +36,8 @@ class TrainConfig(Section):
     seed: Annotated[Count, Field(lt=2**63)] = 0
     """The random seed of the envs, the initial weights, exploration and sampling."""
     log_interval: PositiveCount = 1_000
-    """Env steps between reports of the metrics."""
+    """Env steps between reports of the metrics. From 64 envs on, the default is multiplied by `num_envs // 32`, as are
+    those of `train.eval_interval` and `train.checkpoint_interval`."""
     log_info: list[str] = Field(default_factory=list)
     """Keys of `info` whose last value in each episode is averaged, in training and in evaluation."""
     eval_interval: Count = 10_000

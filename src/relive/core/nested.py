@@ -32,7 +32,7 @@ def named_leaves(tree: Nested, name: str) -> Iterator[tuple[str, Any]]:
 
 def take(tree: Nested, index: Any) -> Nested:
     """Index the leading axis of every leaf."""
-    return map_leaves(lambda leaf: leaf[index], tree)
+    return tree[index] if type(tree) is np.ndarray else map_leaves(lambda leaf: leaf[index], tree)
 
 
 def put(tree: Nested, index: Any, values: Nested) -> None:

@@ -33,7 +33,7 @@ class Schedule(Section):
 
 
 def value_at(setting: float | Schedule, step: float) -> float:
-    if not isinstance(setting, Schedule):
+    if type(setting) is float or not isinstance(setting, Schedule):  # `isinstance` is slow for a pydantic class.
         return setting
     done = min(max(step - setting.delay, 0) / setting.steps, 1.0)
     if setting.shape == "exponential":

@@ -89,23 +89,15 @@ class Adam(FlatParameters):
 
     def step(self, learning_rate: float) -> None:
         """Follow `gradients` [count]. One that is not finite is refused before it changes anything."""
-        norm = steps.norm(self.arrays[1]) if self.arrays else float(self.gradients.norm())
-        if not math.isfinite(norm):
+        count = self.steps + 1
+        beta1, beta2 = self.betas
+        correction = math.sqrt(1 - beta2**count)
+        step_size = learning_rate * correction / (1 - beta1**count)
+        max_norm = math.inf if self.max_grad_norm is None else float(self.max_grad_norm)
+        settings = max_norm, beta1, beta2, step_size, self.eps * correction, 1.0 - learning_rate * self.weight_decay
+        if not (steps.adam_step(*self.arrays, *settings) if self.arrays else self._step_in_torch(*settings)):
             raise FloatingPointError("the loss or its gradient is not finite")
-        self.steps += 1
-        correction = math.sqrt(1 - self.betas[1] ** self.steps)
-        step_size = learning_rate * correction / (1 - self.betas[0] ** self.steps)
-        eps = self.eps * correction
-        scale = 1.0 if self.max_grad_norm is None else min(self.max_grad_norm / (norm + 1e-6), 1.0)
-        kept = 1.0 - learning_rate * self.weight_decay
-        if self.arrays:
-            values, gradients, means, squares = self.arrays
-            steps.adam_step(values, gradients, means, squares, scale, *self.betas, step_size, eps, kept)
-            return
-        clipped = self.gradients * scale
-        self._means.lerp_(clipped, 1 - self.betas[0])
-        self._squares.lerp_(clipped * clipped, 1 - self.betas[1])
-        self.values.mul_(kept).addcdiv_(self._means, self._squares.sqrt().add_(eps), value=-step_size)
+        self.steps = count
 
     def gradient_offset(self, parameters: list[nn.Parameter]) -> int:
         """Return the bytes in `gradients` before these parameters, which must lie in a row, for a loss kernel."""
@@ -131,6 +123,18 @@ class Adam(FlatParameters):
             parts = stored.split([parameter.numel() for parameter in self.parameters])
             for view, part in zip(self.split(flat), parts, strict=True):
                 view.copy_(part.view_as(view))
+
+    def _step_in_torch(
+        self, max_norm: float, beta1: float, beta2: float, step_size: float, eps: float, kept: float
+    ) -> bool:
+        norm = float(self.gradients.norm())
+        if not math.isfinite(norm):
+            return False
+        clipped = self.gradients * min(max_norm / (norm + 1e-6), 1.0)
+        self._means.lerp_(clipped, 1 - beta1)
+        self._squares.lerp_(clipped * clipped, 1 - beta2)
+        self.values.mul_(kept).addcdiv_(self._means, self._squares.sqrt().add_(eps), value=-step_size)
+        return True
 
     def _start(self) -> None:
         super().__init__(self._module)

@@ -53,6 +53,8 @@ class ActionCodec:
         self._centre, self._radius = (ends_high + ends_low) / 2, (ends_high - ends_low) / 2
         self.scaling = self._centre, self._radius, self._low, self._high
         """Each [C]: a control becomes centre + radius * control, clipped to the bounds."""
+        self._divisor = np.where(self._radius > 0, self._radius, 1)
+        self._is_plain_control = isinstance(space, spaces.Box) and is_control(space) and not self._centre.any()
         self._is_plain_choice = isinstance(space, spaces.Discrete) and lowest == [0] and space.dtype == np.int64
 
     def decode(self, choices: Array | None, controls: Array | None) -> Nested:
@@ -87,8 +89,9 @@ class ActionCodec:
 
     def controls(self, action: Nested) -> Array:
         """Return float32 [N, C] from actions [N, ...]."""
-        offsets = self._joined(action, boxes=True) - self._centre
-        return (offsets / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+        if self._is_plain_control and np.ndim(action) == 2:
+            return np.divide(action, self._divisor, dtype=np.float32)
+        return ((self._joined(action, boxes=True) - self._centre) / self._divisor).astype(np.float32)
 
     def checked(self, action: Nested, rows: int, name: str) -> Nested:
         """Return actions [rows, ...] that came from elsewhere as arrays, or refuse them."""

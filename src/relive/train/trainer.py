@@ -36,11 +36,14 @@ from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declar
 from relive.train.evaluation.episodes import EvaluationProgress
 from relive.train.interrupts import Interrupts
 from relive.train.learner import Learner
+from relive.train.rounds import Rounds
+from relive.train.sources.compiled import CompiledSource
 from relive.train.replay_health import replay_health
 from relive.train.sources.adapting import as_block_source
 from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import ActingSource, BlockSource, Resumed, SourceInfo
 
+_SECONDS_OF_ROUNDS = 0.02
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_LIVE_REPORTS = 5.0
 
@@ -237,6 +240,7 @@ class Trainer:
         for agent in self.agents.values():
             agent.threads = self.threads
         self._blocks.start(self._learner, resumed)
+        self._rounds = Rounds(self._blocks, self._learner) if isinstance(self._blocks, CompiledSource) else None
         self._watch: EnvWatch | None = None
         if isinstance(self.source, VectorSource) and not self.env_steps:
             self._watch = EnvWatch(self.source.observation_space, self.source.num_envs, Scaling.of(config.agent))
@@ -326,6 +330,8 @@ class Trainer:
         learner = self._learner
         pacer = learner.pacer
         learner.acting_seconds = 0.0
+        if self._rounds is not None and self._take_rounds(self._rounds, stop):
+            return running_time()
         wanted = min(pacer.frequency - pacer.unspent_steps % pacer.frequency, stop - learner.env_steps)
         start = running_time()
         block = self._blocks.collect(learner, wanted)
@@ -344,6 +350,20 @@ class Trainer:
         seconds["env"] += collected - start - learner.acting_seconds
         seconds["learn"] += now - collected
         return now
+
+    def _take_rounds(self, rounds: Rounds, stop: int) -> bool:
+        """Do as several calls of `_advance` would, if `rounds` can."""
+        learner, start = self._learner, running_time()
+        self._can_save = False
+        steps = rounds.run(stop - learner.env_steps, start + _SECONDS_OF_ROUNDS)
+        self._can_save = True
+        if steps is None:
+            return False
+        if self._watch is not None and self._watch.is_on:
+            self._watch.see(steps, ())
+        self._clock.seconds["act"] += learner.acting_seconds
+        self._clock.seconds["learn"] += running_time() - start - learner.acting_seconds
+        return True
 
     def _evaluate_and_report(self, evaluates: bool) -> Report | None:
         """Return None if a signal cut the run's last evaluation short."""

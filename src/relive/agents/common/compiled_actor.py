@@ -81,7 +81,9 @@ class CompiledActor:
         self._copies = _copy_table(obs, self._block[0]), _copy_table(after, self._block[1:])
         self._env_ids = np.tile(np.arange(self._count), self.most_turns)
 
+        self.records_info = bool(after[-1])
         self._envs = envs
+        self._turns = self._threads = 0
         self._weights = sum(parameter.numel() for parameter in self._program.watch.parameters)
         self._parts: dict[tuple[int, int], RolloutInterface] = {(0, self._count): envs}
 
@@ -92,26 +94,56 @@ class CompiledActor:
 
     def play(self, turns: int, exploration: Exploration) -> Steps:
         """Return the steps of at most `most_turns` turns, turn by turn. `info` holds the envs' own arrays."""
-        agent, rows = self._agent, turns * self._count
+        acted = self._run(0, turns, exploration)
+        steps = self.recorded(turns)
+        if len(acted):
+            steps.extras[ACTED] = acted
+        return steps
+
+    def play_on(self, recorded: int, turns: int, exploration: Exploration) -> Steps:
+        """Add turns to those that are `recorded` already, and return views of the new steps, without `info`."""
+        self._run(recorded, turns, exploration)
+        rows = slice(recorded * self._count, (recorded + turns) * self._count)
+        obs, action, reward, next_obs, terminated, truncated, _ = self._block
+        obs, action, next_obs = nested.take(obs, rows), nested.take(action, rows), nested.take(next_obs, rows)
+        return Steps(obs, action, reward[rows], next_obs, terminated[rows], truncated[rows], self._env_ids[rows])
+
+    def recorded(self, turns: int) -> Steps:
+        """Return a copy of the block's first turns."""
+        rows = turns * self._count
+        *columns, info = nested.map_leaves(lambda leaf: leaf[:rows].copy(), self._block)
+        return Steps(*columns, self._env_ids[:rows], {}, info)  # type: ignore[call-arg]
+
+    def _run(self, recorded: int, turns: int, exploration: Exploration) -> Array:
+        """Return what an actor-critic keeps of each step, [rows, controls + 1]. For other heads it has no rows."""
+        if turns != self._turns or self._agent.threads != self._threads:
+            self._plan(turns)
         self._follow_normalizer()
-        draws = self._draws(rows, exploration)
-        acted = np.empty((rows * (self._head == rollout.SOFTMAX), draws.normal.shape[1] + 1), np.float32)
-        shards = split_rows(self._count, turns * self._weights, agent.threads if self._envs.part else 1)
-        while len(self._passes) < len(shards):
-            self._passes.append(self._program.new_pass(self._network.encoder.input_shape, self._passes[0].rows))
-        parts = [self._part(shard) for shard in shards]
+        tables = self._features, self._actions, self._draws(exploration), self._copies
+        acted = np.empty((len(self._normal) * (self._head == rollout.SOFTMAX), self._normal.shape[1] + 1), np.float32)
 
         def run(thread: int) -> None:
-            envs = parts[thread].step, parts[thread].record, shards[thread].start, shards[thread].stop, self._count
-            tables = self._features, self._actions, draws, self._copies
-            rollout.play(self._passes[thread].table, self._head, self._outputs, envs, turns, *tables, acted)
+            network, envs = self._passes[thread].table, self._shards[thread][1]
+            rollout.play.call(network, self._head, self._outputs, envs, recorded, turns, *tables, acted)
 
-        in_threads(run, len(shards))
-        for part in parts:
+        in_threads(run, len(self._shards))
+        for part, _ in self._shards:
             if part.failed[0]:
                 part.check()
-        *columns, info = nested.map_leaves(lambda leaf: leaf[:rows].copy(), self._block)
-        return Steps(*columns, self._env_ids[:rows], {ACTED: acted} if len(acted) else {}, info)  # type: ignore[call-arg]
+        return acted
+
+    def _plan(self, turns: int) -> None:
+        """Share the envs among the threads, and make room for the random numbers of so many turns."""
+        self._turns, self._threads = turns, self._agent.threads
+        self._shards = []
+        for rows in split_rows(self._count, turns * self._weights, self._threads if self._envs.part else 1):
+            part = self._part(rows)
+            self._shards.append((part, (part.step, part.record, rows.start, rows.stop, self._count)))
+        while len(self._passes) < len(self._shards):
+            self._passes.append(self._program.new_pass(self._network.encoder.input_shape, self._passes[0].rows))
+        choices, controls = self._actions.choices.shape[1], self._actions.controls.shape[1]
+        self._uniform = np.empty((turns * self._count, 1 + choices + controls), np.float32)
+        self._normal = np.empty((turns * self._count, controls), np.float32)
 
     def _acting_network(self) -> Any:
         return self._agent.policy.actor if self._head == rollout.SOFTMAX else self._agent.policy.network
@@ -121,11 +153,10 @@ class CompiledActor:
             self._parts[rows.start, rows.stop] = self._envs.part(rows)
         return self._parts[rows.start, rows.stop]
 
-    def _draws(self, rows: int, exploration: Exploration) -> rollout.Draws:
+    def _draws(self, exploration: Exploration) -> rollout.Draws:
         policy, rng = self._agent.policy, self._agent.rng
-        controls = self._actions.controls.shape[1]
-        uniform = rng.random((rows, 1 + self._actions.choices.shape[1] + controls), np.float32)
-        normal = rng.standard_normal((rows, controls), np.float32)
+        uniform = rng.random(dtype=np.float32, out=self._uniform)
+        normal = rng.standard_normal(dtype=np.float32, out=self._normal)
         log_std = policy.log_std.detach().numpy() if self._head == rollout.SOFTMAX else uniform[0]
         if self._head == rollout.VALUES:
             epsilon, noise = exploration.epsilon, exploration.noise

@@ -2,7 +2,8 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -66,6 +67,7 @@ class LossKernel:
         self._passes: list[Pass] = []
         self._obstacle: str | None = None
         self._threads = 1
+        self._is_unchanged = False
         self._spare_gradients: dict[tuple[Adam, int], Array] = {}
 
     def modules(self) -> Sequence[nn.Module]:
@@ -78,6 +80,8 @@ class LossKernel:
 
     def obstacle(self) -> str | None:
         """Say why the next update cannot use the kernel, or make it ready."""
+        if self._is_unchanged:
+            return self._obstacle
         settings = vars(self.agent.config)
         if not settings["fused"]:
             return "agent.fused is false"
@@ -98,6 +102,15 @@ class LossKernel:
             except NotFusableError as error:
                 self._obstacle = str(error)
         return self._obstacle
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Spare `obstacle` its checks, while the caller knows that nothing but updates touches the agent."""
+        self._is_unchanged = True
+        try:
+            yield
+        finally:
+            self._is_unchanged = False
 
     def new_passes(self, layers: list[nn.Module], shape: Shape, outputs: int, optimizer: Adam | None = None) -> Passes:
         """Return a pass over these layers for each thread. `optimizer` is the one that trains them."""

@@ -111,7 +111,8 @@ class BasePolicy(nn.Module):
     def exploration(self, env_steps: float = math.inf) -> Exploration:
         """Return the config's `epsilon` and `noise`, if it has them, at a step of training; by default at its end."""
         settings = vars(self.config)
-        epsilon, noise = (value_at(settings.get(key, 0.0), env_steps) for key in ("epsilon", "noise"))
+        epsilon = value_at(settings.get("epsilon", 0.0), env_steps)
+        noise = value_at(settings.get("noise", 0.0), env_steps)
         return Exploration(epsilon=epsilon, noise=noise)
 
     def step(

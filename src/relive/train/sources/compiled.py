@@ -26,7 +26,9 @@ class CompiledSource(SingleTurns):
         super().__init__(source, self._name, is_trusted=True)
         self._vector = source
         self._envs = envs.rollout
-        self._actor: CompiledActor | None = None
+        self.num_envs = source.num_envs
+        self.checked = source.checked_block
+        self.actor: CompiledActor | None = None
 
     def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
         (agent,) = agents.values()
@@ -36,24 +38,24 @@ class CompiledSource(SingleTurns):
         return super().prepare(agents)
 
     def collect(self, learner: Learner, wanted: int) -> Block:
-        agent, count = learner.agent, self._vector.num_envs
-        if self._actor is not None and not self._actor.is_current() and self._compile(agent) is not None:
+        agent, count = learner.agent, self.num_envs
+        if self.actor is not None and not self.actor.is_current() and self._compile(agent) is not None:
             # The step-by-step path has not followed the running episodes.
             self._vector.restart()
             return Block.none(np.arange(count))
-        if self._actor is None:
+        if self.actor is None:
             return super().collect(learner, wanted)
-        turns = min(-(-wanted // count), self._actor.most_turns)
+        turns = min(-(-wanted // count), self.actor.most_turns)
         start = running_time()
-        steps = self._actor.play(turns, GREEDY if learner.controls.greedy else agent.exploration())
+        steps = self.actor.play(turns, GREEDY if learner.controls.greedy else agent.exploration())
         learner.acting_seconds += running_time() - start
-        return Block(self._vector.checked_block(steps), (count,) * turns)
+        return Block(self.checked(steps), (count,) * turns)
 
     def _compile(self, agent: BaseAgent) -> str | None:
         """Make the actor, or say what stands in the way."""
         try:
-            self._actor = CompiledActor(agent, self._envs, self._vector.read_info_keys)
+            self.actor = CompiledActor(agent, self._envs, self._vector.read_info_keys)
         except NotFusableError as error:
-            self._actor = None
+            self.actor = None
             return str(error)
         return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.core.addresses import call, copy_bytes, load, read, store
-from relive.core.jit import inline, kernel
+from relive.core.jit import HotKernel, inline
 from relive.core.nested import Array
 from relive.nets.distributions import HALF_LOG_TWO_PI, LOG_STD_RANGE
 from relive.nets.fused.kernels.passes import capacity, forward, inputs, output_gradient
@@ -146,12 +146,13 @@ def _record(copies: Array, first_env: int, first_step: int, count: int) -> None:
         copy_bytes(target + first_step * size, source + first_env * size, count * size)
 
 
-@kernel
+@HotKernel
 def play(
     network: int,
     head: int,
     outputs: int,
     envs: tuple[int, int, int, int, int],
+    recorded: int,
     turns: int,
     features: Features,
     actions: Actions,
@@ -164,6 +165,7 @@ def play(
     `envs` is their step function, its record, `first`, `stop` and the number of all envs. `outputs` is how many of
     the network's the head reads. `copies` lists the arrays that are recorded before a step and after it, each
     int64 [arrays, 3]: an array's address, that of its column in the block, and the bytes of a row.
+    The block holds `recorded` turns already.
     """
     step_envs, record, first, stop, total = envs
     for turn in range(turns):
@@ -175,8 +177,8 @@ def play(
             output = forward(network, rows) if is_needed else output_gradient(network, rows)
             for row in range(rows):
                 _act(head, output[row, :outputs], begin + row, turn * total + begin + row, actions, draws, acted)
-        _record(copies[0], first, turn * total + first, stop - first)
+        _record(copies[0], first, (recorded + turn) * total + first, stop - first)
         call(step_envs, (record,))
         if read(record, 1)[0]:
             return
-        _record(copies[1], first, turn * total + first, stop - first)
+        _record(copies[1], first, (recorded + turn) * total + first, stop - first)

@@ -1,5 +1,6 @@
 """Optimiser and target steps over flat arrays [parameters]."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,8 @@ _ZERO = np.float32(0)
 _NEGLIGIBLE = np.float32(1e-30)
 
 
-@partial(jit.kernel, fastmath={"reassoc", "contract"})
-def norm(values: Array) -> float:
+@partial(jit.inline, fastmath={"reassoc", "contract"})
+def _norm(values: Array) -> float:
     total = _ZERO
     for index in range(len(values)):
         total += values[index] * values[index]
@@ -26,15 +27,21 @@ def adam_step(
     gradients: Array,
     means: Array,
     squares: Array,
-    scale: float,
+    max_norm: float,
     beta1: float,
     beta2: float,
     step_size: float,
     eps: float,
     kept: float,
-) -> None:
-    """`scale` multiplies the gradients and `kept` the values. `step_size` and `eps` hold the bias corrections."""
-    factor, size, floor = np.float32(scale), np.float32(step_size), np.float32(eps)
+) -> bool:
+    """Return False, and change nothing, if a gradient is not finite.
+
+    `kept` multiplies the values. `step_size` and `eps` hold the bias corrections.
+    """
+    norm = _norm(gradients)
+    if not math.isfinite(norm):
+        return False
+    factor, size, floor = np.float32(min(max_norm / (norm + 1e-6), 1.0)), np.float32(step_size), np.float32(eps)
     mean_rate, square_rate = np.float32(1 - beta1), np.float32(1 - beta2)
     for index in range(len(values)):
         gradient = gradients[index] * factor
@@ -43,6 +50,7 @@ def adam_step(
         means[index] = mean if abs(mean) > _NEGLIGIBLE else _ZERO
         squares[index] = square if square > _NEGLIGIBLE else _ZERO
         values[index] = np.float32(kept) * values[index] - size * mean / (np.sqrt(square) + floor)
+    return True
 
 
 @partial(jit.kernel, fastmath={"contract"})
