@@ -17,6 +17,7 @@ from typing import TypeAlias
 
 from relive.checks.findings import OUT_OF_TIME, Finding, Report, Result, describe_error, user_place
 from relive.core.errors import InputError
+from relive.envs.compiled.batch import SWITCH
 
 _DUMP_SECONDS = 0.3
 """How long the process gets, after the deadline, to write where it is stuck."""
@@ -89,6 +90,8 @@ def run_supervised(checks: Checks, seconds: float) -> Report:
 
 def _serve(checks: Checks, clock: Clock, results: Connection, stacks: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends this process.
+    if os.environ.get(SWITCH) != "0":
+        os.environ[SWITCH] = "checked"  # Compiled envs get bounds checks.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with stacks.open("w") as dumps, open(os.devnull, "w") as nowhere:
         # What an env prints at every step would bury the report.
