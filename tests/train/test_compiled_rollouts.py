@@ -6,11 +6,13 @@ import torch
 from gymnasium import spaces
 
 from relive import Trainer, load_config
+from relive.agents import DQN, POLICY_REGISTRY
 from relive.core import nested
 from relive.core.errors import NotFiniteError
 from relive.core.steps import Steps
 from relive.envs import VectorSource, create_env
 from relive.envs.compiled import CompiledEnv
+from relive.train.rounds import Rounds
 from tests.replay.model import assert_same
 from tests.train.helpers import rows_of, untimed
 
@@ -181,3 +183,37 @@ def test_a_change_to_the_policy_hands_over_to_python(tmp_path):
 def test_the_start_up_line_says_why_an_agent_acts_in_python(tmp_path):
     with open_run(tmp_path, "relive/CartPole-v1", {"name": "ppo", "gru_size": 4}) as run:
         assert "because the agent has an expert or a memory" in run.source_info.summary
+
+
+@pytest.mark.parametrize(("case", "envs", "frequency"), [("dqn", 2, 4), ("dqn", 4, 2), ("sac", 1, 1)])
+def test_rounds_in_a_row_give_the_same_run_as_one_by_one(case, envs, frequency, tmp_path, monkeypatch):
+    env, agent = CASES[case]
+    train = {"total_timesteps": 440, "update_frequency": frequency, "log_interval": 220, "eval_episodes": 0}
+    config = {
+        "env": {"id": env},
+        "agent": agent | {"learning_starts": 50},
+        "system": {"num_envs": envs},
+        "train": train,
+    }
+    taken, run = [], Rounds.run
+    monkeypatch.setattr(Rounds, "run", lambda *given: taken.append(run(*given)) or taken[-1])
+    Trainer(config, tmp_path / "together").train()
+    monkeypatch.setattr(Rounds, "run", lambda *_: None)
+    Trainer(config, tmp_path / "apart").train()
+    assert sum(len(steps.reward) for steps in taken if steps is not None) > 400
+    assert untimed(rows_of(tmp_path / "together")) == untimed(rows_of(tmp_path / "apart"))
+
+
+def test_a_subclass_that_changes_its_network_while_learning_is_noticed(tmp_path, monkeypatch):
+    class Resetting(DQN):
+        def begin_update(self):
+            if self.updates == 20:
+                self.policy.network.mlp.layers[-1].weight.requires_grad_(False)
+                self.frozen = self.policy.network.mlp.layers[-1].weight.clone()
+            super().begin_update()
+
+    monkeypatch.setitem(POLICY_REGISTRY, "dqn", Resetting)
+    train = {"total_timesteps": 200, "eval_episodes": 0}
+    trainer = Trainer({"env": {"id": CARDS}, "agent": CASES["dqn"][1], "train": train}, tmp_path)
+    trainer.train()
+    assert torch.equal(trainer.agent.frozen, trainer.agent.policy.network.mlp.layers[-1].weight)

@@ -7,7 +7,7 @@ from relive.train.learner import Learner
 from relive.train.sources.compiled import CompiledSource
 
 _CALLED_IN_A_ROUND = (
-    *("exploration", "store_block", "store_transition", "observe"),
+    *("current_exploration", "store_block", "store_transition", "add_to_normalizer"),
     *("update", "begin_update", "sample", "learn"),
 )
 
@@ -24,7 +24,7 @@ class Rounds:
         self._learner = learner
 
     def run(self, steps: int, deadline: float) -> Steps | None:
-        """Take at most `steps` steps, and start no round after `deadline`. Return them, or None if it does not apply."""
+        """Take at most `steps` steps, and start no round after `deadline`. Return them, or None if it cannot."""
         learner, actor = self._learner, self._source.actor
         agent, pacer, count = learner.agent, learner.pacer, self._source.num_envs
         turns = -(-pacer.frequency // count)
@@ -38,7 +38,7 @@ class Rounds:
         try:
             with agent.loss_kernel.unchanged():
                 while played < rounds * turns and ((start := running_time()) < deadline or not played):
-                    latest = actor.play_on(played, turns, agent.exploration())
+                    latest = actor.play_on(played, turns, agent.current_exploration())
                     played += turns
                     learner.acting_seconds += running_time() - start
                     agent.store_block(latest, sizes)

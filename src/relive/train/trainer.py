@@ -36,10 +36,10 @@ from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declar
 from relive.train.evaluation.episodes import EvaluationProgress
 from relive.train.interrupts import Interrupts
 from relive.train.learner import Learner
-from relive.train.rounds import Rounds
-from relive.train.sources.compiled import CompiledSource
 from relive.train.replay_health import replay_health
+from relive.train.rounds import Rounds
 from relive.train.sources.adapting import as_block_source
+from relive.train.sources.compiled import CompiledSource
 from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import ActingSource, BlockSource, Resumed, SourceInfo
 

@@ -26,12 +26,12 @@ from relive.spaces.masks import ACTION_MASK, has_mask
 
 _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
-HEADS = {"f7628d8b": rollout.VALUES, "fff46ddb": rollout.SOFTMAX, "f31cba01": rollout.SQUASHED}
+HEADS = {"1cff68c1": rollout.VALUES, "414cf07d": rollout.SOFTMAX, "ec573c78": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
 ACTING = Mirror(
     "",
     lambda agent: (
-        *(agent.select_action, getattr(agent, "explore", agent.select_action), agent.policy.choose),
+        *(agent.select_action, getattr(agent, "explore", agent.select_action), agent.policy.choose, agent.policy.reset),
         *(agent.policy.step, agent.policy.predict, agent.policy.outputs, agent.policy.draw, agent.policy.decide),
     ),
 )

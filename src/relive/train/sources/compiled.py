@@ -47,7 +47,7 @@ class CompiledSource(SingleTurns):
             return super().collect(learner, wanted)
         turns = min(-(-wanted // count), self.actor.most_turns)
         start = running_time()
-        steps = self.actor.play(turns, GREEDY if learner.controls.greedy else agent.exploration())
+        steps = self.actor.play(turns, GREEDY if learner.controls.greedy else agent.current_exploration())
         learner.acting_seconds += running_time() - start
         return Block(self.checked(steps), (count,) * turns)
 
