@@ -87,15 +87,16 @@ def _copy_backward(record: int, rows: int, gradients: int, wants_input: int) -> 
 def add_in_place(fused: Pass, forward: Callback, backward: Callback) -> None:
     """Add a layer that overwrites its input, after a copy if another layer still needs that."""
     if not fused.output.is_spare:
-        fused.add_layer(_copy, _copy_backward, fused.new_value(fused.output.shape), fused.output.size)
+        copy = fused.new_value(fused.output.shape)._replace(is_channels_last=fused.output.is_channels_last)
+        fused.add_layer(_copy, _copy_backward, copy, copy.size)
     fused.add_layer(forward, backward, fused.output._replace(is_spare=False), fused.output.size)
 
 
-@fused_layer(nn.ReLU)
+@fused_layer(nn.ReLU, any_layout=True)
 def _add_relu(_: nn.ReLU, fused: Pass) -> None:
     add_in_place(fused, _relu, _relu_backward)
 
 
-@fused_layer(nn.Tanh)
+@fused_layer(nn.Tanh, any_layout=True)
 def _add_tanh(_: nn.Tanh, fused: Pass) -> None:
     add_in_place(fused, _tanh, _tanh_backward)

@@ -22,8 +22,9 @@ class Chain(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
-        is_plain = type(x) is Tensor and x.dtype == torch.float32 and x.is_cpu and x.ndim > 1 and x.numel() > 0
-        if is_plain and not self._suits_threads(len(x)) and (program := self.program_for(tuple(x.shape[1:]))):
+        is_plain = type(x) is Tensor and x.is_cpu and x.ndim > 0 and x.numel() > 0
+        program = self.program_for(tuple(x.shape[1:])) if is_plain and not self._suits_threads(len(x)) else None
+        if program and program.accepts(x):
             return program.run(x)
         for layer in self.chain():
             x = layer(x)
@@ -59,13 +60,13 @@ class Sequential(Chain, nn.Sequential):
 
 
 def allow_fusing(module: nn.Module, allowed: bool) -> None:
-    """Let every chain within a module run fused, or make it use PyTorch."""
+    """Let every chain and GRU within a module run fused, or make it use PyTorch."""
     for part in module.modules():
-        if isinstance(part, Chain):
-            part.may_fuse = allowed
+        if isinstance(part, Chain | nn.GRU):
+            vars(part)["may_fuse"] = allowed
 
 
-@fused_layer(Sequential)
-@fused_layer(nn.Sequential)
+@fused_layer(Sequential, any_layout=True)
+@fused_layer(nn.Sequential, any_layout=True)
 def _add_sequential(layers: Any, fused: Pass) -> None:
     fused.add_modules(layers)

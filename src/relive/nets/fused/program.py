@@ -1,6 +1,6 @@
 """The fused form of a chain of layers, for NumPy arrays and for autograd."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,16 +25,24 @@ class Program:
         self._chain = chain
         self._idle: dict[Shape, list[Pass]] = {}
         self._obstacles: dict[Shape, str | None] = {}
+        self._index_count = 0
 
     def obstacle(self, shape: Shape) -> str | None:
         """Say why inputs [B, *shape] need PyTorch, if they do."""
         if shape not in self._obstacles:
             try:
-                self._idle[shape] = [self.new_pass(shape, 1)]
+                self._idle[shape] = [fused := self.new_pass(shape, 1)]
+                self._index_count = fused.index_count
                 self._obstacles[shape] = None
             except NotFusableError as error:
                 self._obstacles[shape] = str(error)
         return self._obstacles[shape]
+
+    def accepts(self, x: Tensor) -> bool:
+        """Say whether the layers take these values, whose shape meets no obstacle. If not, PyTorch says why."""
+        if not self._index_count:
+            return x.dtype == torch.float32
+        return x.dtype in (torch.int32, torch.int64) and int(x.min()) >= 0 and int(x.max()) < self._index_count
 
     def new_pass(self, shape: Shape, rows: int) -> Pass:
         if self.watch.is_intercepted():
@@ -66,7 +74,7 @@ class Program:
         parameters = self.watch.parameters
         if torch.is_grad_enabled() and (x.requires_grad or any(each.requires_grad for each in parameters)):
             return _Node.apply(_Loan(self, x), x, *parameters)
-        return torch.from_numpy(self.predict(x.detach().contiguous().numpy()))
+        return torch.from_numpy(self.predict(_as_floats(x)))
 
     def run_in_torch(self, x: Tensor) -> Tensor:
         for layer in self._chain():
@@ -78,6 +86,17 @@ def _forward(fused: Pass, x: Array) -> Array:
     y = np.empty((len(x), *fused.output.shape), np.float32)
     run_forward(fused.table, _as_rows(x), _as_rows(y))
     return y
+
+
+def _as_floats(x: Tensor) -> Array:
+    return np.ascontiguousarray(x.detach().numpy(), np.float32)
+
+
+def differentiable_gradients(y: Tensor, inputs: Sequence[Tensor], dy: Tensor) -> list[Tensor | None]:
+    """A node's backward pass in PyTorch, for when a gradient of this gradient is wanted, as for a gradient penalty."""
+    wanted = [each for each in inputs if each.requires_grad]
+    found = iter(torch.autograd.grad(y, wanted, dy, create_graph=True, allow_unused=True))
+    return [next(found) if each.requires_grad else None for each in inputs]
 
 
 def _as_rows(array: Array) -> Array:
@@ -100,16 +119,13 @@ class _Node(torch.autograd.Function):
     def forward(context: Any, loan: _Loan, x: Tensor, *parameters: Tensor) -> Tensor:
         context.loan = loan
         context.save_for_backward(x, *parameters)
-        return torch.from_numpy(_forward(loan.fused, x.detach().contiguous().numpy()))
+        return torch.from_numpy(_forward(loan.fused, _as_floats(x)))
 
     @staticmethod
     def backward(context: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, *parameters = inputs = context.saved_tensors
-        if torch.is_grad_enabled():  # A gradient of this gradient is wanted, as for a gradient penalty.
-            wanted = [each for each in inputs if each.requires_grad]
-            y = context.loan.program.run_in_torch(x)
-            found = iter(torch.autograd.grad(y, wanted, dy, create_graph=True, allow_unused=True))
-            return None, *(next(found) if each.requires_grad else None for each in inputs)
+        if torch.is_grad_enabled():
+            return None, *differentiable_gradients(context.loan.program.run_in_torch(x), inputs, dy)
         sizes = [each.numel() for each in parameters]
         gradients = torch.zeros(sum(sizes))
         dx = np.empty(x.shape if x.requires_grad else (0, 0), np.float32)
