@@ -31,6 +31,7 @@ from relive.nets.mlp import MLP, ScaledMLP
 
 METRICS = ("loss", "policy_loss", "value_loss", "entropy", "kl")
 _NO_MASK = np.zeros((0, 0), bool)
+NO_GRADIENT = np.zeros((0, 0), np.float32)
 Actions = tuple[Array, Array, Array, Array, Array]
 """Choices [T, D], controls [T, C] and masks [T, logits] of a rollout; then sizes [D] and log std [C]."""
 
@@ -107,8 +108,12 @@ def _add_gradients(
     targets: tuple[Array, Array, Array],
     settings: tuple[float, float, float, float, float, float],
     scratch: Array,
+    by_features: Array,
 ) -> tuple[float, float, float, float]:
-    """Return the policy loss, the value loss, the entropy and the KL, each step of `steps` [B] counting `share`."""
+    """Return the policy loss, the value loss, the entropy and the KL, each step of `steps` [B] counting `share`.
+
+    Unless it is empty, `by_features` [B, features] gets the gradient of those steps' features.
+    """
     actor, critic = passes
     choices, _, _, sizes, log_std = actions
     log_std_gradient = vector(gradients[2], len(log_std))
@@ -148,13 +153,16 @@ def _add_gradients(
             policy_loss -= min(free, clipped)
             total_entropy += entropy
             kl += ratio - 1 - log_ratio
-        backward(actor, rows, gradients[0], False)
+        by_actor = backward(actor, rows, gradients[0], len(by_features) > 0)
         value, gradient = forward(critic, rows), output_gradient(critic, rows)
         for row in range(rows):
             error = value[row, 0] - returns[steps[first + row]]
             gradient[row, 0] = 2 * value_weight * share * error
             value_loss += error * error
-        backward(critic, rows, gradients[1], False)
+        by_critic = backward(critic, rows, gradients[1], len(by_features) > 0)
+        for row in range(rows if len(by_features) else 0):
+            for column in range(by_features.shape[1]):
+                by_features[first + row, column] = by_actor[row, column] + by_critic[row, column]
     return share * policy_loss, share * value_loss, share * total_entropy, share * kl
 
 
@@ -163,12 +171,16 @@ class PPOKernel(LossKernel):
         return (self.agent.policy,)
 
     def build(self) -> None:
-        policy, optimizer = self.agent.policy, self.agent.optimizer
+        policy = self.agent.policy
         if policy.gru is not None or len(policy.actor.chain()) > 1:
             raise NotFusableError("the policy has a GRU" if policy.gru else "the encoder has weights")
+        self._build_heads(policy.actor.encoder.size)
+
+    def _build_heads(self, features: int) -> None:
+        policy, optimizer = self.agent.policy, self.agent.optimizer
         if type(policy.critic) not in (MLP, ScaledMLP):
             raise NotFusableError("the critic is not an MLP")
-        shape, codec = policy.actor.encoder.input_shape, policy.codec
+        shape, codec = (features,), policy.codec
         outputs = codec.logit_count + codec.control_count
         self._actor = self.new_passes([policy.actor.mlp], shape, outputs, optimizer)
         self._critic = self.new_passes(policy.critic.chain(), shape, 1, optimizer)
@@ -177,7 +189,7 @@ class PPOKernel(LossKernel):
         self._scratch = [aligned_zeros((2, max(outputs, 16)), np.float32) for _ in self._actor.tables]
 
     def evaluate_steps(self, steps: Trajectories) -> tuple[Array, Array, Array]:
-        self._features = self._encoded(steps.obs)
+        self._features = self._features_of(steps)
         self._returns: Array | None = None
         mask = _NO_MASK if steps.mask is None else steps.mask
         self._actions = (
@@ -191,13 +203,25 @@ class PPOKernel(LossKernel):
         if np.isnan(log_prob).any():
             _log_probs(self._actor.tables[0], self._features, self._actions, self._scratch[0], log_prob)
         value = self._values(self._features)
+        return log_prob, value, self._next_values(steps, value)
+
+    def _features_of(self, steps: Trajectories) -> Array:
+        """Return what actor and critic read, [T, features]."""
+        return self._encoded(steps.obs)
+
+    def _next_values(self, steps: Trajectories, value: Array) -> Array:
         # Inside a trajectory, the successor is the next row.
         next_value = np.roll(value, -1)
         next_value[steps.ends] = self._values(self._encoded(nested.take(steps.next_obs, steps.ends)))
-        return log_prob, value, next_value
+        return next_value
 
     def learn(self, steps: Trajectories, targets: Targets, chunks: Array, is_step: Array, rate: float) -> Any:
-        config, optimizer, rows = self.agent.config, self.agent.optimizer, chunks.ravel()
+        metrics = self._set_gradients(targets, chunks.ravel(), NO_GRADIENT)
+        self.agent.optimizer.step(rate)
+        return metrics
+
+    def _set_gradients(self, targets: Targets, rows: Array, by_features: Array) -> tuple[float, ...]:
+        config, optimizer = self.agent.config, self.agent.optimizer
         if self._returns is None:
             self._returns = (targets.returns - self._value_scale()[0]) / targets.value_unit
         scale = _mean_and_std(targets.advantage, rows) if config.normalize_advantages and len(rows) > 1 else (0.0, 1.0)
@@ -208,13 +232,11 @@ class PPOKernel(LossKernel):
         def add(thread: int, part: slice, start: int) -> tuple[float, float, float, float]:
             passes = actor.tables[thread], critic.tables[thread]
             gradients = start + actor.offset, start + critic.offset, start + self._log_std_offset
-            return _add_gradients(
-                passes, gradients, self._features, rows[part], self._actions, columns, settings, self._scratch[thread]
-            )
+            work = self._features, rows[part], self._actions, columns, settings
+            return _add_gradients(passes, gradients, *work, self._scratch[thread], by_features[part])
 
         shards = self.split(len(rows), 3 * (actor.weights + critic.weights))
         policy_loss, value_loss, entropy, kl = self.add_gradients(optimizer, shards, add)
-        optimizer.step(rate)
         loss = policy_loss + config.value_weight * value_loss - targets.entropy_weight * entropy
         return loss, policy_loss, value_loss, entropy, kl
 
