@@ -138,7 +138,7 @@ def test_a_subclass_keeps_the_kernel_of_what_it_leaves_alone():
     assert 100 < loss < 105
 
 
-@pytest.mark.parametrize("config", [{"critic_layer_norm": True}, {"critic_dropout": 0.1}, {"imitation_weight": 1}])
+@pytest.mark.parametrize("config", [{"critic_dropout": 0.1}, {"imitation_weight": 1}])
 def test_settings_that_the_kernel_lacks_use_autograd(config):
     agent, source = build("sac", "Pendulum-v1", **OFF | config)
     assert not agent.is_fused

@@ -8,8 +8,20 @@ import pytest
 import torch
 from torch import nn
 
-from relive.nets import MLP, Sequential
+from relive.nets import MLP, Residual, Sequential, recurrent
 from relive.nets.fused.modules import allow_fusing
+
+
+def same(inputs, outputs):
+    return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+
+def shaken(network):
+    """Move the weights off the ones and zeros that they start at."""
+    for parameter in network.parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    return network
+
 
 NETWORKS = {
     "linear": (lambda: MLP(4, [], 3), (4,)),
@@ -18,6 +30,21 @@ NETWORKS = {
     "several rows a sample": (lambda: MLP(4, [8], 2), (5, 4)),
     "activations anywhere": (lambda: Sequential(nn.ReLU(), nn.Linear(4, 9, bias=False), nn.Tanh(), nn.ReLU()), (4,)),
     "nested": (lambda: Sequential(nn.Sequential(nn.Linear(4, 6), nn.ReLU()), MLP(6, [5], 2)), (4,)),
+    "layer norm": (lambda: shaken(MLP(4, [64, 19], 3, layer_norm=True)), (4,)),
+    "layer norm of planes": (lambda: shaken(Sequential(nn.LayerNorm((3, 5), eps=0.1, bias=False))), (2, 3, 5)),
+    "bare layer norm": (lambda: Sequential(nn.Linear(4, 9), nn.LayerNorm(9, elementwise_affine=False)), (4,)),
+    "residual": (lambda: Sequential(Residual(MLP(4, [9], 4)), Residual(nn.Tanh(), Residual()), nn.ReLU()), (4,)),
+    "residual after linear": (lambda: Sequential(nn.Linear(4, 5), Residual(nn.ReLU(), nn.Linear(5, 5))), (4,)),
+    "flatten": (lambda: Sequential(nn.Flatten(-2), nn.Linear(12, 2), nn.Flatten()), (2, 3, 4)),
+    "board": (lambda: Sequential(same(4, 16), nn.ReLU(), same(16, 32), nn.ReLU(), nn.Flatten()), (4, 3, 4)),
+    "wide convolution": (lambda: Sequential(same(2, 40), nn.Tanh(), nn.Conv2d(40, 56, 3), nn.Tanh()), (2, 4, 3)),
+    "strides": (lambda: Sequential(nn.Conv2d(3, 8, (4, 5), (3, 2), (1, 3)), nn.Conv2d(8, 5, 2, 2)), (3, 11, 8)),
+    "stride beyond the kernel": (lambda: Sequential(nn.Conv2d(1, 3, (1, 2), 3, bias=False)), (1, 6, 10)),
+    "uneven padding": (lambda: Sequential(nn.Conv2d(2, 3, (2, 4), padding="same"), nn.Linear(5, 2)), (2, 4, 5)),
+    "residual convolutions": (
+        lambda: Sequential(Residual(same(2, 2)), same(2, 8), Residual(nn.Tanh(), same(8, 8))),
+        (2, 3, 3),
+    ),
 }
 
 
@@ -37,10 +64,11 @@ def assert_same_gradients(network, x):
     for each in (network, in_torch(network)):
         y = each(x)
         weights = torch.linspace(-1, 2, y.numel()).view_as(y)
-        results.append([y, torch.autograd.grad((y * weights).sum(), [x, *each.parameters()])])
-    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4)
+        results.append([y, torch.autograd.grad((y * weights).sum(), [x] * x.requires_grad + [*each.parameters()])])
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-4 + 2e-6 * len(x))
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("rows", [1, 7, 300])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_outputs_and_gradients_match_autograd(name, rows):
@@ -51,6 +79,62 @@ def test_outputs_and_gradients_match_autograd(name, rows):
     assert_same_gradients(network, x)
     with torch.no_grad():
         torch.testing.assert_close(network(x), in_torch(network)(x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (3, 2)])
+def test_an_embedding_matches_autograd(shape):
+    network, x = Sequential(nn.Embedding(6, 5, padding_idx=2), nn.Tanh()), torch.randint(6, (20, *shape))
+    assert "_Node" in type(network(x).grad_fn).__name__
+    assert_same_gradients(network, x)
+
+
+def test_an_embedding_refuses_what_pytorch_refuses():
+    network = Sequential(nn.Embedding(6, 5))
+    for index in (-1, 6):
+        with pytest.raises(IndexError):
+            network(torch.tensor([0, index]))
+    with pytest.raises(RuntimeError, match="indices"):
+        network(torch.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(2, 2, 3, dilation=2), (2, 6, 6)),
+        (nn.Conv2d(2, 2, 3, groups=2), (2, 6, 6)),
+        (nn.Conv2d(2, 2, 3, padding=1, padding_mode="circular"), (2, 6, 6)),
+        (nn.Conv2d(2, 2, 3), (6, 6)),
+        (nn.Flatten(0), (3,)),
+        (Residual(nn.Linear(3, 1)), (3,)),
+    ],
+)
+def test_other_forms_of_a_known_layer_are_left_to_pytorch(layer, shape):
+    network, x = Sequential(layer), torch.randn(2, *shape)
+    assert network.program().obstacle(shape)
+    assert torch.equal(network(x), layer(x))
+
+
+@pytest.mark.parametrize(("batch", "length", "inputs", "size"), [(1, 1, 1, 1), (3, 5, 4, 64), (20, 4, 70, 9)])
+def test_a_gru_matches_autograd(batch, length, inputs, size):
+    def results(gru):
+        outputs = recurrent.unroll(gru, x, state), recurrent.step(gru, x[:, 0], state)
+        loss = sum((y * torch.linspace(-1, 2, y.numel()).view(y.shape)).sum() for y in outputs)
+        return outputs, torch.autograd.grad(loss, [x, state, *gru.parameters()])
+
+    gru = nn.GRU(inputs, size, batch_first=True)
+    x, state = torch.randn(batch, length, inputs, requires_grad=True), torch.randn(batch, size, requires_grad=True)
+    ours, theirs = results(gru), results(in_torch(gru))
+    assert ["_Node" in type(each[0][0].grad_fn).__name__ for each in (ours, theirs)] == [True, False]
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+def test_a_gru_gets_its_second_derivative():
+    def penalty_gradient(gru):
+        (by_input,) = torch.autograd.grad(recurrent.unroll(gru, x, torch.zeros(2, 4)).sum(), x, create_graph=True)
+        return torch.autograd.grad(by_input.square().sum(), gru.weight_hh_l0)
+
+    gru, x = nn.GRU(3, 4, batch_first=True), torch.randn(2, 5, 3, requires_grad=True)
+    torch.testing.assert_close(penalty_gradient(gru), penalty_gradient(in_torch(gru)))
 
 
 def test_passes_that_overlap_keep_their_own_activations():

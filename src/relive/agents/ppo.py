@@ -13,6 +13,7 @@ from relive.agents.common import actor_critic
 from relive.agents.common.base import training
 from relive.agents.common.estimators import ESTIMATORS, advantages, value_offset
 from relive.agents.common.kernels.ppo import METRICS, PPOKernel, Targets
+from relive.agents.common.kernels.trunk_ppo import TrunkPPOKernel
 from relive.agents.common.loss_kernel import Mirror
 from relive.agents.common.old_on_policy import TorchPPO, also_without_targets
 from relive.agents.common.on_policy import OnPolicyAgent, OnPolicyConfig, standardized
@@ -22,6 +23,7 @@ from relive.core import nested
 from relive.core.nested import Array
 from relive.core.schedules import Scheduled
 from relive.core.settings import ANY_CASE, Count, Fraction, PositiveCount
+from relive.nets.encoders import Convolutions
 
 _ROWS_AT_ONCE = 1024
 
@@ -64,7 +66,9 @@ class PPO(OnPolicyAgent):
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
-        self.loss_kernel = PPOKernel(self, LOSS)
+        has_images = any(isinstance(part, Convolutions) for part in self.policy.modules())
+        has_trunk = has_images or self.config.encoder or self.config.gru_size
+        self.loss_kernel = (TrunkPPOKernel if has_trunk else PPOKernel)(self, LOSS)
 
     def update(self) -> dict[str, float]:
         config = self.config

@@ -3,6 +3,7 @@
 from relive.nets.distributions import categorical, gaussian, masked, squashed_gaussian
 from relive.nets.encoders import Encoder
 from relive.nets.fused.modules import Sequential
+from relive.nets.fused.residual import Residual
 from relive.nets.mlp import MLP
 from relive.nets.network import Network
 from relive.nets.optimizer import Adam, Target
@@ -13,6 +14,7 @@ __all__ = [
     "Adam",
     "Encoder",
     "Network",
+    "Residual",
     "Sequential",
     "Target",
     "categorical",

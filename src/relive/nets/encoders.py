@@ -14,7 +14,9 @@ from relive.core.arguments import check_arguments
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
-from relive.nets.fused.passes import NotFusableError
+from relive.nets.fused.convolution import LARGE_IMAGE
+from relive.nets.fused.modules import Chain, Sequential
+from relive.nets.fused.passes import NotFusableError, Shape
 from relive.spaces.leaves import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 
@@ -63,17 +65,25 @@ class Convolutions(nn.Module):
         self._shape, self._scale = space.shape or (), byte_scale(space)
         self._channels_last = has_channels_last(self._shape, channels)
         example = self._channels_first(torch.zeros(1, *self._shape))
-        is_large = min(example.shape[2:]) >= 36
+        self.input_shape = tuple(example.shape[1:])
+        is_large = min(example.shape[2:]) >= LARGE_IMAGE
         inputs, layers = example.shape[1], list[nn.Module]()
         for width, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)) if is_large else ((16, 3, 1), (32, 3, 1)):
             layers += [nn.Conv2d(inputs, width, kernel, stride, padding=0 if is_large else 1), nn.ReLU()]
             inputs = width
         convolutions = nn.Sequential(*layers, nn.Flatten())
         self.size = 512 if is_large else 128
-        self.layers = nn.Sequential(*convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU())
+        self.layers = Sequential(*convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(self._channels_first(x).float() * self._scale)
+
+    def numpy(self, x: Array) -> Array:
+        """Return what `layers` take: contiguous float32 [B, channels, height, width]."""
+        if self._channels_last:
+            x = np.transpose(x, (0, -1, *range(1, len(self._shape))))
+        x = np.ascontiguousarray(x, np.float32).reshape(-1, *self.input_shape)
+        return x if self._scale == 1 else x * np.float32(self._scale)
 
     def _channels_first(self, x: Tensor) -> Tensor:
         if len(self._shape) == 2:
@@ -81,7 +91,7 @@ class Convolutions(nn.Module):
         return x.movedim(-1, 1).flatten(1, -3) if self._channels_last else x
 
 
-class Encoder(nn.Module):
+class Encoder(Chain):
     """Encodes each array of the observation by its space, and joins the results. Masks are left out."""
 
     def __init__(self, space: Space[Any], *, convolutions: bool = True, channels: str = "auto") -> None:
@@ -92,7 +102,8 @@ class Encoder(nn.Module):
         self.parts = nn.ModuleList(_encoder_of(leaf, convolutions, channels) for leaf in leaves.values())
         self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
         self.size: int = sum(part.size for _, part in self._steps)
-        self.input_shape = (self.size,)
+        self._is_one_image = len(self.parts) == 1 and type(self.parts[0]) is Convolutions
+        self.input_shape: Shape = self._steps[0][1].input_shape if self._is_one_image else (self.size,)
         """Of one row of what `numpy` returns."""
 
     def forward(self, obs: Nested) -> Tensor:
@@ -102,26 +113,29 @@ class Encoder(nn.Module):
     def chain(self) -> list[nn.Module]:
         """Return the layers that take what `numpy` returns to what `forward` does."""
         for part, (_, original) in zip(self.parts, self._steps, strict=True):
-            if part is not original or type(part) not in (Flatten, OneHot):
+            if part is not original:
                 raise NotFusableError(f"{type(part).__name__} has no fused layer")
-        return []
+            if type(part) is Convolutions and not self._is_one_image:
+                raise NotFusableError("the observation holds an image and other arrays")
+        return [self._steps[0][1].layers] if self._is_one_image else []
 
     @property
     def paths(self) -> list[Any]:
         return [path for path, _ in self._steps]
 
     def numpy(self, obs: Nested) -> Array:
-        """The twin of `forward` for an encoder without weights: contiguous float32 [B, size]."""
+        """Return what the layers of `chain` take: contiguous float32 [B, *input_shape]."""
         if len(self._steps) == 1:
             path, part = self._steps[0]
             return part.numpy(leaf_at(obs, path) if path else obs)
         return np.concatenate([part.numpy(leaf_at(obs, path)) for path, part in self._steps], axis=1)
 
 
-class UserEncoder(nn.Module):
-    """The user's module. It gets `Box` arrays as unscaled float32, and choices as int64."""
+class UserEncoder(Chain):
+    """The user's module. It gets `Box` arrays as unscaled float32, and choices as int64.
 
-    input_shape = ()
+    If the observation is one array and the module an `nn.Sequential` of known layers, it runs fused.
+    """
 
     def __init__(self, space: Space[Any], reference: str, kwargs: Mapping[str, Any]) -> None:
         super().__init__()
@@ -133,10 +147,13 @@ class UserEncoder(nn.Module):
         leaves = [leaf for _, leaf in leaf_spaces(space)]
         is_choice = (isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) for leaf in leaves)
         self._dtypes = assemble(space, (torch.int64 if choice else torch.float32 for choice in is_choice))
+        self._space = space
+        self.input_shape: Shape = space.shape or ()
         self.module.eval()
         try:
             with torch.no_grad():
-                example = self(assemble(space, (torch.zeros(2, *leaf.shape or ()) for leaf in leaves)))
+                zeros = assemble(space, (torch.zeros(2, *leaf.shape or ()) for leaf in leaves))
+                example = self.module(self._cast(zeros))
         except RuntimeError as error:
             raise InputError(f"agent.encoder: {reference} fails on observations of {space}: {error}") from error
         if not isinstance(example, Tensor) or example.ndim != 2 or len(example) != 2:
@@ -145,8 +162,27 @@ class UserEncoder(nn.Module):
         self.size = example.shape[1]
 
     def forward(self, obs: Nested) -> Tensor:
-        features: Tensor = self.module(nested.map_leaves(lambda dtype, leaf: leaf.to(dtype), self._dtypes, obs))
+        obs = self._cast(obs)
+        program = self.program_for(self.input_shape) if isinstance(obs, Tensor) else None
+        features: Tensor = super().forward(obs) if program else self.module(obs)
         return features
+
+    def chain(self) -> list[nn.Module]:
+        """Return the layers that take what `numpy` returns to what `forward` does."""
+        if not isinstance(self._dtypes, torch.dtype):
+            raise NotFusableError("your encoder reads several arrays")
+        if self._dtypes == torch.int64:
+            sizes, lowest = choices_of(self._space)
+            tables = [len(each.weight) for each in self.module.modules() if isinstance(each, nn.Embedding)]
+            if lowest.min() < 0 or (lowest + sizes).max() > min(tables, default=0):
+                raise NotFusableError("your encoder has no Embedding with a row for every choice")
+        return [self.module]
+
+    def numpy(self, obs: Array) -> Array:
+        return np.ascontiguousarray(obs, np.float32)
+
+    def _cast(self, obs: Nested) -> Nested:
+        return nested.map_leaves(lambda dtype, leaf: leaf.to(dtype), self._dtypes, obs)
 
 
 def _encoder_of(space: Space[Any], convolutions: bool, channels: str) -> nn.Module:

@@ -27,7 +27,7 @@ class Network(Chain):
 
     def chain(self) -> list[nn.Module]:
         """Return the layers that follow `encoder.numpy`."""
-        if type(self).forward is not _FORWARD or type(self.encoder) is not Encoder:
+        if type(self).forward is not _FORWARD or type(self.encoder) not in (Encoder, UserEncoder):
             raise NotFusableError("the encoder is your own")
         return [*self.encoder.chain(), self.mlp]
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from relive.nets.fused import gru as fused_gru
 from relive.nets.mlp import require_room_for
 
 
@@ -15,6 +16,8 @@ def new_gru(inputs: int, size: int, key: str) -> nn.GRU:
 
 def step(gru: nn.GRU, inputs: Tensor, state: Tensor) -> Tensor:
     """Return the next state [B, size] from `inputs` [B, features]. An exported `nn.GRU` would fix the batch size."""
+    if (states := fused_gru.unroll(gru, inputs[:, None], state)) is not None:
+        return states[:, 0]
     given = functional.linear(inputs, gru.weight_ih_l0, gru.bias_ih_l0).chunk(3, 1)  # type: ignore[arg-type]
     kept = functional.linear(state, gru.weight_hh_l0, gru.bias_hh_l0).chunk(3, 1)  # type: ignore[arg-type]
     reset = torch.sigmoid(given[0] + kept[0])
@@ -34,4 +37,5 @@ def unroll(gru: nn.GRU, inputs: Tensor, state: Tensor, burn_in: int = 0, first: 
         with torch.no_grad():
             warmed = unroll(gru, inputs.gather(1, times[..., None].expand(-1, -1, inputs.shape[2])), state)
             state = torch.cat([state[:, None], warmed], 1)[torch.arange(len(state)), burn_in - first]
-    return gru(inputs[:, burn_in:], state[None].contiguous())[0]
+    states = fused_gru.unroll(gru, inputs[:, burn_in:], state)
+    return gru(inputs[:, burn_in:], state[None].contiguous())[0] if states is None else states

@@ -12,6 +12,8 @@ from relive.agents.common.streams import Columns
 from relive.core.nested import Array, Nested
 from relive.nets import recurrent
 from relive.nets.distributions import HALF_LOG_TWO_PI, ILLEGAL, categorical, gaussian, masked
+from relive.nets.encoders import Encoder, UserEncoder
+from relive.nets.fused.gru import Unrolled, fusable_weights
 from relive.nets.mlp import MLP, ScaledMLP
 from relive.nets.network import Network
 from relive.nets.ops import Ops
@@ -70,9 +72,11 @@ class ActorCritic(BasePolicy):
         return self.actor.mlp(torch.cat([features, hidden], 1)), {"hidden": hidden}
 
     def predict(self, obs: Nested, state: Columns) -> tuple[Array, Columns]:
-        if state or type(self).outputs is not ActorCritic.outputs:
+        if type(self).outputs is not ActorCritic.outputs:
             return super().predict(obs, state)
-        return self.actor.predict(self.normalized(obs)), state
+        if not state:
+            return self.actor.predict(self.normalized(obs)), state
+        return self._predict_with_gru(obs, state["hidden"]) or super().predict(obs, state)
 
     def decide(self, output: Any, exploration: Exploration, ops: Ops) -> tuple[Any, Any]:
         count = self.codec.logit_count
@@ -112,6 +116,24 @@ class ActorCritic(BasePolicy):
             drawn[overridden] = given[overridden]
             acted[overridden.any(1), -1] = np.nan
         return record
+
+    def _predict_with_gru(self, obs: Nested, hidden: Array) -> tuple[Array, Columns] | None:
+        """`outputs` in NumPy. None if any part needs PyTorch."""
+        encoder, mlp = self.actor.encoder, self.actor.mlp
+        if self.gru is None or type(encoder) not in (Encoder, UserEncoder) or type(mlp) is not MLP:
+            return None
+        trunk = encoder.program_for(encoder.input_shape)
+        weights = fusable_weights(self.gru, encoder.size, self.state_size)
+        head = mlp.program_for((encoder.size + self.state_size,))
+        if not (trunk and weights and head):
+            return None
+        features = encoder.numpy(self.normalized(obs))
+        if type(encoder) is UserEncoder or trunk.watch.parameters:
+            features = trunk.predict(features)
+        if hidden.shape != (len(features), self.state_size):
+            raise ValueError(f"expected a state of shape {(len(features), self.state_size)}, got {hidden.shape}")
+        hidden = Unrolled(weights, features, hidden, np.array([len(features)])).states
+        return head.predict(np.concatenate([features, hidden], 1)), {"hidden": hidden}
 
     def log_prob(self, output: Array, obs: Nested, choices: Array, controls: Array | None) -> Array:
         """`evaluate_actions` in NumPy, for what `draw` returned: [N]."""

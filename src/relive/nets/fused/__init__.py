@@ -3,4 +3,5 @@
 With small networks on a CPU, most of PyTorch's time is overhead.
 """
 
-from relive.nets.fused import activations, linear  # noqa: F401  Importing a layer registers it.
+# Importing a layer registers it.
+from relive.nets.fused import activations, convolution, embedding, flatten, layer_norm, linear, residual  # noqa: F401
