@@ -37,12 +37,13 @@ def tanh(x: np.float32) -> np.float32:
 
 
 # These work in place: on two arrays that might be one, the compiler would not vectorise the loops.
+# ReLU multiplies, since an `if` compiles to a masked store, which is several times slower on AMD's processors.
 @Callback
 def _relu(record: int, rows: int) -> None:
     _, y, _, _, width = read(record, 5)
     values = vector(y, rows * width)
     for index in range(len(values)):
-        values[index] = _ZERO if values[index] < _ZERO else values[index]
+        values[index] *= np.float32(values[index] > _ZERO)
 
 
 @Callback
@@ -50,8 +51,7 @@ def _relu_backward(record: int, rows: int, gradients: int, wants_input: int) -> 
     _, y, _, dy, width = read(record, 5)
     values, gradient = vector(y, rows * width), vector(dy, rows * width)
     for index in range(len(values)):
-        passed = gradient[index]
-        gradient[index] = passed if values[index] > _ZERO else _ZERO
+        gradient[index] *= np.float32(values[index] > _ZERO)
 
 
 @Callback
