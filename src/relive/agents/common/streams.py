@@ -24,6 +24,12 @@ class StreamTable:
 
     def get(self, ids: Array, defaults: Columns) -> Columns:
         """Overwrite the rows of `defaults` [N, ...] for the streams that the table holds, and return it."""
+        if self._holds_exactly(ids):
+            for name, column in self._columns.items():
+                defaults[name][:] = column
+            return defaults
+        if not self._columns:
+            return defaults
         rows, is_held = self._find(ids)
         for name, column in self._columns.items():
             defaults[name][is_held] = column[rows[is_held]]
@@ -38,12 +44,17 @@ class StreamTable:
 
     def drop(self, ids: Array | None = None) -> None:
         """Forget these streams, or all."""
-        if len(self._ids):
-            stays = np.full(len(self._ids), ids is not None)
-            if ids is not None:
-                rows, is_held = self._find(ids)
-                stays[rows[is_held]] = False
+        if ids is None or self._holds_exactly(ids):
+            self._ids, self._columns = self._ids[:0], {}
+        elif len(self._ids):
+            stays = np.ones(len(self._ids), bool)
+            rows, is_held = self._find(ids)
+            stays[rows[is_held]] = False
             self._keep(self._ids, self._columns, stays)
+
+    def _holds_exactly(self, ids: Array) -> bool:
+        """Envs that step together bring the same ids each time, and need no search."""
+        return len(ids) == len(self._ids) and ids.tobytes() == self._ids.tobytes()
 
     def _keep(self, ids: Array, columns: Columns, rows: Array) -> None:
         self._ids = ids[rows]
