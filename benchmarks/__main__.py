@@ -32,6 +32,7 @@ WORKLOADS = {
     "suika-pixels": "benchmarks.training.suika_pixels",
     "compiled": "benchmarks.training.compiled",
     "subclass": "benchmarks.training.subclass",
+    "other-layers": "benchmarks.training.other_layers",
     "same-settings": "benchmarks.training.same_settings",
     "sac-returns": "benchmarks.training.sac_returns",
     "time-to-solve": "benchmarks.training.time_to_solve",

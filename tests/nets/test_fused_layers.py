@@ -81,6 +81,13 @@ def test_outputs_and_gradients_match_autograd(name, rows):
         torch.testing.assert_close(network(x), in_torch(network)(x), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["board", "strides"])
+def test_boards_with_a_common_background_match_autograd(name):
+    build, shape = NETWORKS[name]
+    boards = (torch.rand(shape) < 0.5) ^ (torch.rand(40, *shape) < 0.05)
+    assert_same_gradients(build(), boards.float().requires_grad_())
+
+
 @pytest.mark.parametrize("shape", [(), (3, 2)])
 def test_an_embedding_matches_autograd(shape):
     network, x = Sequential(nn.Embedding(6, 5, padding_idx=2), nn.Tanh()), torch.randint(6, (20, *shape))

@@ -3,6 +3,8 @@
 An image is packed as [strips, height, columns of a strip, channels], with its padding, where a strip is as wide as the
 stride. So all that one row of outputs reads from a strip is contiguous. Outputs have their channels last, so all that
 it adds to is contiguous too, and a convolution is one product of a sparse row and a matrix for each row and strip.
+
+The boards of a batch are mostly alike. Their common background is convolved once, and then only each one's difference.
 """
 
 import numpy as np
@@ -19,6 +21,9 @@ from relive.nets.fused.passes import NotFusableError, Pass, fused_layer
 
 LARGE_IMAGE = 36
 """From this height and width on, torch's own convolutions are used."""
+_VOTERS = 16
+"""The images that decide on a background. A smaller batch has none."""
+_ONE = np.float32(1)
 _SIDE = 11
 """The input and the output each have a record of this many numbers, which `_side` lists."""
 
@@ -56,52 +61,91 @@ def _clear(address: int, count: int) -> None:
         values[index] = 0
 
 
+@inline
+def _find_background(background: Array, votes: Array, images: Array) -> None:
+    """Fill `background` with the value that recurs most at each place, by Boyer and Moore's vote, or else with 0."""
+    for index in range(len(votes)):
+        votes[index] = 0
+    for voter in range(_VOTERS):
+        image = images[voter * len(images) // _VOTERS]
+        for index in range(len(votes)):
+            candidate = image[index] if votes[index] == 0 else background[index]
+            background[index] = candidate
+            votes[index] += _ONE if candidate == image[index] else -_ONE
+    for index in range(len(votes)):
+        if votes[index] <= _ONE or not np.isfinite(background[index]):
+            background[index] = 0
+
+
+@inline
+def _foreground(image: int, background: int, size: int) -> int:
+    """Return the address of the image less the background, which it puts behind that."""
+    values, subtracted, result = vector(image, size), vector(background, size), vector(background + 4 * size, size)
+    for index in range(size):
+        result[index] = values[index] - subtracted[index]
+    return background + 4 * size
+
+
 @Callback
 def _forward(record: int, rows: int) -> None:
-    x, y, _, _, move, multiply, source, target, height, strips, blank, count, weight, _, bias = read(record, 15)
+    x, y, _, _, move, multiply, source, target, height, strips, background, blank = read(record, 12)
+    count, weight, _, bias = read(record + 96, 4)
     _, cells, channels, _, packed, _, _, strip_step, row_step, depth, _ = read(source, _SIDE)
     _, outputs, filters, _, _, sums, size, sum_strip, sum_row, _, width = read(target, _SIDE)
     weights, places = read(target + 8 * _SIDE, 2)
+    inputs, windows = cells * channels, (0, packed, strip_step, row_step, depth)
     _pack_weights(weights, places, weight, count)
-    if bias:
-        for first in range(0, size, filters):
-            copy_rows(vector(blank + 4 * first, filters), vector(bias, filters))
+    # `blank` is the output for the background alone.
+    _clear(blank, size)
+    for first in range(0, size if bias else 0, filters):
+        copy_rows(vector(blank + 4 * first, filters), vector(bias, filters))
+    if rows >= _VOTERS:
+        _find_background(vector(background, inputs), vector(background + 4 * inputs, inputs), matrix(x, rows, inputs))
+        call(move, (source, background, packed, 0))
+        call(multiply, (*windows, blank, sum_strip, sum_row, width, weights, strips, height))
     for row in range(rows):
-        call(move, (source, x + 4 * row * cells * channels, packed, 0))
+        image = x + 4 * row * inputs
+        call(move, (source, _foreground(image, background, inputs) if rows >= _VOTERS else image, packed, 0))
         copy_rows(vector(sums, size), vector(blank, size))
-        call(
-            multiply, (0, packed, strip_step, row_step, depth, sums, sum_strip, sum_row, width, weights, strips, height)
-        )
+        call(multiply, (*windows, sums, sum_strip, sum_row, width, weights, strips, height))
         call(move, (target, y + 4 * row * outputs * filters, sums, 1))
 
 
 @Callback
 def _backward(record: int, rows: int, gradients: int, wants_input: int) -> None:
-    x, _, dx, dy, move, multiply, source, target, height, strips = read(record, 10)
-    _, count, weight, weight_at, bias, bias_at, by_weights = read(record + 80, 7)
+    x, _, dx, dy, move, multiply, source, target, height, strips, background, by_blank = read(record, 12)
+    count, weight, weight_at, bias, bias_at, by_weights = read(record + 96, 6)
     _, cells, channels, _, packed, by_packed, size, strip_step, row_step, depth, padded_depth = read(source, _SIDE)
     _, outputs, filters, _, by_sums, _, _, sum_strip, sum_row, width, padded_width = read(target, _SIDE)
     transposed, transposed_places = read(source + 8 * _SIDE, 2)
-    places = read(target + 8 * _SIDE, 2)[1]
+    places, inputs = read(target + 8 * _SIDE, 2)[1], cells * channels
+    to_weights = 1, packed, strip_step, row_step, depth, by_sums, sum_strip, sum_row, padded_width, by_weights
+    to_input = 0, by_sums, sum_row, sum_strip, width, by_packed, row_step, strip_step, padded_depth, transposed
     _clear(by_weights, depth * padded_width)
+    _clear(by_blank, outputs * filters)
     if wants_input:
         _pack_weights(transposed, transposed_places, weight, count)
     for row in range(rows):
-        call(move, (target, dy + 4 * row * outputs * filters, by_sums, 0))
+        image, by_output = x + 4 * row * inputs, dy + 4 * row * outputs * filters
+        call(move, (target, by_output, by_sums, 0))
         if gradients:
-            call(move, (source, x + 4 * row * cells * channels, packed, 0))
-            windows = 1, packed, strip_step, row_step, depth, by_sums, sum_strip, sum_row, padded_width
-            call(multiply, (*windows, by_weights, strips, height))
+            add_rows(vector(by_blank, outputs * filters), matrix(by_output, 1, outputs * filters))
+            call(move, (source, _foreground(image, background, inputs) if rows >= _VOTERS else image, packed, 0))
+            call(multiply, (*to_weights, strips, height))
         if wants_input:
             _clear(by_packed, size)
-            windows = 0, by_sums, sum_row, sum_strip, width, by_packed, row_step, strip_step, padded_depth
-            call(multiply, (*windows, transposed, height, strips))
-            call(move, (source, dx + 4 * row * cells * channels, by_packed, 1))
-    if gradients:
-        for index in range(count):
-            vector(gradients + weight_at, count)[index] += vector(by_weights + read(places + 8 * index, 1)[0], 1)[0]
-        if bias:
-            add_rows(vector(gradients + bias_at, filters), matrix(dy, rows * outputs, filters))
+            call(multiply, (*to_input, height, strips))
+            call(move, (source, dx + 4 * row * inputs, by_packed, 1))
+    if not gradients:
+        return
+    if rows >= _VOTERS:
+        call(move, (target, by_blank, by_sums, 0))
+        call(move, (source, background, packed, 0))
+        call(multiply, (*to_weights, strips, height))
+    for index in range(count):
+        vector(gradients + weight_at, count)[index] += vector(by_weights + read(places + 8 * index, 1)[0], 1)[0]
+    if bias:
+        add_rows(vector(gradients + bias_at, filters), matrix(by_blank, outputs, filters))
 
 
 def _side(
@@ -169,6 +213,7 @@ def _add_convolution(layer: nn.Conv2d, fused: Pass) -> None:
     output = fused.new_value((filters, height, width), is_spare=True)._replace(is_channels_last=True)
     parameters = layer.weight.numel(), *fused.parameter(layer.weight), *fused.parameter(layer.bias)
     geometry = source, target, height, strips
-    blank, by_weights = fused.memory(size), fused.memory(depth * (window + NARROW))
+    background, blank = fused.memory(2 * fused.output.size), fused.memory(size + NARROW)
+    by_weights = fused.memory(depth * (window + NARROW))
     functions = _move.address, multiply_windows.address
-    fused.add_layer(_forward, _backward, output, *functions, *geometry, blank, *parameters, by_weights)
+    fused.add_layer(_forward, _backward, output, *functions, *geometry, background, blank, *parameters, by_weights)
