@@ -88,6 +88,14 @@ def test_boards_with_a_common_background_match_autograd(name):
     assert_same_gradients(build(), boards.float().requires_grad_())
 
 
+@pytest.mark.parametrize(("layer", "name", "value"), [(0, "stride", (2, 1)), (0, "padding", (2, 0)), (1, "eps", 9.0)])
+def test_a_changed_setting_of_a_layer_takes_effect(layer, name, value):
+    network, x = Sequential(nn.Conv2d(2, 3, 1), nn.LayerNorm(4, 0.1)), torch.randn(2, 2, 4, 4, requires_grad=True)
+    network(x)
+    setattr(network[layer], name, value)
+    assert_same_gradients(network, x)
+
+
 @pytest.mark.parametrize("shape", [(), (3, 2)])
 def test_an_embedding_matches_autograd(shape):
     network, x = Sequential(nn.Embedding(6, 5, padding_idx=2), nn.Tanh()), torch.randint(6, (20, *shape))

@@ -173,14 +173,24 @@ def _side(
     return fused.constants([*image, *packed, 4 * steps[0], 4 * steps[1], window, padded, *weights])
 
 
+def _padding_of(layer: nn.Conv2d) -> list[int]:
+    """Return the zeros above, below, left and right."""
+    if isinstance(layer.padding, str):
+        totals = [size - 1 if layer.padding == "same" else 0 for size in layer.weight.shape[2:]]
+    else:
+        totals = [2 * zeros for zeros in layer.padding]
+    return [zeros for total in totals for zeros in (total // 2, total - total // 2)]
+
+
 @fused_layer(nn.Conv2d, any_layout=True)
 def _add_convolution(layer: nn.Conv2d, fused: Pass) -> None:
     filters, channels, kernel_height, kernel_width = layer.weight.shape
     if layer.groups != 1 or layer.dilation != (1, 1) or layer.padding_mode != "zeros":
         raise NotFusableError(f"{layer} has no fused layer")
     shape, (row_stride, stride) = fused.output.shape, layer.stride
-    left, right, top, bottom = layer._reversed_padding_repeated_twice  # As numbers, even for "same".
+    top, bottom, left, right = _padding_of(layer)
     fits = len(shape) == 3 and shape[0] == channels and layer.weight.numel() > 0
+    fits &= layer.bias is None or layer.bias.shape == (filters,)
     if not fits or shape[1] + top + bottom < kernel_height or shape[2] + left + right < kernel_width:
         raise NotFusableError(f"{layer} does not fit an input of shape {shape}")
     if min(shape[1:]) >= LARGE_IMAGE:

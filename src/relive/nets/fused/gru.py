@@ -21,6 +21,7 @@ from relive.nets.fused.kernels import products
 from relive.nets.fused.kernels.passes import copy_rows
 from relive.nets.fused.kernels.products import FORWARD, TO_INPUT, TO_WEIGHT
 from relive.nets.fused.linear import add_rows
+from relive.nets.fused.modules import WORK_FOR_A_THREAD
 from relive.nets.fused.program import differentiable_gradients
 
 WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
@@ -168,7 +169,11 @@ def unroll(gru: nn.GRU, inputs: Tensor, state: Tensor) -> Tensor | None:
     if inputs.ndim != 3 or state.ndim != 2 or len(inputs) != len(state) or not inputs.numel():
         return None
     weights = fusable_weights(gru, inputs.shape[2], state.shape[1])
-    return None if weights is None else _Node.apply(gru, inputs, state, *weights)
+    if weights is None:
+        return None
+    # As for a `Chain`: one thread keeps up with PyTorch on two, but not with more.
+    suits_threads = torch.get_num_threads() > 2 and len(state) * weights[1].numel() > 4 * WORK_FOR_A_THREAD
+    return None if suits_threads else _Node.apply(gru, inputs, state, *weights)
 
 
 def _packed(sequences: Tensor) -> Array:

@@ -1,5 +1,6 @@
 """Notices when a module stops being what it was."""
 
+from collections.abc import Iterable
 from itertools import chain
 from operator import attrgetter
 
@@ -9,6 +10,13 @@ from torch.nn.modules import module as torch_module
 
 _HOOKS = ("forward", "forward_pre", "backward", "backward_pre")
 _TRAINING = attrgetter("requires_grad", "_backward_hooks")
+
+
+def _settings_of(module: nn.Module) -> Iterable[str]:
+    """Name the attributes that a fused pass has built in."""
+    if type(module) in (nn.Conv2d, nn.Embedding, nn.Flatten, nn.LayerNorm):
+        return [name for name in module.__constants__ if name in vars(module)]  # type: ignore[union-attr]
+    return getattr(type(module), "settings", ())
 
 
 class Watch:
@@ -23,7 +31,7 @@ class Watch:
             table.values() for each in self.modules for table in (each._modules, each._parameters) if table
         ]
         self._attributes = [vars(module) for module in self.modules]
-        self._settings = [(vars(each), name) for each in self.modules for name in getattr(type(each), "settings", ())]
+        self._settings = [(vars(each), name) for each in self.modules for name in _settings_of(each)]
         self._start = self._state()
 
     def has_changed(self) -> bool:
