@@ -186,7 +186,7 @@ def test_a_patched_sample_is_called_for_each_batch(patched, monkeypatch):
 
 @pytest.mark.parametrize("case", ["dqn-masked", "sac", "ppo-hybrid"])
 def test_threads_share_a_batch_and_learn_the_same(case, monkeypatch):
-    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_SHARD", 1)
     name, env, config = CASES[case]
 
     def weights(threads):

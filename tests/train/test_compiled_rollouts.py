@@ -1,5 +1,7 @@
 """The compiled rollout against the step-by-step path."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -52,12 +54,19 @@ class Cards(CompiledEnv):
         return np.arange(4) != self.card
 
 
+def small_encoder(space):
+    return torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.LayerNorm(8))
+
+
 CARDS = f"{__name__}:Cards"
+SNAKE = f"{Path(__file__).parents[2]}/examples/snake.py:Snake"
 CASES = {
     "dqn": (CARDS, {"name": "dqn", "learning_starts": 0}),
     "ppo": (CARDS, {"name": "ppo"}),
     "ppo-continuous": ("relive/Pendulum-v1", {"name": "ppo", "normalize_observations": True, "initial_log_std": -0.5}),
     "ppo-hybrid": ("relive/Turret-v0", {"name": "ppo"}),
+    "dqn-grid": (SNAKE, {"name": "dqn", "learning_starts": 0}),
+    "ppo-own-encoder": ("relive/CartPole-v1", {"name": "ppo", "encoder": f"{__name__}:small_encoder"}),
     "sac": ("relive/Pendulum-v1", {"name": "sac", "learning_starts": 0, "hidden": [16]}),
 }
 
@@ -104,12 +113,12 @@ def test_its_greedy_actions_are_the_policys(case, tmp_path):
             run.control("greedy", "on")
             run.control("pause")
             # The statistics would move on after the block.
-            run.agent.observe = lambda obs: None
+            run.agent.add_to_normalizer = lambda obs: None
     assert case == "sac" or run.agent.policy.normalizer.is_active
     np.testing.assert_allclose(blocks[-1].action, run.agent.policy.act(blocks[-1].obs), atol=1e-5)
 
 
-@pytest.mark.parametrize("case", ["ppo", "ppo-continuous", "ppo-hybrid"])
+@pytest.mark.parametrize("case", ["ppo", "ppo-continuous", "ppo-hybrid", "ppo-own-encoder"])
 def test_its_log_probabilities_are_the_policys(case, tmp_path):
     run = open_run(tmp_path, *CASES[case], train__total_timesteps=690)
     run.train()
@@ -122,13 +131,13 @@ def test_its_log_probabilities_are_the_policys(case, tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_it_draws_actions_as_the_agent_does(case, tmp_path):
     env, agent = CASES[case]
-    changes = {"agent__epsilon": 0.4} if case == "dqn" else {}
+    changes = {"agent__epsilon": 0.4} if agent["name"] == "dqn" else {}
     run = open_run(tmp_path, env, agent, 64, **changes, train__total_timesteps=12_800, train__log_interval=12_800)
     with torch.no_grad():
         network = getattr(run.agent.policy, "actor", None) or run.agent.policy.network
         network.mlp.layers[-1].bias += torch.linspace(-1, 1, len(network.mlp.layers[-1].bias))
     run.control("pause")
-    run.agent.observe = lambda obs: None
+    run.agent.add_to_normalizer = lambda obs: None
     blocks = recorded(run)
     run.train()
     steps = Steps.joined(blocks)
@@ -141,7 +150,7 @@ def test_it_draws_actions_as_the_agent_does(case, tmp_path):
 
 
 def test_threads_take_the_same_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_SHARD", 1)
     steps = []
     for threads in (1, 3):
         run = open_run(
@@ -150,7 +159,7 @@ def test_threads_take_the_same_steps(tmp_path, monkeypatch):
         blocks = recorded(run)
         run.train()
         steps.append(Steps.joined(blocks))
-    assert len(run._blocks._actor._passes) == 3
+    assert len(run._blocks.actor._passes) == 3
     for name in Steps.__slots__:
         assert_same(*(getattr(each, name) for each in steps))
 
@@ -166,7 +175,7 @@ def test_a_seed_repeats_and_a_run_resumes(tmp_path):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(("fault", "error", "text"), [(3, ValueError, "fell over"), (-3, NotFiniteError, r"env \d ")])
 def test_a_fault_in_the_rules_is_raised(fault, error, text, threads, tmp_path, monkeypatch):
-    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_THREAD", 1)
+    monkeypatch.setattr("relive.core.threads.WORK_FOR_A_SHARD", 1)
     with pytest.raises(error, match=text):
         open_run(tmp_path, *CASES["ppo"], 64, env__kwargs={"fault": fault}, system__threads=threads).train()
 

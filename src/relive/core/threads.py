@@ -8,14 +8,14 @@ from itertools import pairwise
 from typing import TypeVar
 
 T = TypeVar("T")
-WORK_FOR_A_THREAD = 12_000_000
+WORK_FOR_A_SHARD = 12_000_000
 """Multiplications. With fewer for each thread, waking it costs more than it saves."""
 _FEWEST_ROWS = 32
 
 
 def split_rows(rows: int, work_per_row: int, threads: int) -> list[slice]:
     """Return each thread's rows. They depend on the sizes alone, so a seed repeats at the same thread count."""
-    count = min(threads, rows * work_per_row // WORK_FOR_A_THREAD, rows // _FEWEST_ROWS)
+    count = min(threads, rows * work_per_row // WORK_FOR_A_SHARD, rows // _FEWEST_ROWS)
     if count <= 1:
         return [slice(0, rows)]
     return [slice(*ends) for ends in pairwise(rows * index // count for index in range(count + 1))]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
+from relive.core.nested import Array
 from relive.nets.fused.kernels import steps
 from relive.nets.fused.passes import NotFusableError
 from relive.nets.fused.watch import Watch
@@ -45,6 +46,9 @@ class Adam(FlatParameters):
     """
 
     _watch: Watch
+    steps: int
+    arrays: list[Array]
+    """The values, gradients and both moments in NumPy, if the step is compiled."""
 
     def __init__(
         self,
@@ -95,7 +99,12 @@ class Adam(FlatParameters):
         step_size = learning_rate * correction / (1 - beta1**count)
         max_norm = math.inf if self.max_grad_norm is None else float(self.max_grad_norm)
         settings = max_norm, beta1, beta2, step_size, self.eps * correction, 1.0 - learning_rate * self.weight_decay
-        if not (steps.adam_step(*self.arrays, *settings) if self.arrays else self._step_in_torch(*settings)):
+        if self.arrays:
+            values, gradients, means, squares = self.arrays
+            is_finite = steps.adam_step(values, gradients, means, squares, *settings)
+        else:
+            is_finite = self._step_in_torch(*settings)
+        if not is_finite:
             raise FloatingPointError("the loss or its gradient is not finite")
         self.steps = count
 
@@ -145,7 +154,6 @@ class Adam(FlatParameters):
         is_compiled = self._may_compile and self.values.is_cpu and self.values.dtype == torch.float32
         parts = (self.values, self.gradients, self._means, self._squares) if is_compiled else ()
         self.arrays = [part.numpy() for part in parts]
-        """The values, gradients and both moments in NumPy, if the step is compiled."""
 
 
 class Target:

@@ -7,7 +7,7 @@ from relive.train.learner import Learner
 from relive.train.sources.compiled import CompiledSource
 
 _CALLED_IN_A_ROUND = (
-    *("current_exploration", "store_block", "store_transition", "add_to_normalizer"),
+    *("current_exploration", "store_block", "store_steps", "store_transition", "add_to_normalizer"),
     *("update", "begin_update", "sample", "learn"),
 )
 
@@ -35,6 +35,7 @@ class Rounds:
         if rounds < 2 or actor.records_info or not (_is_built_in(agent) and agent.is_fused and actor.is_current()):
             return None
         sizes, played = (count,) * turns, 0
+        assert agent.loss_kernel is not None
         try:
             with agent.loss_kernel.unchanged():
                 while played < rounds * turns and ((start := running_time()) < deadline or not played):
@@ -55,5 +56,6 @@ class Rounds:
 def _is_built_in(agent: BaseAgent) -> bool:
     if not isinstance(agent, OffPolicyAgent) or not type(agent).__module__.startswith("relive."):
         return False
-    homes = (getattr(getattr(agent, name), "__globals__", {}).get("__name__", "") for name in _CALLED_IN_A_ROUND)
-    return all(home.startswith("relive.") for home in homes)
+    # A buffer of the user's might also keep the arrays that it is given, which the next rounds overwrite.
+    methods = [agent.buffer.add, *(getattr(agent, name) for name in _CALLED_IN_A_ROUND)]
+    return all(getattr(method, "__globals__", {}).get("__name__", "").startswith("relive.") for method in methods)

@@ -17,7 +17,7 @@ from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.jit import running_time
 from relive.core.seeding import derive_seed
-from relive.core.steps import Source
+from relive.core.steps import NO_STREAMS, Source
 from relive.envs import VectorSource
 from relive.envs.making.global_generators import global_generators_restored
 from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoint
@@ -360,7 +360,7 @@ class Trainer:
         if steps is None:
             return False
         if self._watch is not None and self._watch.is_on:
-            self._watch.see(steps, ())
+            self._watch.see(steps, NO_STREAMS)
         self._clock.seconds["act"] += learner.acting_seconds
         self._clock.seconds["learn"] += running_time() - start - learner.acting_seconds
         return True

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from relive.agents.common.actor_critic import ACTED
 from relive.agents.common.base import BaseAgent
@@ -16,7 +17,7 @@ from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 from relive.core.threads import in_threads, split_rows
 from relive.envs.compiled.vector import RolloutInterface
-from relive.nets.encoders import OneHot
+from relive.nets.encoders import Encoder, OneHot, UserEncoder
 from relive.nets.fused.passes import NotFusableError
 from relive.nets.fused.program import ROWS_AT_ONCE
 from relive.nets.network import Network
@@ -26,7 +27,7 @@ from relive.spaces.masks import ACTION_MASK, has_mask
 
 _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
-HEADS = {"1cff68c1": rollout.VALUES, "414cf07d": rollout.SOFTMAX, "ec573c78": rollout.SQUASHED}
+HEADS = {"34aab8d3": rollout.VALUES, "28ba03cb": rollout.SOFTMAX, "5fc54718": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
 ACTING = Mirror(
     "",
@@ -44,7 +45,7 @@ class CompiledActor:
         policy = agent.policy
         self._agent = agent
         self._digest = ACTING.current_digest(agent) if agent.acting else None
-        if self._digest not in HEADS:
+        if self._digest not in HEADS or policy.chooses_itself:
             raise NotFusableError("the agent chooses actions in its own way")
         if getattr(agent.config, "expert", None) or policy.initial_state(1):
             raise NotFusableError("the agent has an expert or a memory")
@@ -166,9 +167,18 @@ class CompiledActor:
 
     def _feature_table(self, obs: Nested) -> rollout.Features:
         encoder, space = self._network.encoder, self._agent.policy.observation_space
-        arrays, sources, shifts, gains = [], [], [], []
+        if type(encoder) is Encoder:
+            parts: list[tuple[Any, Any]] = list(zip(encoder.paths, encoder.parts, strict=True))
+        elif type(encoder) is UserEncoder and isinstance(space, Box):
+            parts = [((), encoder)]
+        else:
+            raise NotFusableError("your encoder reads more than one Box")
+        arrays: list[list[int]] = []
+        sources: list[Array] = []
+        shifts: list[Array] = []
+        gains: list[Array] = []
         self._scaled: list[tuple[Any, slice]] = []
-        for path, part in zip(encoder.paths, encoder.parts, strict=True):
+        for path, part in parts:
             array, begin = leaf_at(obs, path), sum(map(len, sources))
             if isinstance(part, OneHot):
                 sizes, lowest = choices_of(leaf_at(space, path))
@@ -194,7 +204,7 @@ class CompiledActor:
             sources, transform = self._features.sources, self._features.transform
             for path, columns in self._scaled:
                 for row, value in enumerate(UNCHANGED if normalizer is None else normalizer.transform_of(path)):
-                    transform[row, columns] = value.take(sources[columns]) if np.ndim(value) else value
+                    transform[row, columns] = np.take(value, sources[columns]) if np.ndim(value) else value
                 transform[3, columns] *= self._gains[columns]
         self._was_normalizing = is_normalizing
 

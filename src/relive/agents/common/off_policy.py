@@ -150,10 +150,11 @@ class OffPolicyAgent(BaseAgent):
         self._add(self.buffer.add, obs, action, reward, next_obs, terminated, truncated, env_ids, extras)
 
     def store_block(self, steps: Steps, sizes: Sequence[int]) -> None:
-        is_plain = (
-            getattr(self.store_transition, "__func__", None) is _STORE and self.acting.is_idle and self.visits is None
+        is_plain = getattr(self.store_transition, "__func__", None) is _STORE and self._inherits(
+            BaseAgent, "store_steps"
         )
-        if len(sizes) == 1 or not is_plain:
+        takes_blocks = hasattr(self.buffer, "add_block") and "add" not in getattr(self.buffer, "__dict__", ())
+        if not (is_plain and takes_blocks and self.acting.is_idle and self.visits is None) or len(sizes) == 1:
             super().store_block(steps, sizes)
         elif len(steps.env_ids):
             transition = steps.obs, steps.action, steps.reward, steps.next_obs, steps.terminated, steps.truncated

@@ -69,6 +69,7 @@ class CompiledVectorEnv(SameStepVectorEnv):
         group = _CompiledGroup(factory, ranks, seed)
         super().__init__(group, ranks, "native", seed)
         self.metadata["relive_isolated"] = False
+        self.name = getattr(factory.source, "id", None) or getattr(factory.source, "__name__", "env")
         self.spec = factory.source if isinstance(factory.source, EnvSpec) else None
         self._batch = batch = group.batch
         self._buffers = buffers = batch.buffers

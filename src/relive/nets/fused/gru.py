@@ -22,7 +22,7 @@ from relive.nets.fused.kernels.passes import copy_rows
 from relive.nets.fused.kernels.products import FORWARD, TO_INPUT, TO_WEIGHT
 from relive.nets.fused.linear import add_rows
 from relive.nets.fused.modules import WORK_FOR_A_THREAD
-from relive.nets.fused.program import differentiable_gradients
+from relive.nets.fused.program import differentiable_gradients, is_plain
 
 WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 Addresses = tuple[int, ...]
@@ -129,9 +129,9 @@ def _product() -> tuple[int, int]:
 
 def fusable_weights(gru: nn.GRU, inputs: int, size: int) -> list[Tensor] | None:
     """Return the `WEIGHTS`, unless the GRU needs PyTorch or does not have these sizes."""
-    is_plain = type(gru) is nn.GRU and tuple(gru._parameters) == WEIGHTS and gru.batch_first
+    is_stock = type(gru) is nn.GRU and tuple(gru._parameters) == WEIGHTS and gru.batch_first
     is_intercepted = gru._forward_hooks or gru._forward_pre_hooks or gru._backward_hooks or "forward" in vars(gru)
-    if not is_plain or is_intercepted or not vars(gru).get("may_fuse", True):
+    if not is_stock or is_intercepted or not vars(gru).get("may_fuse", True):
         return None
     weights: list[Any] = list(gru._parameters.values())
     for each, shape in zip(weights, ((3 * size, inputs), (3 * size, size), (3 * size,), (3 * size,)), strict=True):
@@ -164,7 +164,7 @@ class Unrolled:
 
 def unroll(gru: nn.GRU, inputs: Tensor, state: Tensor) -> Tensor | None:
     """Return the states [B, T, size] as one node of autograd's graph, or None if this needs PyTorch."""
-    if not all(type(each) is Tensor and each.is_cpu and each.dtype == torch.float32 for each in (inputs, state)):
+    if not all(is_plain(each) and each.dtype == torch.float32 for each in (inputs, state)):
         return None
     if inputs.ndim != 3 or state.ndim != 2 or len(inputs) != len(state) or not inputs.numel():
         return None

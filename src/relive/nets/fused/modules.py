@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.nets.fused.passes import Pass, Shape, fused_layer
-from relive.nets.fused.program import Program
+from relive.nets.fused.program import Program, is_plain
 
 WORK_FOR_A_THREAD = 2_000_000
 """Weights times batch rows. With less for each thread, waking it costs more than it saves."""
@@ -22,8 +22,8 @@ class Chain(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
-        is_plain = type(x) is Tensor and x.is_cpu and x.ndim > 0 and x.numel() > 0
-        program = self.program_for(tuple(x.shape[1:])) if is_plain and not self._suits_threads(len(x)) else None
+        may_fuse = is_plain(x) and x.ndim > 0 and x.numel() > 0
+        program = self.program_for(tuple(x.shape[1:])) if may_fuse and not self._suits_threads(len(x)) else None
         if program and program.accepts(x):
             return program.run(x)
         for layer in self.chain():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from relive.core.nested import Array
 from relive.nets.fused.kernels.passes import run_backward, run_forward
@@ -15,6 +16,13 @@ from relive.nets.fused.watch import Watch
 ROWS_AT_ONCE = 256
 """A pass over this many rows stays in the second-level cache."""
 _MOST_IDLE_PASSES = 4
+
+
+def is_plain(x: object) -> bool:
+    """Say whether this is a CPU tensor that no tracer, `torch.func` transform or forward-mode autograd follows."""
+    if type(x) is not Tensor or not x.is_cpu or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return False
+    return not torch._C._are_functorch_transforms_active() and forward_ad._current_level < 0
 
 
 class Program:

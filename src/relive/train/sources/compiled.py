@@ -22,7 +22,7 @@ class CompiledSource(SingleTurns):
     """Returns all the turns that are wanted as one block. An agent that must act in Python gets them one by one."""
 
     def __init__(self, source: VectorSource, envs: CompiledVectorEnv) -> None:
-        self._name = f"{source.num_envs} × {getattr(envs.spec, 'id', 'env')}"
+        self._name = f"{source.num_envs} × {envs.name}"
         super().__init__(source, self._name, is_trusted=True)
         self._vector = source
         self._envs = envs.rollout

@@ -63,9 +63,8 @@ def _fill_inputs(x: Array, first_env: int, features: Features) -> None:
                     x[row, column] = value == 0
                 else:
                     value, limit = value * transform[1, column], transform[2, column]
-                    x[row, column] = (-limit if value < -limit else limit if value > limit else value) * transform[
-                        3, column
-                    ]
+                    value = -limit if value < -limit else limit if value > limit else value
+                    x[row, column] = value * transform[3, column]
 
 
 @inline

@@ -149,7 +149,8 @@ class SACKernel(LossKernel):
         self._actor = self.new_passes([network.mlp], (network.encoder.size,), 2 * count, agent.actor_optimizer)
         critics = [self.new_passes([head], *sizes, agent.critic_optimizer) for head in agent.critics.heads]
         targets = [self.new_passes([head], *sizes) for head in agent.target.module.heads]
-        self._critics, self._targets = (list(zip(a.tables, b.tables, strict=True)) for a, b in (critics, targets))
+        self._critics: list[Pair] = list(zip(critics[0].tables, critics[1].tables, strict=True))
+        self._targets: list[Pair] = list(zip(targets[0].tables, targets[1].tables, strict=True))
         self._offsets = critics[0].offset, critics[1].offset
         self._scratch = [
             (np.empty((ROWS_AT_ONCE, count), np.float32), np.empty(ROWS_AT_ONCE, np.float32)) for _ in self._critics
@@ -167,10 +168,10 @@ class SACKernel(LossKernel):
         shards = self.split(count, 7 * self._actor.weights)
 
         def add_critic_gradients(thread: int, rows: slice, start: int) -> tuple[float]:
-            passes = self._actor.tables[thread], self._critics[thread], self._targets[thread]
+            online, critics, targets = self._actor.tables[thread], self._critics[thread], self._targets[thread]
             gradients = start + self._offsets[0], start + self._offsets[1]
             work = rows.start, rows.stop, arrays, noise[1], temperature, self._scratch[thread], errors
-            return (_add_critic_gradients(*passes, gradients, *work),)
+            return (_add_critic_gradients(online, critics, targets, gradients, *work),)
 
         def add_actor_gradients(thread: int, rows: slice, start: int) -> tuple[float, float]:
             work = obs[rows], noise[0, rows], temperature, 1 / count, self._scratch[thread]
