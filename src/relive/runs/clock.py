@@ -1,5 +1,6 @@
 """Where a run's time goes."""
 
+import time
 from contextlib import suppress
 
 import psutil
@@ -14,8 +15,7 @@ class Clock:
 
     def __init__(self, saved: dict[str, float] | None = None) -> None:
         self.seconds = dict.fromkeys((*PARTS, "total", "cpu"), 0.0) | (saved or {})
-        self._process = psutil.Process()
-        self._workers = self._process.children(recursive=True)
+        self._workers = psutil.Process().children(recursive=True)
         self._wall, self._cpu, self._replay = running_time(), self._cpu_seconds(), 0.0
 
     def report(self, new_steps: int, replay_seconds: float) -> dict[str, float]:
@@ -33,8 +33,8 @@ class Clock:
         }
 
     def _cpu_seconds(self) -> float:
-        total = 0.0
-        for process in (self._process, *self._workers):
+        total = time.process_time()
+        for process in self._workers:
             with suppress(psutil.Error):
                 total += sum(process.cpu_times()[:2])
         return total - compiling.seconds
