@@ -67,7 +67,9 @@ def main() -> None:
 def _parse_arguments() -> argparse.Namespace:
     choices = ", ".join(WORKLOADS)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but the last six)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of {choices} (default: all but {', '.join(LONG)})"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     arguments = parser.parse_args()
     for name in arguments.names:

@@ -21,7 +21,8 @@ class SystemConfig(Section):
     """The torch device that learns. `auto` takes CUDA or MPS for images, your own encoder or layers of 512 or more
     units, and otherwise the CPU."""
     threads: Annotated[Literal["auto"] | Annotated[PositiveCount, Field(le=1024)], ANY_CASE] = "auto"
-    """CPU threads for matrix products. `auto` takes one for small networks, where more would be slower."""
+    """CPU threads that share each batch and the compiled envs. `auto` takes one for small networks, where more would
+    be slower. A seed gives the same metrics at the same thread count."""
 
 
 class TrainConfig(Section):
