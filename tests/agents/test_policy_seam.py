@@ -121,3 +121,12 @@ def test_old_overrides_that_cannot_be_honoured_are_refused_by_name():
     picky = type("Picky", (PPO,), {"pick": lambda self, steps, name, rows=None: None})
     with pytest.raises(InputError, match=r"now `pick\(column, rows\)`"):
         picky(spaces.Box(-1, 1, (2,)), spaces.Discrete(2))
+
+
+def test_recall_refuses_a_state_that_it_cannot_see():
+    policy, streams = PPO(WIDE, UNIT, {"gru_size": 8}, seed=0).policy, np.arange(2)
+    policy.act(np.ones((2, 8), np.float32))
+    with pytest.raises(InputError, match="call `step`"):
+        policy.recall(streams, 8)
+    with pytest.raises(InputError, match="call `step`"):
+        policy.remember(streams, np.ones((2, 8), np.float32))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from relive.agents.common.config import AgentConfig
 from relive.agents.common.streams import Columns, StreamTable
 from relive.core import nested
+from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.schedules import value_at
 from relive.envs.values import choice_checks
@@ -197,10 +198,12 @@ class BasePolicy(nn.Module):
 
     def recall(self, env_ids: Array, size: int) -> Array:
         """Return each stream's `memory`, float32 [N, size]; zeros at the start of an episode."""
+        self._require_own_memory()
         blank = np.zeros(size, np.float32)
         return np.stack([self.memory.get(stream, blank) for stream in env_ids.tolist()])
 
     def remember(self, env_ids: Array, rows: Array) -> None:
+        self._require_own_memory()
         self.memory.update(zip(env_ids.tolist(), rows, strict=True))
 
     @property
@@ -238,6 +241,13 @@ class BasePolicy(nn.Module):
         encoder = self.new_encoder()
         mlp = MLP(encoder.size, self.config.hidden, outputs, self.config.activation)
         return Network(encoder, mlp, fused=self.config.fused)
+
+    def _require_own_memory(self) -> None:
+        if not self.chooses_itself and self.initial_state(1):
+            raise InputError(
+                f"{type(self).__name__} does not keep its state in `memory`, so `recall` and `remember` cannot reach "
+                "it. Start from `initial_state`, and call `step`, which takes the state and returns the next."
+            )
 
     def _with_mask(self, obs: Nested) -> Nested:
         """Allow every action if the policy was trained with masks from outside the observation, and none is given."""

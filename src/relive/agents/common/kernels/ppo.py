@@ -223,9 +223,13 @@ class PPOKernel(LossKernel):
     def _set_gradients(self, targets: Targets, rows: Array, by_features: Array) -> tuple[float, ...]:
         config, optimizer = self.agent.config, self.agent.optimizer
         if self._returns is None:
-            self._returns = (targets.returns - self._value_scale()[0]) / targets.value_unit
+            # The kernel compares the critic's layers with standardised returns. While `std` is 0 they do not count.
+            mean, std = self._value_scale()
+            self._returns = (targets.returns - mean) / (std or 1.0)
+            self._error_weight = (std / targets.value_unit) ** 2
+        value_weight = config.value_weight * self._error_weight
         scale = _mean_and_std(targets.advantage, rows) if config.normalize_advantages and len(rows) > 1 else (0.0, 1.0)
-        settings = 1 / len(rows), float(targets.clip_range), float(targets.entropy_weight), config.value_weight, *scale
+        settings = 1 / len(rows), float(targets.clip_range), float(targets.entropy_weight), value_weight, *scale
         columns = targets.log_prob, targets.advantage, self._returns
         actor, critic = self._actor, self._critic
 
@@ -237,6 +241,7 @@ class PPOKernel(LossKernel):
 
         shards = self.split(len(rows), 3 * (actor.weights + critic.weights))
         policy_loss, value_loss, entropy, kl = self.add_gradients(optimizer, shards, add)
+        value_loss *= self._error_weight
         loss = policy_loss + config.value_weight * value_loss - targets.entropy_weight * entropy
         return loss, policy_loss, value_loss, entropy, kl
 
