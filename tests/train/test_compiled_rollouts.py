@@ -189,6 +189,15 @@ def test_a_change_to_the_policy_hands_over_to_python(tmp_path):
     assert Steps.joined(blocks).action[400:].all()
 
 
+def test_a_policy_that_prepares_observations_itself_acts_on_them(tmp_path):
+    run = open_run(tmp_path, "relive/CartPole-v1", {"name": "dqn", "learning_starts": 0, "epsilon": 0})
+    run.agent.policy.normalized = lambda obs: np.zeros_like(obs)
+    run.control("learning", "off")
+    blocks = recorded(run)
+    list(run.steps())
+    assert len(np.unique(Steps.joined(blocks).action)) == 1
+
+
 def test_the_start_up_line_says_why_an_agent_acts_in_python(tmp_path):
     with open_run(tmp_path, "relive/CartPole-v1", {"name": "ppo", "gru_size": 4}) as run:
         assert "because the agent has an expert or a memory" in run.source_info.summary

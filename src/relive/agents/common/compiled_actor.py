@@ -27,13 +27,14 @@ from relive.spaces.masks import ACTION_MASK, has_mask
 
 _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
-HEADS = {"34aab8d3": rollout.VALUES, "28ba03cb": rollout.SOFTMAX, "5fc54718": rollout.SQUASHED}
+HEADS = {"4b19ace0": rollout.VALUES, "647ea057": rollout.SOFTMAX, "531865c2": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
 ACTING = Mirror(
     "",
     lambda agent: (
         *(agent.select_action, getattr(agent, "explore", agent.select_action), agent.policy.choose, agent.policy.reset),
         *(agent.policy.step, agent.policy.predict, agent.policy.outputs, agent.policy.draw, agent.policy.decide),
+        *(agent.policy.normalized, agent.policy.codec.decode, agent.policy.codec.best, agent.acting_record),
     ),
 )
 
