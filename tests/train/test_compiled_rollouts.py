@@ -191,11 +191,12 @@ def test_a_change_to_the_policy_hands_over_to_python(tmp_path):
 
 def test_a_policy_that_prepares_observations_itself_acts_on_them(tmp_path):
     run = open_run(tmp_path, "relive/CartPole-v1", {"name": "dqn", "learning_starts": 0, "epsilon": 0})
-    run.agent.policy.normalized = lambda obs: np.zeros_like(obs)
+    run.agent.policy.normalized = lambda obs: np.sin(1000 * obs) * 100
     run.control("learning", "off")
     blocks = recorded(run)
     list(run.steps())
-    assert len(np.unique(Steps.joined(blocks).action)) == 1
+    steps = Steps.joined(blocks)
+    assert (steps.action == run.agent.policy.act(steps.obs)).all()
 
 
 def test_the_start_up_line_says_why_an_agent_acts_in_python(tmp_path):
