@@ -8,6 +8,9 @@ import numpy as np
 from relive.core.nested import Array
 from relive.replay.kernels.write import LARGEST_REWARD
 
+_INT64 = np.dtype(np.int64)
+_COUNTING = np.arange(4096, dtype=_INT64).tobytes()
+
 
 def as_array(value: Any, name: str) -> Array:
     """Return a numeric array, without a copy where possible. Tensors may have gradients and any device."""
@@ -102,8 +105,11 @@ def as_streams(env_ids: Any, rows: int | None = None) -> Array:
     return streams
 
 
-def as_distinct_streams(env_ids: Any, rows: int) -> Array:
-    """Return the streams of one turn, int64 [rows]."""
+def as_distinct_streams(env_ids: Any, rows: int) -> Array | None:
+    """Return the streams of one turn, int64 [rows], or None for the usual 0 to `rows` - 1."""
+    is_plain = type(env_ids) is np.ndarray and env_ids.dtype is _INT64 and env_ids.shape == (rows,)
+    if is_plain and _COUNTING.startswith(env_ids.tobytes()):
+        return None
     streams = as_streams(env_ids, rows)
     if len(set(streams.tolist())) != rows:
         values, counts = np.unique(streams, return_counts=True)

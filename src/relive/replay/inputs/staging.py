@@ -33,7 +33,9 @@ class Staging:
         self._no_bonus = np.zeros(lead)
         action, extras = payload_layout.trees
         self._is_flat = type(obs_layout.trees[0]) is Leaf and type(action) is Leaf and not extras
-        self._usual: list[tuple[Array, Shape, np.dtype[Any]]] | None = None
+        reward, _, terminated, truncated = self._scalar_views
+        self._flat_views = [*self._views, reward, terminated, truncated]
+        self._usual: tuple[Any, ...] | None = None
         self.nbytes = self.obs.nbytes * 2 + self.payload.nbytes + self.scalars.nbytes
 
     def take(
@@ -50,9 +52,25 @@ class Staging:
     ) -> None:
         """Copy in the arguments of `add`, checking all but the scalars' values. `streams` are checked already."""
         self.streams = self._default_streams if streams is None else streams
-        if self._is_flat and extras is None and bonus is None:
-            values = (obs, next_obs, action, reward, terminated, truncated)
-            if self._take_as_before(values):
+        form = None
+        if (
+            self._is_flat
+            and extras is None
+            and bonus is None
+            and type(obs) is type(next_obs) is type(action) is np.ndarray
+            and type(reward) is type(terminated) is type(truncated) is np.ndarray
+        ):
+            # The common case is plain arrays like those of the last add. It is written out, since a loop is slower.
+            shapes = obs.shape, next_obs.shape, action.shape, reward.shape, terminated.shape, truncated.shape
+            form = shapes, (obs.dtype, next_obs.dtype, action.dtype, reward.dtype, terminated.dtype, truncated.dtype)
+            if form == self._usual:
+                to_obs, to_next_obs, to_action, to_reward, to_terminated, to_truncated = self._flat_views
+                to_obs[...] = obs
+                to_next_obs[...] = next_obs
+                to_action[...] = action
+                to_reward[...] = reward
+                to_terminated[...] = terminated
+                to_truncated[...] = truncated
                 return
         self._usual = None
         lead, lead_of = self._lead, "reward"
@@ -64,8 +82,9 @@ class Staging:
             )
         )
         self.take_scalars((reward, self._no_bonus if bonus is None else bonus, terminated, truncated))
-        if self._is_flat and extras is None and bonus is None:
-            self._remember((obs, next_obs, action, reward, terminated, truncated))
+        # Only if any values of these types would pass too.
+        if form and all(np.can_cast(dtype, view.dtype) for dtype, view in zip(form[1], self._flat_views, strict=True)):
+            self._usual = form
 
     def take_leaves(self, arrays: Sequence[Array]) -> None:
         """Copy in the checked leaves of obs, next_obs, action and extras."""
@@ -91,25 +110,6 @@ class Staging:
         checks = (check_amounts, check_amounts, check_flags, check_flags)
         for check, values, name in zip(checks, self.scalars, _SCALAR_NAMES, strict=True):
             check(values, name)
-
-    def _remember(self, values: Sequence[Any]) -> None:
-        """Note the types of a good add, if any values of those types would pass too."""
-        reward, _, terminated, truncated = self._scalar_views
-        views = [*self._views, reward, terminated, truncated]
-        if all(type(value) is np.ndarray for value in values) and all(
-            np.can_cast(value.dtype, view.dtype) for value, view in zip(values, views, strict=True)
-        ):
-            self._usual = [(view, view.shape, value.dtype) for value, view in zip(values, views, strict=True)]
-
-    def _take_as_before(self, values: Sequence[Any]) -> bool:
-        """The common case, kept cheap: plain arrays with the shapes and dtypes of the last add."""
-        if self._usual is None:
-            return False
-        for value, (view, shape, dtype) in zip(values, self._usual):  # noqa: B905
-            if type(value) is not np.ndarray or value.dtype is not dtype or value.shape != shape:
-                return False
-            view[...] = value
-        return True
 
 
 def staged_trajectories(
