@@ -58,6 +58,15 @@ def test_skipping_the_free_fall_changes_nothing(monkeypatch):
     assert physics.drop(board, 1, 280.0).board[:, :3] == pytest.approx(quick.board[:, :3], abs=3)
 
 
+def test_reused_fruits_move_exactly_as_new_ones(monkeypatch):
+    board = np.array([(kind, 300 + 9 * kind, 850 - 70 * kind, 0, 0, 0) for kind in range(5)], float)  # Overlapping.
+    monkeypatch.setattr(physics, "_spare_fruits", [[] for _ in RADII])
+    monkeypatch.setattr(physics.rules, "MAX_TICKS", 4)  # They are still being pushed apart.
+    monkeypatch.setattr(physics, "_ticks_of_free_fall", lambda *_: 0)
+    with_new, with_reused = (physics.drop(board, 1, 50.0).board for _ in range(2))
+    np.testing.assert_array_equal(with_reused, with_new)
+
+
 def test_a_seed_or_a_copied_state_gives_the_same_game():
     first, second, actions = Suika(columns=9), Suika(columns=9), np.random.default_rng(0).integers(9, size=50)
     assert [first.reset(seed=1)[0][key] for key in ("current", "next")] == [0, 0]

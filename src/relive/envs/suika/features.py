@@ -5,6 +5,7 @@ reverse order, and a network that shares weights across rows plays both alike.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -38,16 +39,18 @@ def drop_x(position: Array | float, kind: int) -> Array:
 def describe(board: Array, current: int, following: int, columns: int) -> dict[str, Array]:
     """Return `columns` [columns, ROW_SIZE], `summary` [SUMMARY_SIZE] and `fruits` [MAX_LISTED, 3]."""
     kinds = board[:, KIND].astype(np.int64)
-    rows, scratch = np.zeros((columns, ROW_SIZE), np.float32), np.empty((3, len(board)))
-    _fill_rows(board, kinds, current, following, drop_x(column_positions(columns), current), scratch, rows)
+    rows = np.zeros((columns, ROW_SIZE), np.float32)
+    fruits = np.zeros((MAX_LISTED, 3), np.float32)
     summary = np.zeros(SUMMARY_SIZE, np.float32)
-    summary[[current, DROPPED_KINDS + following]] = 1
-    summary[2 * DROPPED_KINDS : -2] = np.minimum(np.bincount(kinds, minlength=KINDS) / 4, LIMIT)
-    summary[-2:] = math.pi * np.square(RADII[kinds]).sum() / (WIDTH * FLOOR), rows[:, HEIGHT].max()
-    listed, fruits = board[np.argsort(board[:, Y], kind="stable")[:MAX_LISTED]], np.zeros((MAX_LISTED, 3), np.float32)
-    fruits[: len(listed)] = (listed[:, [X, Y, KIND]] * (1, -1, 1) + (0, FLOOR, 1)) / (WIDTH, FLOOR, KINDS)
+    _fill_rows(board, kinds, current, following, _column_xs(columns, current), np.empty((3, len(board))), rows)
+    _fill_rest(board, kinds, current, following, rows, fruits, summary)
     parts = {"columns": rows, "fruits": fruits, "summary": summary}
-    return {key: part.clip(-LIMIT, LIMIT).astype(np.float16) for key, part in parts.items()}
+    return {key: part.astype(np.float16) for key, part in parts.items()}
+
+
+@cache
+def _column_xs(columns: int, kind: int) -> Array:
+    return drop_x(column_positions(columns), kind)
 
 
 @inline
@@ -119,3 +122,34 @@ def _fill_rows(
         lowest = min(lowest, rows[column, LANDING])
     for column in range(len(xs)):
         rows[column, ABOVE_LOWEST] = 4 * (rows[column, LANDING] - lowest)
+
+
+@inline
+def _clip(values: Array) -> None:
+    for index in np.ndindex(values.shape):
+        values[index] = min(max(values[index], -LIMIT), LIMIT)
+
+
+@kernel
+def _fill_rest(
+    board: Array, kinds: Array, current: int, following: int, rows: Array, fruits: Array, summary: Array
+) -> None:
+    """Fill `fruits`, highest first, and `summary`. Then clip all three parts."""
+    squares = 0.0
+    for fruit in range(len(board)):
+        summary[2 * DROPPED_KINDS + kinds[fruit]] += 0.25
+        squares += RADII[kinds[fruit]] ** 2
+        rank = 0
+        for other in range(len(board)):
+            rank += board[other, Y] < board[fruit, Y] or (board[other, Y] == board[fruit, Y] and other < fruit)
+        if rank < MAX_LISTED:
+            fruits[rank, 0] = board[fruit, X] / WIDTH
+            fruits[rank, 1] = (FLOOR - board[fruit, Y]) / FLOOR
+            fruits[rank, 2] = (kinds[fruit] + 1) / KINDS
+    summary[current] = summary[DROPPED_KINDS + following] = 1
+    summary[-2] = math.pi * squares / (WIDTH * FLOOR)
+    for column in range(len(rows)):
+        summary[-1] = max(summary[-1], rows[column, HEIGHT])
+    _clip(rows)
+    _clip(fruits)
+    _clip(summary)

@@ -1,7 +1,7 @@
 """One drop, as a pure function of the board.
 
 Pymunk's space is built anew for each drop. It caches contacts that cannot be read out, so only this way
-does a copied board go on exactly as the original.
+does a copied board go on exactly as the original. Bodies are slow to make, and so are reused.
 """
 
 import math
@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymunk
-from pymunk import batch
 
 from relive.core.nested import Array
 from relive.envs.suika import rules
@@ -55,33 +54,80 @@ def _ticks_of_free_fall(board: Array, kind: int, x: float) -> int:
     return max(int(_FALL.searchsorted(contact)) - _TICKS_TO_SETTLE, 0)
 
 
+# Pymunk overrides `__setattr__` in Python, only for type checkers, and sets attributes at every tick.
+class _Space(pymunk.Space):
+    __setattr__: Any = object.__setattr__
+
+
+class _Circle(pymunk.Circle):
+    __setattr__: Any = object.__setattr__
+
+
+class _Fruit(pymunk.Body):
+    __setattr__: Any = object.__setattr__
+
+    def __init__(self, kind: int) -> None:
+        radius = float(RADII[kind])
+        super().__init__(radius**2, radius**4 / 2)  # One density for all.
+        self.kind = kind
+        self.radius = radius
+        self.shape = _material(_Circle(self, radius), kind)
+
+
+class _Jar(pymunk.Body):
+    """The walls, the floor, and a sensor above the loss line."""
+
+    def __init__(self) -> None:
+        super().__init__(body_type=pymunk.Body.STATIC)
+        walls = (-_FAR, -_FAR, 0, _FAR), (WIDTH, -_FAR, _FAR, _FAR), (-_FAR, FLOOR, _FAR, _FAR)
+        zone = self._box(0, -_FAR, WIDTH, LOSS_LINE)
+        zone.sensor = True
+        zone.collision_type = _TOP_ZONE
+        self.parts = [*(_material(self._box(*wall), _WALL) for wall in walls), zone]
+
+    def _box(self, left: float, top: float, right: float, bottom: float) -> pymunk.Poly:
+        return pymunk.Poly(self, [(left, top), (right, top), (right, bottom), (left, bottom)])
+
+
+_spare_jars: list[_Jar] = []
+_spare_fruits: list[list[_Fruit]] = [[] for _ in range(KINDS)]
+"""By kind, those that are in no space."""
+
+
 class _World:
     def __init__(self, board: Array) -> None:
-        self.points, self._high_fruits = 0, 0
+        self.points = 0
+        self._high_fruits = 0
+        self._counts = [0] * KINDS
         self._touching: list[Any] = []
-        self._fruits: dict[pymunk.Shape, pymunk.Body] = {}
-        self._speeds = batch.Buffer()
-        space = self._space = pymunk.Space()
+        self._fruits: dict[pymunk.Shape, _Fruit] = {}
+        self._merged: list[_Fruit] = []
+        space = self._space = _Space()
         space.gravity = (0, rules.GRAVITY)
-        for box in ((-_FAR, -_FAR, 0, _FAR), (WIDTH, -_FAR, _FAR, _FAR), (-_FAR, FLOOR, _FAR, _FAR)):
-            space.add(_material(self._box(*box), _WALL))
-        zone = self._box(0, -_FAR, WIDTH, LOSS_LINE)
-        zone.sensor, zone.collision_type = True, _TOP_ZONE
-        space.add(zone)
+        try:
+            self._jar = _spare_jars.pop()
+        except IndexError:
+            self._jar = _Jar()
+        space.add(self._jar, *self._jar.parts)
         space.on_collision(_TOP_ZONE, None, begin=self._count_high, data=1)
         space.on_collision(_TOP_ZONE, None, separate=self._count_high, data=-1)
-        for kind in range(KINDS):
-            space.on_collision(kind, kind, begin=self._note_touch)
         for kind, *motion in board.tolist():
             self.add(int(kind), *motion)
 
     def add(self, kind: int, x: float, y: float, vx: float = 0.0, vy: float = 0.0, spin: float = 0.0) -> None:
-        radius = float(RADII[kind])
-        body = pymunk.Body(radius**2, radius**4 / 2)  # One density for all.
-        body.position, body.velocity, body.angular_velocity = (x, y), (vx, vy), spin
-        shape = _material(pymunk.Circle(body, radius), kind)
-        self._space.add(body, shape)
-        self._fruits[shape] = body
+        try:
+            fruit = _spare_fruits[kind].pop()
+        except IndexError:
+            fruit = _Fruit(kind)
+        pymunk.Body.update_position(fruit, 0.0)  # Spends what was left of its last push out of an overlap.
+        fruit.position = x, y
+        fruit.velocity = vx, vy
+        fruit.angular_velocity = spin
+        self._space.add(fruit, fruit.shape)
+        self._counts[kind] += 1
+        if self._counts[kind] == 2:
+            self._space.on_collision(kind, kind, begin=self._note_touch)
+        self._fruits[fruit.shape] = self._last_moving = fruit
 
     def run(self, fallen: int, watch: Callable[[Array], None] | None) -> bool:
         """Return whether the game was lost."""
@@ -89,7 +135,7 @@ class _World:
         for tick in range(fallen + 1, rules.MAX_TICKS + 1):
             step(1 / rules.TICKS_PER_SECOND)
             # A contact above the line needs two fruits that reach above it.
-            if self._high_fruits > 1 and is_lost(self.board()):
+            if self._high_fruits > 1 and self._is_lost():
                 return True
             if self._touching:
                 self._merge()
@@ -104,14 +150,17 @@ class _World:
 
     def board(self) -> Array:
         rows = [
-            (shape.collision_type, *body.position, *body.velocity, body.angular_velocity)
-            for shape, body in self._fruits.items()
+            (fruit.kind, *fruit.position, *fruit.velocity, fruit.angular_velocity) for fruit in self._fruits.values()
         ]
         return np.array(rows, np.float64)
 
     def close(self) -> None:
-        """The space's callbacks refer to this object, so without this both would wait for the collector."""
-        del self._space, self._fruits
+        self._space.remove(*self._fruits, *self._fruits.values(), *self._jar.parts, self._jar)
+        _spare_jars.append(self._jar)
+        for fruit in (*self._fruits.values(), *self._merged):
+            _spare_fruits[fruit.kind].append(fruit)
+        # The space's callbacks refer to this object, so without this both would wait for the collector.
+        del self._space
 
     def _merge(self) -> None:
         pairs, self._touching = self._touching, []
@@ -120,16 +169,21 @@ class _World:
                 kind, bodies = first.collision_type, (self._fruits.pop(first), self._fruits.pop(second))
                 middle = (bodies[0].position + bodies[1].position) / 2
                 self._space.remove(first, second, *bodies)
+                self._merged += bodies
                 self.add((kind + 1) % KINDS, *middle)
                 self.points += rules.POINTS[kind]
 
     def _rests(self) -> bool:
-        self._speeds.clear()
-        batch.get_space_bodies(self._space, batch.BodyFields.VELOCITY, self._speeds)
-        return bool(np.abs(np.frombuffer(self._speeds.float_buf(), np.complex128)).max() < rules.REST_SPEED)
+        # The fruit that moved at the last look usually still does, which saves asking the others.
+        for fruit in (self._last_moving, *self._fruits.values()):
+            if math.hypot(*fruit.velocity) >= rules.REST_SPEED:
+                self._last_moving = fruit
+                return False
+        return True
 
-    def _box(self, left: float, top: float, right: float, bottom: float) -> pymunk.Poly:
-        return pymunk.Poly(self._space.static_body, [(left, top), (right, top), (right, bottom), (left, bottom)])
+    def _is_lost(self) -> bool:
+        has_high_fruit = any(fruit.position.y + fruit.radius < LOSS_LINE for fruit in self._fruits.values())
+        return has_high_fruit and is_lost(self.board())
 
     def _note_touch(self, arbiter: pymunk.Arbiter, *_: Any) -> None:
         self._touching.append(arbiter.shapes)
