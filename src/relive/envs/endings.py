@@ -58,18 +58,28 @@ class EpisodeTracker:
             raise gym.error.ResetNeeded("Call reset on this wrapper before the first step.")
 
     def on_step(
-        self, action: Nested, obs: Nested, reward: Array, terminated: Array, truncated: Array, info: Info
+        self,
+        action: Nested,
+        obs: Nested,
+        reward: Array,
+        terminated: Array,
+        truncated: Array,
+        info: Info,
+        next_obs: Nested = None,
     ) -> Steps:
-        """Return all N rows of a step, of which `real` marks the transitions. The arrays are kept as given."""
-        steps = Steps(self.obs, action, reward, obs, terminated, truncated, self._env_ids.copy())
+        """Return all N rows of a step, of which `real` marks the transitions. The arrays are kept as given.
+
+        `next_obs` is that of `SameStepVectorEnv.advance`, if the step came from there.
+        """
+        steps = Steps(self.obs, action, reward, obs, terminated, truncated, self._env_ids.copy(), {}, {})
         self.obs, self.real = obs, self.live
         self.live = self.ended = self.cut = None
-        if np.count_nonzero(terminated) or np.count_nonzero(truncated):
+        if (np.count_nonzero(terminated) or np.count_nonzero(truncated)) if next_obs is None else next_obs is not obs:
             self.ended = terminated | truncated
             if self.mode is not AutoresetMode.SAME_STEP:
                 self.live = ~self.ended
                 return steps
-            steps.next_obs = self._with_final_obs(obs, info, self.ended)
+            steps.next_obs = self._with_final_obs(obs, info, self.ended) if next_obs is None else next_obs
             if RESTARTED in info:
                 self.cut, self.real = info[RESTARTED], ~info[RESTARTED]
         return steps

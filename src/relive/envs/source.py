@@ -21,7 +21,7 @@ from relive.envs.vector.same_step import SameStepVectorEnv
 from relive.envs.vector.step_info import read_extra, read_logged
 from relive.envs.vector.step_masks import StepMasks
 from relive.spaces.batches import layout_of
-from relive.spaces.masks import ACTION_MASK, has_mask, space_with_mask, with_masks
+from relive.spaces.masks import ACTION_MASK, MASK_NAMES, has_mask, space_with_mask, with_masks
 
 _NO_ENV_IDS: Array = np.zeros(0, np.int64)
 
@@ -53,6 +53,7 @@ class VectorSource:
         self._actions = layout_of(self.action_space, "actions")
         # Those envs check their actions, and return new arrays of the right types.
         self._trusted = isinstance(envs, SameStepVectorEnv)
+        self._has_stepped = False
         self._env_ids = np.arange(self.num_envs)
         self._masks: Array | None = None
         self._last_actions: Nested = None
@@ -175,10 +176,17 @@ class VectorSource:
             actions = self._actions.checked(actions, self.num_envs)
         # Copied first, since the policy may reuse its array and an env may clip in place.
         self._last_actions = actions.copy() if type(actions) is np.ndarray else nested.copy(actions)
-        obs, reward, terminated, truncated, info = self.envs.step(actions)
-        if not self._trusted:
-            obs, reward, terminated, truncated = copy_result(obs, reward, terminated, truncated)
-        steps = tracker.on_step(self._last_actions, obs, reward, terminated, truncated, info)
+        if type(self.envs) is SameStepVectorEnv:  # A subclass has a `step` of its own.
+            # The first step reports every key, so that a misspelt one can be met with a suggestion.
+            keys = self._info_keys + self._log_info + MASK_NAMES if self._has_stepped else None
+            obs, next_obs, reward, terminated, truncated, info = self.envs.advance(actions, keys)
+            self._has_stepped = True
+        else:
+            obs, reward, terminated, truncated, info = self.envs.step(actions)
+            next_obs = None
+            if not self._trusted:
+                obs, reward, terminated, truncated = copy_result(obs, reward, terminated, truncated)
+        steps = tracker.on_step(self._last_actions, obs, reward, terminated, truncated, info, next_obs)
         require_finite(reward, "reward")
         require_finite(obs, "observation")
         if steps.next_obs is not obs:
@@ -196,7 +204,7 @@ class VectorSource:
             self._move_masks(steps, info, self._masks)
         elif self._has_own_mask:
             self._step_masks.watch(obs[ACTION_MASK], tracker.live)
-        elif info:
+        elif not info.keys().isdisjoint(MASK_NAMES):
             self._step_masks.require_none(info)
         if tracker.real is not None:
             steps = select(steps, tracker.real)

@@ -20,8 +20,8 @@ def require_finite(batch: Nested, name: str) -> None:
         for path, leaf in nested.named_leaves(batch, name):
             if not path.startswith(_MASK_PATH):
                 require_finite(np.asarray(leaf), path)
-    # Counting is three times as fast as `all` on arrays this small.
-    elif batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) != batch.size:
+    # Searching the bytes is several times as fast as `all` on arrays this small.
+    elif batch.dtype.kind == "f" and 0 in np.isfinite(batch).tobytes():
         where = tuple(np.argwhere(~np.isfinite(batch))[0])
         raise NotFiniteError(f"The {name} of env {where[0]} is not finite: it holds {batch[where]}.")
 

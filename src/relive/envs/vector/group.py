@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from relive.core import nested
@@ -13,7 +14,7 @@ from relive.core.nested import Nested
 from relive.core.seeding import derive_seed, first_env_seed
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.global_generators import PrivateGenerators
-from relive.envs.vector.infos import Info, snapshot
+from relive.envs.vector.infos import Info, InfoKeys, only_keys, snapshot, wanted_infos
 from relive.spaces.batches import layout_of
 
 T = TypeVar("T")
@@ -53,12 +54,13 @@ class Stepped(NamedTuple):
     """One step of N envs. Where an episode ended, `obs` [N, ...] and `infos` are those of the reset."""
 
     obs: Nested
+    next_obs: Nested
+    """What the steps led to, before any reset, [N, ...]. It is `obs` itself if no episode ended."""
     rewards: list[float]
-    terminated: list[bool]
-    truncated: list[bool]
-    infos: list[Info]
-    endings: dict[int, tuple[Nested, Info]]
-    """The last observation and info of each ended episode, by row."""
+    infos: dict[int, Info]
+    """By row, those that are not empty."""
+    endings: dict[int, tuple[bool, bool, Info]]
+    """By row, whether an episode that ended was terminated and truncated, and its last info."""
 
 
 class EnvGroup:
@@ -77,6 +79,8 @@ class EnvGroup:
             for env in self._envs[1:]:
                 self.description.require_same_spaces(_describe(env))
             self._observations = layout_of(self.description.observation_space, "observation")
+            # An array of this shape and dtype needs no other check. Both are None for a dict or tuple.
+            self._plain_observation = self.description.observation_space.shape, self.description.observation_space.dtype
             self._actions = layout_of(self.description.action_space, "action")
         except BaseException:
             self.close()
@@ -96,33 +100,42 @@ class EnvGroup:
             self._observations.write(batch, row, obs)
         return batch, infos
 
-    def step(self, actions: Nested) -> Stepped:
-        """Take checked actions [N, ...], and reset at once the envs whose episode ends."""
+    def step(self, actions: Nested, keys: InfoKeys) -> Stepped:
+        """Take checked actions [N, ...], and reset the envs whose episode ends. The infos hold only `keys`."""
         generators = self._generators
         if generators is None or not generators.are_needed:
-            return self._step(self._envs, actions)
+            return self._step(self._envs, actions, keys)
         with generators.in_use():
-            stepped = self._step([_Seeded(env, row, generators) for row, env in enumerate(self._envs)], actions)
+            stepped = self._step([_Seeded(env, row, generators) for row, env in enumerate(self._envs)], actions, keys)
         generators.count_step()
         return stepped
 
-    def _step(self, envs: Sequence["gym.Env[Any, Any] | _Seeded"], actions: Nested) -> Stepped:
+    def _step(self, envs: Sequence["gym.Env[Any, Any] | _Seeded"], actions: Nested, keys: InfoKeys) -> Stepped:
         write = self._observations.write
-        batch = self._observations.zeros(len(envs))
-        rewards, terminations, truncations, infos, endings = [], [], [], [], {}
+        shape, dtype = self._plain_observation
+        ndarray = np.ndarray  # Looking it up for each row is slow.
+        obs = next_obs = self._observations.zeros(len(envs))
+        rewards, infos, endings = [], {}, {}
         for row, action in enumerate(self._actions.rows(actions)):
-            obs, reward, terminated, truncated, info = envs[row].step(action)
-            write(batch, row, obs)
-            rewards.append(float(reward) if isinstance(reward, float | int) else _scalar(reward))
-            terminations.append(bool(terminated))
-            truncations.append(bool(truncated))
+            value, reward, terminated, truncated, info = envs[row].step(action)
+            if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
+                next_obs[row] = value
+            else:
+                write(next_obs, row, value)
+            rewards.append(reward if type(reward) is float else _scalar(reward))
             if terminated or truncated:
-                # Copied first: the reset may write into the very arrays that the step returned.
-                endings[row] = snapshot(nested.take(batch, row)), snapshot(info)
-                obs, info = envs[row].reset()
-                write(batch, row, obs)
-            infos.append(info)
-        return Stepped(batch, rewards, terminations, truncations, infos, endings)
+                # Copied, since the reset may write into the very arrays that the step returned.
+                endings[row] = bool(terminated), bool(truncated), snapshot(only_keys(info, keys)) if info else {}
+            elif info:
+                infos[row] = info
+        if endings:
+            obs = nested.copy(next_obs)
+            for row in endings:
+                value, info = envs[row].reset()
+                write(obs, row, value)
+                if info:
+                    infos[row] = info
+        return Stepped(obs, next_obs, rewards, wanted_infos(infos, keys) if infos else infos, endings)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Return an attribute of each env, after calling it if it is a method."""
@@ -197,6 +210,6 @@ def _describe(env: gym.Env[Any, Any]) -> Description:
 def _scalar(reward: Any) -> float:
     """Accept NumPy scalars, and the arrays of one element that many envs return."""
     try:
-        return float(reward.item() if hasattr(reward, "item") else reward)
+        return float(reward if isinstance(reward, float) or not hasattr(reward, "item") else reward.item())
     except (TypeError, ValueError):
         raise InputError(f"reward: expected one number, the env gave {reward!r:.80}.") from None

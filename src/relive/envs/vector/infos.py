@@ -1,6 +1,7 @@
 """Gymnasium's batched `info`: an array [N, ...] per key, and under `_key` a mask [N] of who reported it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,8 @@ from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 
 Info: TypeAlias = dict[str, Any]
+InfoKeys: TypeAlias = tuple[str, ...] | None
+"""The keys of `info` that something reads; None for all of them."""
 
 RESTARTED = "worker_restarted"
 """The key that marks rows which are no transition: the worker was replaced, and the episode cut."""
@@ -37,6 +40,19 @@ def batch_infos(infos: Sequence[Mapping[str, Any]]) -> Info:
                 batched[key] = _spread(_column(values), reported)
             batched[f"_{key}"] = reported
     return batched
+
+
+def only_keys(info: Info, keys: InfoKeys) -> Info:
+    return info if keys is None else {key: info[key] for key in keys if key in info}
+
+
+def wanted_infos(infos: dict[int, Info], keys: InfoKeys) -> dict[int, Info]:
+    """Return infos by row with only `keys`, or none at all if none has any of them."""
+    if keys is None:
+        return infos
+    if set(keys).isdisjoint(chain.from_iterable(infos.values())):
+        return {}
+    return {row: only_keys(info, keys) for row, info in infos.items()}
 
 
 def snapshot(value: Any) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from relive.core import nested
 from relive.core.nested import Array, Nested
 from relive.core.seeding import derive_seed, first_env_seed
 from relive.envs.vector.group import Description, Stepped
-from relive.envs.vector.infos import NOTES, Info, batch_infos
+from relive.envs.vector.infos import NOTES, Info, InfoKeys, batch_infos, snapshot
 from relive.spaces.batches import layout_of, overwrite_rows
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class Group(Protocol):
     description: Description
 
     def reset(self, seeds: Mapping[int, int | None], options: Info | None) -> tuple[Nested, list[Info]]: ...
-    def step(self, actions: Nested) -> Stepped: ...
+    def step(self, actions: Nested, keys: InfoKeys) -> Stepped: ...
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]: ...
     def apply(self, function: Callable[..., T], args: Sequence[Any]) -> T: ...
     def set_attr(self, name: str, values: Sequence[Any]) -> None: ...
@@ -76,24 +77,35 @@ class SameStepVectorEnv(VectorEnv[Any, Any, Any]):
         return obs, batch_infos(infos)
 
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:
+        obs, next_obs, reward, terminated, truncated, info = self.advance(actions, None)
+        if next_obs is not obs:
+            ended = terminated | truncated
+            final_obs = np.empty(self.num_envs, object)
+            for row in ended.nonzero()[0].tolist():
+                final_obs[row] = snapshot(nested.take(next_obs, row))
+            info.update(final_obs=final_obs, _final_obs=ended, _final_info=ended.copy())
+        return obs, reward, terminated, truncated, info
+
+    def advance(self, actions: Nested, keys: InfoKeys) -> tuple[Nested, Nested, Array, Array, Array, Info]:
+        """`step` for a reader of only some `keys` of `info`, with `next_obs` after `obs` and no `final_obs`.
+
+        `next_obs` [N, ...] is what the steps led to. It is `obs` itself unless an episode ended.
+        """
         if self._obs is None:
             self._require_open()
             raise gym.error.ResetNeeded("Call reset before the first step.")
-        obs, rewards, terminated, truncated, infos, endings = self._group.step(
-            self._actions.checked(actions, self.num_envs)
-        )
-        info = batch_infos(infos) if any(infos) else {}
+        count = self.num_envs
+        obs, next_obs, rewards, infos, endings = self._group.step(self._actions.checked(actions, count), keys)
+        info = self._batched(infos)
+        terminated = np.zeros(count, bool)
+        truncated = np.zeros(count, bool)
         if endings:
-            final_obs, ended = np.empty(self.num_envs, object), np.zeros(self.num_envs, bool)
-            final_infos: list[Info] = [{}] * self.num_envs
+            final_infos = {}
             for row, ending in endings.items():
-                final_obs[row], final_infos[row] = ending
-                ended[row] = True
-            info.update(
-                final_obs=final_obs, _final_obs=ended, final_info=batch_infos(final_infos), _final_info=ended.copy()
-            )
+                terminated[row], truncated[row], final_infos[row] = ending
+            info["final_info"] = self._batched(final_infos)
         self._obs = obs
-        return obs, np.array(rewards), np.array(terminated), np.array(truncated), info
+        return obs, next_obs, np.array(rewards), terminated, truncated, info
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Return the result of a method, or an attribute, of each env."""
@@ -123,6 +135,9 @@ class SameStepVectorEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **kwargs: Any) -> None:
         self._obs = None
         self._group.close()
+
+    def _batched(self, infos: dict[int, Info]) -> Info:
+        return batch_infos([infos.get(row, {}) for row in range(self.num_envs)]) if any(infos.values()) else {}
 
     def _env_seeds(self, seed: Any) -> Sequence[int | None]:
         if seed is None:

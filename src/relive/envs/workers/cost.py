@@ -16,9 +16,9 @@ from relive.spaces.masks import ACTION_MASK, MaskReader, mask_key
 
 _MAX_STEPS = 25
 _BUDGET_SECONDS = 0.05
-# What a round trip to one worker adds to a step, and what each byte of observation adds to that.
+# What a round trip to one worker adds to a step, and what each byte of observation in shared memory adds to that.
 _MESSAGE_SECONDS = 150e-6
-_BYTE_SECONDS = 1e-9
+_BYTE_SECONDS = 0.3e-9
 # Workers take time to start and compete with the learner, so a narrow win is not worth it.
 _REQUIRED_GAIN = 1.3
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
+
 from relive.core import nested
 from relive.core.cores import usable_cores
 from relive.core.nested import Nested
@@ -13,10 +15,12 @@ from relive.core.seeding import derive_seed
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
 from relive.envs.vector.group import CopyError, Description, Stepped
-from relive.envs.vector.infos import RESTARTED, Info, snapshot
+from relive.envs.vector.infos import RESTARTED, Info, InfoKeys
 from relive.envs.workers.cost import StepCost, count_workers
+from relive.envs.workers.env_worker import EnvWorker
+from relive.envs.workers.sendable import pack_array
 from relive.envs.workers.shipping import pack
-from relive.envs.workers.worker import Worker, WorkerError, stop_workers
+from relive.envs.workers.worker import WorkerError, stop_workers
 from relive.spaces.batches import overwrite_rows
 
 T = TypeVar("T")
@@ -42,7 +46,7 @@ class WorkerPool:
     ) -> None:
         """With `isolate`, each env has a worker to itself. Otherwise the cost of a step decides how many there are."""
         self.isolates = isolate
-        self._parcel = pack(factory)
+        self._packed_factory = pack(factory)
         self._run_seed = seed
         self._ranks = ranks
         self._step_timeout = config.step_timeout or math.inf
@@ -50,8 +54,8 @@ class WorkerPool:
         self._max_restarts = config.max_restarts
         self._restarts = 0
         self._seeds: list[int | None] = [None] * len(ranks)
-        self._obs: list[Nested] = []
-        self._workers: list[Worker] = []
+        self._obs: Nested = None
+        self._workers: list[EnvWorker] = []
         try:
             self._start(cost)
         except BaseException:
@@ -74,31 +78,33 @@ class WorkerPool:
                     # A restart would cut episodes that this call was told to leave alone.
                     raise self._named(index, error) from None
                 results.append(self._restart(index, error, share, options))
-        if len(seeds) == len(self._ranks):
-            self._obs = [obs for obs, _ in results]
-        else:
-            for kept, share, (obs, _) in zip(self._obs, shares, results, strict=True):
-                overwrite_rows(kept, list(share), obs)
-        return nested.concatenate([obs for obs, _ in results]), [info for _, infos in results for info in infos]
+        obs = nested.concatenate([obs for obs, _ in results])
+        if len(seeds) < len(self._ranks):
+            overwrite_rows(obs, [row for row in range(len(self._ranks)) if row not in seeds], self._obs)
+        self._obs = obs
+        return obs, [info for _, infos in results for info in infos]
 
-    def step(self, actions: Nested) -> Stepped:
-        for index, rows in enumerate(self._rows):
-            share = nested.take(actions, slice(rows.start, rows.stop))
-            self._workers[index].ask("step", share, timeout=self._step_timeout)
-        rewards, terminated, truncated, infos, endings = [], [], [], [], {}
+    def step(self, actions: Nested, keys: InfoKeys) -> Stepped:
+        for worker, rows in zip(self._workers, self._rows, strict=True):
+            own = slice(rows.start, rows.stop)
+            share = pack_array(actions[own]) if type(actions) is np.ndarray else nested.take(actions, own)
+            worker.ask("step", share, keys, timeout=self._step_timeout)
+        parts = []
+        rewards, infos, endings = [], {}, {}
         for index, rows in enumerate(self._rows):
             try:
-                part: Stepped = self._workers[index].reply()
+                part = self._workers[index].stepped()
             except WorkerError as error:
                 part = self._cut(index, error)
-            self._obs[index] = part.obs
+            parts.append(part)
             rewards += part.rewards
-            terminated += part.terminated
-            truncated += part.truncated
-            infos += part.infos
+            for row, info in part.infos.items():
+                infos[rows[row]] = info
             for row, ending in part.endings.items():
                 endings[rows[row]] = ending
-        return Stepped(nested.concatenate(self._obs), rewards, terminated, truncated, infos, endings)
+        self._obs = nested.concatenate([part.obs for part in parts])
+        next_obs = nested.concatenate([part.next_obs for part in parts]) if endings else self._obs
+        return Stepped(self._obs, next_obs, rewards, infos, endings)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         for worker in self._workers:
@@ -124,11 +130,11 @@ class WorkerPool:
 
     def _start(self, cost: StepCost | None) -> None:
         num_envs, cores = len(self._ranks), usable_cores()
-        self._workers.extend(Worker() for _ in range(min(num_envs, cores)))
+        self._workers.extend(EnvWorker() for _ in range(min(num_envs, cores)))
         if cost is None and num_envs > cores and not self.isolates:
             cost = self._measure()
         count = count_workers(cost, num_envs, cores)
-        self._workers.extend(Worker() for _ in range(count - len(self._workers)))
+        self._workers.extend(EnvWorker() for _ in range(count - len(self._workers)))
         self._rows = [range(*ends) for ends in pairwise(num_envs * index // count for index in range(count + 1))]
         for index in range(count):
             self._ask_to_build(index)
@@ -136,6 +142,8 @@ class WorkerPool:
         self.description, *others = self._descriptions()
         for other in others:
             self.description.require_same_spaces(other)
+        for index in range(count):
+            self._share_observations(index)
 
     def _descriptions(self) -> list[Description]:
         """Wait for every worker to build its envs. If only some fail, they may compete for a port or a file."""
@@ -155,7 +163,7 @@ class WorkerPool:
     def _measure(self) -> StepCost | None:
         """In a worker, since this env may have been sent there because it crashes."""
         try:
-            self._workers[0].ask("measure", self._parcel, self._ranks.start)
+            self._workers[0].ask("measure", self._packed_factory, self._ranks.start)
             cost: StepCost | None = self._workers[0].reply()
         except WorkerError:
             self._replace(0)
@@ -164,13 +172,12 @@ class WorkerPool:
 
     def _cut(self, index: int, error: WorkerError) -> Stepped:
         """Stand in for the lost step with a truncation at the last observation, marked as no transition."""
-        count = len(self._rows[index])
+        rows = self._rows[index]
+        count = len(rows)
         obs, infos = self._restart(index, error, None, None)
-        infos = [info | {RESTARTED: True} for info in infos]
-        endings: dict[int, tuple[Nested, Info]] = {
-            row: (snapshot(nested.take(self._obs[index], row)), {}) for row in range(count)
-        }
-        return Stepped(obs, [0.0] * count, [False] * count, [True] * count, infos, endings)
+        marked = {row: info | {RESTARTED: True} for row, info in enumerate(infos)}
+        last_obs = nested.take(self._obs, slice(rows.start, rows.stop))
+        return Stepped(obs, last_obs, [0.0] * count, marked, {row: (False, True, {}) for row in range(count)})
 
     def _restart(
         self, index: int, error: WorkerError, seeds: Mapping[int, int | None] | None, options: Info | None
@@ -184,6 +191,7 @@ class WorkerPool:
             try:
                 self._ask_to_build(index)
                 self.description.require_same_spaces(worker.reply())
+                self._share_observations(index)
                 worker.ask("reset", self._restart_seeds(index, seeds or {}), options, timeout=self._start_timeout)
                 result: tuple[Nested, list[Info]] = worker.reply()
             except WorkerError as next_error:
@@ -203,14 +211,18 @@ class WorkerPool:
                 seeds[local_row] = derive_seed(original, _FIRST_RESTART_PURPOSE + self._restarts)
         return seeds
 
-    def _replace(self, index: int) -> Worker:
+    def _replace(self, index: int) -> EnvWorker:
         stop_workers([self._workers[index]])
-        self._workers[index] = Worker()
+        self._workers[index] = EnvWorker()
         return self._workers[index]
 
     def _ask_to_build(self, index: int) -> None:
         ranks = [self._ranks[row] for row in self._rows[index]]
-        self._workers[index].ask("build", self._parcel, ranks, self._run_seed, timeout=self._start_timeout)
+        self._workers[index].ask("build", self._packed_factory, ranks, self._run_seed, timeout=self._start_timeout)
+
+    def _share_observations(self, index: int) -> None:
+        space = self.description.observation_space
+        self._workers[index].share_observations(space, len(self._rows[index]), self._start_timeout)
 
     def _replies(self) -> list[Any]:
         replies = []

@@ -11,7 +11,7 @@ from functools import partial
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.global_generators import global_generators_restored
 from relive.envs.workers.sharing import Sharing, experiments
-from relive.envs.workers.shipping import Parcel, ShippingError, pack, unpack
+from relive.envs.workers.shipping import PackedFactory, ShippingError, pack, unpack
 from relive.envs.workers.worker import Worker, WorkerError, stop_workers
 
 # A fork starts in milliseconds, but only on Linux can it go on to use system libraries.
@@ -40,14 +40,14 @@ def find_sharing(factory: EnvFactory, rank: int = 0, *, beside: EnvFactory | Non
 class _Experiments:
     """Answers a worker's requests, with one stage for each."""
 
-    def __init__(self, factories: tuple[EnvFactory | Parcel, EnvFactory | Parcel], rank: int) -> None:
+    def __init__(self, factories: tuple[EnvFactory | PackedFactory, EnvFactory | PackedFactory], rank: int) -> None:
         self._factories = factories
         self._rank = rank
         self._stages: Iterator[Sharing | None] | None = None
 
     def run(self) -> Iterator[Sharing | None]:
         warnings.simplefilter("ignore")  # The real envs will give them.
-        first, second = (unpack(each) if isinstance(each, Parcel) else each for each in self._factories)
+        first, second = (unpack(each) if isinstance(each, PackedFactory) else each for each in self._factories)
         return experiments(partial(first, self._rank), partial(second, self._rank + 1))
 
     def advance(self) -> Sharing | str | None:

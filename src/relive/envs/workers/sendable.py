@@ -1,4 +1,4 @@
-"""Leaves out of an `info` what cannot travel from a worker to its parent, such as a lock or an open file."""
+"""Prepares what travels between a worker and its parent. A lock or an open file in an `info` cannot."""
 
 import pickle
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from relive.core.nested import Nested
 from relive.envs.vector.infos import Info
 
 _PLAIN = frozenset({bool, int, float, str, bytes, type(None), np.bool_, np.int32, np.int64, np.float32, np.float64})
@@ -30,6 +31,17 @@ def _is_sendable(value: Any) -> bool:
     except Exception:
         return False
     return True
+
+
+def pack_array(value: Nested) -> Any:
+    """Turn a numeric array into a list of plain values, which pickles several times as fast. Trees stay as they are."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return [value.shape, value.dtype.str, bytearray(value.tobytes())]
+    return value
+
+
+def unpack_array(value: Any) -> Nested:
+    return np.ndarray(*value) if type(value) is list else value
 
 
 def encode(message: Any) -> bytes:

@@ -20,13 +20,15 @@ class ShippingError(InputError):
     """The env works here, but cannot be rebuilt in a worker."""
 
 
-class Parcel(NamedTuple):
+class PackedFactory(NamedTuple):
+    """The modules to import first, the pickled factory, and the pickled specs of the env registry."""
+
     imports: Sequence[str]
     factory: bytes
     specs: list[bytes]
 
 
-def pack(factory: EnvFactory) -> Parcel:
+def pack(factory: EnvFactory) -> PackedFactory:
     if isinstance(factory.source, EnvSpec):
         factory = replace(factory, source=_without_script_reference(factory.source))
     # `__main__` names another module in a worker, so the script's wrappers travel as objects.
@@ -36,17 +38,17 @@ def pack(factory: EnvFactory) -> Parcel:
         packed = cloudpickle.dumps((factory, script_objects))
     except Exception as error:
         raise ShippingError(f"{factory.name} cannot be sent to a worker ({error}); use mode 'sync'.") from error
-    return Parcel(factory.imports, packed, registered_specs())
+    return PackedFactory(factory.imports, packed, registered_specs())
 
 
-def unpack(parcel: Parcel) -> EnvFactory:
+def unpack(packed_factory: PackedFactory) -> EnvFactory:
     """Call only in a worker: this also fills its env registry and its `__main__`."""
-    for name in parcel.imports:
+    for name in packed_factory.imports:
         import_module(name)
-    register_specs(parcel.specs)
+    register_specs(packed_factory.specs)
     factory: EnvFactory
     try:
-        factory, script_objects = pickle.loads(parcel.factory)
+        factory, script_objects = pickle.loads(packed_factory.factory)
     except Exception as error:
         advice = "List its module under `imports`, or use mode 'sync'."
         raise ShippingError(f"A worker cannot load the env ({error}). {advice}") from error

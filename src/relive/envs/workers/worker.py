@@ -4,20 +4,21 @@ import math
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.util import Finalize
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from relive.envs.workers.sendable import encode
-from relive.envs.workers.worker_main import STOP_SIGNALS, EnvHost, Host, kill_descendants, serve
+from relive.envs.workers.worker_main import STOP_SIGNALS, Host, kill_descendants, serve
 
 _LIVENESS_SECONDS = 0.5
 _CLOSE_SECONDS = 3.0
@@ -29,14 +30,14 @@ class WorkerError(RuntimeError):
 
 
 class Worker:
-    """A process in which `host` answers one request at a time. By default it is a fresh interpreter for envs."""
+    """A process in which `host` answers one request at a time."""
 
-    def __init__(self, host: Host | None = None, start_method: Literal["spawn", "fork"] = "spawn") -> None:
+    def __init__(self, host: Host, start_method: Literal["spawn", "fork"] = "spawn") -> None:
         context: Any = multiprocessing.get_context(start_method)
         self._connection, their_connection = context.Pipe()
         self._stack_dumps, their_stack_dumps = context.Pipe(duplex=False)
         self._process: multiprocessing.Process = context.Process(
-            target=serve, args=(host or EnvHost(), their_connection, their_stack_dumps), name="relive-env", daemon=True
+            target=serve, args=(host, their_connection, their_stack_dumps), name="relive-env", daemon=True
         )
         self._asked_at: float | None = None
         self._timeout = math.inf
@@ -46,6 +47,7 @@ class Worker:
         self._stop_at_exit = Finalize(None, stop_workers, ([self],), exitpriority=0)
         their_connection.close()
         their_stack_dumps.close()
+        self._has_reply = _waiter(self._connection)
 
     def ask(self, name: str, *args: Any, timeout: float = math.inf) -> None:
         """Send a request, which has `timeout` seconds from now."""
@@ -55,15 +57,17 @@ class Worker:
                 self.reply()
         message = encode((name, args))
         self._asked_at, self._timeout = time.monotonic(), timeout
-        with suppress(OSError):  # `reply` reports a dead worker.
+        try:  # noqa: SIM105 (`suppress` is slow for every step)
             self._connection.send_bytes(message)
+        except OSError:
+            pass  # `reply` reports a dead worker.
 
     def reply(self) -> Any:
         """Wait for the result, or raise the worker's `InputError` or a `WorkerError`."""
         assert self._asked_at is not None
         deadline = self._asked_at + self._timeout
         try:
-            while not self._connection.poll(max(0.0, min(_LIVENESS_SECONDS, deadline - time.monotonic()))):
+            while not self._has_reply(max(0.0, min(_LIVENESS_SECONDS, deadline - time.monotonic()))):
                 if not self._process.is_alive():
                     raise EOFError
                 if time.monotonic() >= deadline:
@@ -128,6 +132,15 @@ def stop_workers(workers: Sequence[Worker]) -> None:
     deadline = time.monotonic() + _CLOSE_SECONDS
     for worker in workers:
         worker.wait_for_exit(deadline)
+
+
+def _waiter(connection: Any) -> Callable[[float], object]:
+    """Return a function like `connection.poll`, which itself sets up a selector at every call."""
+    if sys.platform == "win32" or not hasattr(select, "poll"):
+        return cast(Callable[[float], object], connection.poll)
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return lambda seconds: poller.poll(1e3 * seconds)
 
 
 @contextmanager

@@ -13,14 +13,16 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
+from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.envs.making.global_generators import seed_global_generators
-from relive.envs.vector.group import CopyError, Description, EnvGroup, Stepped
-from relive.envs.vector.infos import Info
+from relive.envs.vector.group import CopyError, Description, EnvGroup
+from relive.envs.vector.infos import Info, InfoKeys
 from relive.envs.workers.cost import StepCost, measure_step
-from relive.envs.workers.sendable import encode, keep_sendable
-from relive.envs.workers.shipping import Parcel, ShippingError, unpack
+from relive.envs.workers.sendable import encode, keep_sendable, unpack_array
+from relive.envs.workers.shared import SharedBlock
+from relive.envs.workers.shipping import PackedFactory, ShippingError, unpack
 
 # Long enough for an idle worker to close its envs, which may own processes of their own.
 _ORPHAN_GRACE_SECONDS = 1.0
@@ -56,7 +58,9 @@ def serve(host: Host, connection: Connection, stack_dumps: Connection) -> None:
 class EnvHost:
     """Holds a worker's envs. Requests without a method here go straight to their group."""
 
-    def __init__(self) -> None:
+    def __init__(self, block: SharedBlock) -> None:
+        self._block = block
+        self._shared: tuple[Nested, Nested] | None = None
         self._group: EnvGroup | None = None
 
     @property
@@ -64,13 +68,13 @@ class EnvHost:
         assert self._group is not None
         return self._group
 
-    def measure(self, parcel: Parcel, rank: int) -> StepCost | None:
-        return measure_step(unpack(parcel), rank)
+    def measure(self, packed_factory: PackedFactory, rank: int) -> StepCost | None:
+        return measure_step(unpack(packed_factory), rank)
 
-    def build(self, parcel: Parcel, ranks: Sequence[int], seed: int | None) -> Description:
+    def build(self, packed_factory: PackedFactory, ranks: Sequence[int], seed: int | None) -> Description:
         if seed is not None:
             seed_global_generators(seed)  # For what a module draws as it is imported.
-        self._group = EnvGroup(unpack(parcel), ranks, seed)
+        self._group = EnvGroup(unpack(packed_factory), ranks, seed)
         return self.group.description._replace(metadata=keep_sendable(self.group.description.metadata))
 
     def reset(self, seeds: Mapping[int, int | None], options: Info | None) -> tuple[Nested, list[Info]]:
@@ -79,12 +83,23 @@ class EnvHost:
         obs, infos = self.group.reset(seeds, options)
         return obs, [keep_sendable(info) for info in infos]
 
-    def step(self, actions: Nested) -> Stepped:
-        stepped = self.group.step(actions)
-        stepped.infos[:] = map(keep_sendable, stepped.infos)
-        for row, (obs, info) in stepped.endings.items():
-            stepped.endings[row] = obs, keep_sendable(info)
-        return stepped
+    def share(self, count: int) -> None:
+        """From now on, leave the `obs` and `next_obs` of each step in the block."""
+        self._shared = self._block.batches(self.group.description.observation_space, count)
+
+    def step(self, actions: Nested, keys: InfoKeys) -> tuple[Any, ...]:
+        """Return a `Stepped` as a plain tuple, which pickles faster. Shared observations are None in it."""
+        obs, next_obs, rewards, infos, endings = self.group.step(unpack_array(actions), keys)
+        if self._shared is not None:
+            nested.put(self._shared[0], ..., obs)
+            if endings:
+                nested.put(self._shared[1], ..., next_obs)
+            obs = next_obs = None
+        for row, info in infos.items():
+            infos[row] = keep_sendable(info)
+        for row, (terminated, truncated, info) in endings.items():
+            endings[row] = terminated, truncated, keep_sendable(info)
+        return obs, next_obs, rewards, infos, endings
 
     def close(self) -> None:
         if self._group is not None:
