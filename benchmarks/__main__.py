@@ -22,6 +22,8 @@ WORKLOADS = {
     "start-up": "benchmarks.training.start_up",
     "kills": "benchmarks.faults.kills",
     "envs": "benchmarks.sources.env_speed",
+    "collecting": "benchmarks.sources.collecting",
+    "pixel-workers": "benchmarks.sources.pixel_workers",
     "cartpole": "benchmarks.training.cartpole",
     "league": "benchmarks.sources.league_speed",
     "ratings": "benchmarks.learning.rating_coverage",
