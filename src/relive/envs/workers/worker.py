@@ -4,19 +4,19 @@ import math
 import multiprocessing
 import os
 import pickle
-import select
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.util import Finalize
 from types import ModuleType
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
+from relive.envs.workers.channel import Channel
 from relive.envs.workers.sendable import encode
 from relive.envs.workers.worker_main import STOP_SIGNALS, Host, kill_descendants, serve
 
@@ -34,7 +34,8 @@ class Worker:
 
     def __init__(self, host: Host, start_method: Literal["spawn", "fork"] = "spawn") -> None:
         context: Any = multiprocessing.get_context(start_method)
-        self._connection, their_connection = context.Pipe()
+        connection, their_connection = context.Pipe()
+        self._channel = Channel(connection)
         self._stack_dumps, their_stack_dumps = context.Pipe(duplex=False)
         self._process: multiprocessing.Process = context.Process(
             target=serve, args=(host, their_connection, their_stack_dumps), name="relive-env", daemon=True
@@ -47,7 +48,6 @@ class Worker:
         self._stop_at_exit = Finalize(None, stop_workers, ([self],), exitpriority=0)
         their_connection.close()
         their_stack_dumps.close()
-        self._has_reply = _waiter(self._connection)
 
     def ask(self, name: str, *args: Any, timeout: float = math.inf) -> None:
         """Send a request, which has `timeout` seconds from now."""
@@ -58,7 +58,7 @@ class Worker:
         message = encode((name, args))
         self._asked_at, self._timeout = time.monotonic(), timeout
         try:  # noqa: SIM105 (`suppress` is slow for every step)
-            self._connection.send_bytes(message)
+            self._channel.send(message)
         except OSError:
             pass  # `reply` reports a dead worker.
 
@@ -67,12 +67,12 @@ class Worker:
         assert self._asked_at is not None
         deadline = self._asked_at + self._timeout
         try:
-            while not self._has_reply(max(0.0, min(_LIVENESS_SECONDS, deadline - time.monotonic()))):
+            while not self._channel.wait(max(0.0, min(_LIVENESS_SECONDS, deadline - time.monotonic()))):
                 if not self._process.is_alive():
                     raise EOFError
                 if time.monotonic() >= deadline:
                     raise self._hung()
-            message = self._connection.recv_bytes()
+            message = self._channel.receive()
         except (EOFError, OSError):
             raise self._died() from None
         self._asked_at = None
@@ -86,8 +86,8 @@ class Worker:
 
     def request_exit(self) -> None:
         with suppress(OSError):
-            self._connection.send_bytes(encode(("close", ())))
-        self._connection.close()
+            self._channel.send(encode(("close", ())))
+        self._channel.close()
 
     def wait_for_exit(self, deadline: float) -> None:
         """Kill the worker if it is still there at `deadline`, on the monotonic clock."""
@@ -132,15 +132,6 @@ def stop_workers(workers: Sequence[Worker]) -> None:
     deadline = time.monotonic() + _CLOSE_SECONDS
     for worker in workers:
         worker.wait_for_exit(deadline)
-
-
-def _waiter(connection: Any) -> Callable[[float], object]:
-    """Return a function like `connection.poll`, which itself sets up a selector at every call."""
-    if sys.platform == "win32" or not hasattr(select, "poll"):
-        return cast(Callable[[float], object], connection.poll)
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return lambda seconds: poller.poll(1e3 * seconds)
 
 
 @contextmanager

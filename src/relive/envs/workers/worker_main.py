@@ -19,6 +19,7 @@ from relive.core.nested import Nested
 from relive.envs.making.global_generators import seed_global_generators
 from relive.envs.vector.group import CopyError, Description, EnvGroup
 from relive.envs.vector.infos import Info, InfoKeys
+from relive.envs.workers.channel import Channel
 from relive.envs.workers.cost import StepCost, measure_step
 from relive.envs.workers.sendable import encode, keep_sendable, unpack_array
 from relive.envs.workers.shared import SharedBlock
@@ -39,12 +40,13 @@ class Host(Protocol):
 def serve(host: Host, connection: Connection, stack_dumps: Connection) -> None:
     """Reply to each `(name, args)` with `("ok", result)`, `("refused", error)` or `("failed", traceback)`."""
     _prepare_process(stack_dumps)
+    channel = Channel(connection)
     try:
         while True:
-            name, args = pickle.loads(connection.recv_bytes())
+            name, args = pickle.loads(channel.receive())
             if name == "close":
                 break
-            connection.send_bytes(_answer(host, name, args))
+            channel.send(_answer(host, name, args))
     except (EOFError, OSError):
         pass  # The parent is gone.
     finally:
