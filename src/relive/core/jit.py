@@ -51,6 +51,7 @@ class Compiling(event.Listener):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.seconds = 0.0
+        self.cpu_seconds = 0.0
         self.on_first: Callable[[], object] | None = None
         """Is called, once, when the next compilation starts."""
         self._depth = 0
@@ -62,6 +63,7 @@ class Compiling(event.Listener):  # type: ignore[misc]
             self._was_collecting = gc.isenabled()
             gc.disable()
             self._start = time.perf_counter()
+            self._cpu_start = time.thread_time()
             announce, self.on_first = self.on_first, None
             if announce is not None:
                 announce()
@@ -70,6 +72,7 @@ class Compiling(event.Listener):  # type: ignore[misc]
         self._depth -= 1
         if self._depth == 0:
             self.seconds += time.perf_counter() - self._start
+            self.cpu_seconds += time.thread_time() - self._cpu_start
             if self._was_collecting:
                 gc.enable()
 

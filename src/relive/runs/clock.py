@@ -37,4 +37,4 @@ class Clock:
         for process in self._workers:
             with suppress(psutil.Error):
                 total += sum(process.cpu_times()[:2])
-        return total - compiling.seconds
+        return total - compiling.cpu_seconds

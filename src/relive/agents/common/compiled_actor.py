@@ -27,7 +27,7 @@ from relive.spaces.masks import ACTION_MASK, has_mask
 
 _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
-HEADS = {"4b19ace0": rollout.VALUES, "647ea057": rollout.SOFTMAX, "531865c2": rollout.SQUASHED}
+HEADS = {"7ae96305": rollout.VALUES, "d86a0047": rollout.SOFTMAX, "ab24a8e8": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
 ACTING = Mirror(
     "",
@@ -35,6 +35,7 @@ ACTING = Mirror(
         *(agent.select_action, getattr(agent, "explore", agent.select_action), agent.policy.choose, agent.policy.reset),
         *(agent.policy.step, agent.policy.predict, agent.policy.outputs, agent.policy.draw, agent.policy.decide),
         *(agent.policy.normalized, agent.policy.codec.decode, agent.policy.codec.best, agent.acting_record),
+        *(agent.policy.codec.random, agent.policy.codec.mask_of, agent.policy.complete_record, agent.acting.act),
     ),
 )
 
