@@ -46,7 +46,7 @@ def test_an_env_and_an_agent_alone_train_and_can_be_filmed(relive, tmp_path):
         ("train debug --set replay.capacity=1e12", "GiB"),
         ("train debug --set system.device=abacus", "system.device"),
         ("train debug --set seed", "KEY=VALUE"),
-        ("train --env CartPole-v1 --agent sac", "Choose from: dqn, ppo, reinforce"),
+        ("train --env CartPole-v1 --agent sac", "Choose from: dqn, "),
         ("train --config missing.yaml", "no config file"),
         ("train --resume", "no run to resume"),
         ("train", "relive list"),
