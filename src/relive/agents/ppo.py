@@ -94,10 +94,9 @@ class PPO(OnPolicyAgent):
         # Equal batches, so that no last few steps get a gradient step of their own.
         batches = min(-(-len(value) // config.batch_size), len(chunks))
         for _ in range(config.epochs):
-            results = [
-                learner.learn(steps, targets, chunks[picked], is_step[picked], rate)
-                for picked in np.array_split(self.rng.permutation(len(chunks)), batches)
-            ]
+            order = self.rng.permutation(len(chunks))
+            minibatches = (np.array_split(each.take(order, axis=0), batches) for each in (chunks, is_step))
+            results = [learner.learn(steps, targets, *each, rate) for each in zip(*minibatches, strict=True)]
             self.updates += batches
             if self.interrupt_check is not None and self.interrupt_check():
                 break

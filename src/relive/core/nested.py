@@ -68,5 +68,9 @@ def split(tree: Nested, parts: int) -> list[Nested]:
 
 def rows_differ(left: Nested, right: Nested) -> Array:
     """Say which rows of two trees [N, ...] differ in any leaf: bool [N]."""
-    by_leaf = map_leaves(lambda a, b: (a != b).any(tuple(range(1, a.ndim))), left, right)
-    return np.any([rows for _, rows in named_leaves(by_leaf, "")], axis=0)
+    by_leaf = [items for _, items in named_leaves(map_leaves(np.not_equal, left, right), "")]
+    differs = np.zeros(len(by_leaf[0]), bool)
+    for items in by_leaf:
+        # Few items differ, and `any` along a short axis is slow.
+        differs[np.flatnonzero(items) // max(items[:1].size, 1)] = True
+    return differs

@@ -71,8 +71,11 @@ class EpisodeStats:
         """Every stream that has taken a step lies below this."""
         return len(self._running)
 
-    def add(self, steps: Steps) -> list[Finished]:
-        """Take steps in order of time. Return the episodes that they end; of many turns, perhaps only the latest."""
+    def add(self, steps: Steps, *, window_only: bool = False) -> list[Finished]:
+        """Take steps in order of time. Return the episodes that they end; of many turns, perhaps only the latest.
+
+        With `window_only` there are at most as many as `recent` holds.
+        """
         if not len(steps.env_ids):
             return []
         reward = steps.info.get(GAME_REWARD, steps.reward)
@@ -82,9 +85,10 @@ class EpisodeStats:
             return []
         if count < 0:
             self._grow(int(steps.env_ids.max()) + 1)
-            return self.add(steps)
+            return self.add(steps, window_only=window_only)
         kept = len(self._ended)
-        finished = [self._finished(self._ended[index % kept]) for index in range(max(count - kept, 0), count)]
+        first = max(count - (WINDOW if window_only else kept), 0)
+        finished = [self._finished(self._ended[index % kept]) for index in range(first, count)]
         self.recent.extend(finished)
         self.count += count
         return finished

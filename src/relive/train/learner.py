@@ -50,7 +50,7 @@ class Learner:
         if len(block.cuts):
             agent.end_episode(block.cuts)
             self.episodes.abandon(block.cuts)
-        self.episodes.add(block.steps)
+        self.episodes.add(block.steps, window_only=True)
         admitted = self.pacer.admit(block, agent)
         agent.store_block(admitted.steps, admitted.sizes)
         self.env_steps += self.pacer.progress(block)

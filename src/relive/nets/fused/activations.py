@@ -10,7 +10,7 @@ from relive.core.addresses import read, vector
 from relive.core.jit import Callback, inline
 from relive.nets.fused.passes import Pass, fused_layer
 
-_ZERO, _ONE, _SATURATED = np.float32(0), np.float32(1), np.float32(9)
+_ZERO, _HALF, _ONE, _SATURATED = map(np.float32, (0, 0.5, 1, 9))
 
 
 def _tanh_fraction(terms: int) -> list[tuple[np.float32, ...]]:
@@ -21,19 +21,21 @@ def _tanh_fraction(terms: int) -> list[tuple[np.float32, ...]]:
     return [tuple(np.float32(value / below[0]) for value in part[::-1]) for part in (above, below)]
 
 
-_ABOVE, _BELOW = _tanh_fraction(16)
+_ABOVE, _BELOW = _tanh_fraction(8)
 
 
 @partial(inline, fastmath={"contract"})
 def tanh(x: np.float32) -> np.float32:
     """Within a few rounding errors of the library's, but it vectorises."""
     x = -_SATURATED if x < -_SATURATED else _SATURATED if x > _SATURATED else x
-    above, below, square = _ZERO, _ZERO, x * x
-    for position in range(len(_ABOVE)):
+    # Half the argument needs half the terms, and tanh(x) = 2t / (1 + t²) shrinks the error of t = tanh(x / 2).
+    half = _HALF * x
+    above, below, square = _ABOVE[0], _BELOW[0], half * half
+    for position in range(1, len(_ABOVE)):
         above = above * square + _ABOVE[position]
-    for position in range(len(_BELOW)):
+    for position in range(1, len(_BELOW)):
         below = below * square + _BELOW[position]
-    return x * above / below
+    return x * above * below / (below * below + square * above * above)
 
 
 # These work in place: on two arrays that might be one, the compiler would not vectorise the loops.
