@@ -165,9 +165,10 @@ class DQN(QLearner):
             loss = loss + self.config.imitation_weight * imitation
         return loss, error.detach(), q.detach()
 
-    @torch.no_grad()
     def _target_in_torch(self, batch: TransitionBatch) -> Tensor:
-        return self.td_target(batch).detach()
+        with torch.no_grad():
+            target = self.td_target(batch)
+        return target.detach() if target.requires_grad else target
 
     def _learn_by_autograd(self, batch: TransitionBatch, rate: float) -> tuple[Any, Any, Any]:
         target = self.td_target(batch)

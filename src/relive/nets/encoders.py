@@ -28,7 +28,8 @@ class Flatten(nn.Module):
         self._scale = byte_scale(space)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(-1, self.size).float()
+        if x.ndim != 2 or x.dtype != torch.float32:
+            x = x.reshape(-1, self.size).float()
         return x if self._scale == 1 else x * self._scale
 
     def numpy(self, x: Array) -> Array:

@@ -211,6 +211,12 @@ class AutoNormalizer(Normalizer):
     def is_undecided(self) -> bool:  # type: ignore[override]
         return not all(moments.is_active or moments.is_off for moments in self._moments)
 
+    def observe(self, obs: Nested) -> None:
+        for moments in self._moments:
+            if not moments.is_off:
+                super().observe(obs)
+                return
+
     def numpy(self, obs: Nested) -> Nested:
         for moments in self._moments:
             if not moments.is_off:

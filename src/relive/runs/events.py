@@ -5,9 +5,13 @@ import time
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from relive.core.jit import kernel
+from relive.core.nested import Array
 from relive.runs.folder import RunFolder
 
-_CRC32C = [reduce(lambda crc, _: crc >> 1 ^ 0x82F63B78 * (crc & 1), range(8), byte) for byte in range(256)]
+_CRC32C = np.array([reduce(lambda crc, _: crc >> 1 ^ 0x82F63B78 * (crc & 1), range(8), byte) for byte in range(256)])
 
 
 class EventFile:
@@ -39,10 +43,15 @@ class EventFile:
         self._file.flush()
 
 
-def _checksum(content: bytes) -> bytes:
-    """A record's CRC-32C, rotated and offset as the format asks."""
+@kernel
+def _crc32c(content: Array) -> int:
     crc = 0xFFFFFFFF
     for byte in content:
         crc = crc >> 8 ^ _CRC32C[(crc ^ byte) & 0xFF]
-    crc ^= 0xFFFFFFFF
+    return crc ^ 0xFFFFFFFF
+
+
+def _checksum(content: bytes) -> bytes:
+    """A record's CRC-32C, rotated and offset as the format asks."""
+    crc = _crc32c(np.frombuffer(content, np.uint8))
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -29,15 +29,19 @@ _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
 HEADS = {"7ae96305": rollout.VALUES, "d86a0047": rollout.SOFTMAX, "ab24a8e8": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
-ACTING = Mirror(
-    "",
-    lambda agent: (
-        *(agent.select_action, getattr(agent, "explore", agent.select_action), agent.policy.choose, agent.policy.reset),
-        *(agent.policy.step, agent.policy.predict, agent.policy.outputs, agent.policy.draw, agent.policy.decide),
-        *(agent.policy.normalized, agent.policy.codec.decode, agent.policy.codec.best, agent.acting_record),
-        *(agent.policy.codec.random, agent.policy.codec.mask_of, agent.policy.complete_record, agent.acting.act),
-    ),
-)
+
+
+def _acting_methods(agent: Any) -> tuple[Any, ...]:
+    policy, codec = agent.policy, agent.policy.codec
+    return (
+        *(agent.select_action, getattr(agent, "explore", agent.select_action), policy.choose, policy.reset),
+        *(policy.step, policy.predict, policy.outputs, policy.draw, policy.decide),
+        *(policy.normalized, codec.decode, codec.best, agent.acting_record),
+        *(codec.random, codec.mask_of, policy.complete_record, agent.acting.act),
+    )
+
+
+ACTING = Mirror("", _acting_methods)
 
 
 class CompiledActor:

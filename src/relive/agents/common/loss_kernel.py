@@ -30,9 +30,15 @@ class Mirror:
     def __init__(self, digest: str, functions: Callable[[Any], Sequence[Callable[..., Any]]]) -> None:
         self.digest = digest
         self._functions = functions
+        self._latest: tuple[tuple[Any, ...], str | None] = (), None
 
     def current_digest(self, agent: Any) -> str | None:
-        return _source_digest(tuple([getattr(each, "__code__", None) for each in self._functions(agent)]))
+        codes = tuple([getattr(each, "__code__", None) for each in self._functions(agent)])
+        # Comparing stops at identity, while the cache would hash every function's code.
+        latest = self._latest
+        if codes != latest[0]:
+            self._latest = latest = codes, _source_digest(codes)
+        return latest[1]
 
     def holds(self, agent: Any) -> bool:
         return self.current_digest(agent) == self.digest
@@ -134,7 +140,7 @@ class LossKernel:
         It adds the gradients of some rows to the zeros at that address, which are laid out as the optimiser's.
         """
         total = optimizer.arrays[1]
-        total.fill(0)
+        total.view(np.uint8).fill(0)  # Bytes are cleared by memset, which is several times faster.
         if len(shards) == 1:
             return function(0, shards[0], optimizer.gradients.data_ptr())
         for thread in range(1, len(shards)):

@@ -97,7 +97,7 @@ def _forward(fused: Pass, x: Array) -> Array:
 
 
 def _as_floats(x: Tensor) -> Array:
-    return np.ascontiguousarray(x.detach().numpy(), np.float32)
+    return np.ascontiguousarray((x.detach() if x.requires_grad else x).numpy(), np.float32)
 
 
 def differentiable_gradients(y: Tensor, inputs: Sequence[Tensor], dy: Tensor) -> list[Tensor | None]:

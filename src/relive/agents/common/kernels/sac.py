@@ -160,7 +160,8 @@ class SACKernel(LossKernel):
         self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
     ) -> tuple[Array, dict[str, Any]]:
         agent, actor = self.agent, self.agent.actor
-        obs, next_obs = (self._encoder.numpy(actor.normalized(each)) for each in (batch.obs, batch.next_obs))
+        obs = self._encoder.numpy(actor.normalized(batch.obs))
+        next_obs = self._encoder.numpy(actor.normalized(batch.next_obs))
         count = len(obs)
         temperature = math.exp(agent.temperature_optimizer.arrays[0][0])
         arrays = obs, actor.codec.controls(batch.action), batch.reward, next_obs, batch.discount, batch.weight
