@@ -51,7 +51,9 @@ class BaseAgent(ABC):
     loss_kernel: LossKernel | None = None
     """A compiled form of the loss, which is used while it computes the same."""
     env_steps = 0
-    """Transitions that this agent has stored. Schedules follow it."""
+    """Transitions that this agent has stored."""
+    paced_steps: float | None = None
+    """Under a budget in time, the step that the spent share of it stands for. The trainer sets it."""
     updates = 0
     gradient_steps = 1
     """How many batches one `update` learns from; `train.gradient_steps`."""
@@ -145,7 +147,7 @@ class BaseAgent(ABC):
 
     def current_exploration(self) -> Exploration:
         """Return how the policy explores at this step of training."""
-        return Exploration() if self.acting is None else self.policy.exploration(self.env_steps)
+        return Exploration() if self.acting is None else self.policy.exploration(self.schedule_step)
 
     @property
     def acts_by_policy(self) -> bool:
@@ -215,9 +217,14 @@ class BaseAgent(ABC):
         cause = f", because {self.loss_kernel.obstacle()}" if self.loss_kernel else ""
         return f"fused layers where they apply and the loss in PyTorch on cpu{cause}"
 
+    @property
+    def schedule_step(self) -> float:
+        """The step at which schedules stand: this agent's own count, unless a budget in time paces them."""
+        return self.env_steps if self.paced_steps is None else self.paced_steps
+
     def now(self, setting: float | Schedule) -> float:
-        """Return a number, or a schedule's value at this agent's count of steps."""
-        return value_at(setting, self.env_steps)
+        """Return a number, or a schedule's value at this point of the run."""
+        return value_at(setting, self.schedule_step)
 
     def tensor(self, tree: Nested) -> Nested:
         """Return arrays as tensors on the agent's device."""

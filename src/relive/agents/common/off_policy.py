@@ -108,7 +108,7 @@ class OffPolicyAgent(BaseAgent):
     def current_exploration(self) -> Exploration:
         is_random = self.env_steps < self.config.learning_starts and self.is_warming_up
         ratio = self.now(self.config.expert_ratio)
-        return self.policy.exploration(self.env_steps)._replace(random=is_random, expert_ratio=ratio)
+        return self.policy.exploration(self.schedule_step)._replace(random=is_random, expert_ratio=ratio)
 
     def explore(self, obs: Nested, env_ids: Array) -> Nested:
         """Return exploring actions [N, ...]."""
