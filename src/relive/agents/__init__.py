@@ -27,6 +27,7 @@ from relive.agents.ppo import PPO, PPOConfig
 from relive.agents.reinforce import Reinforce, ReinforceConfig
 from relive.agents.sac import SAC, Critics, SACConfig, SquashedPolicy
 from relive.agents.sac_belief_seq import BeliefConfig, BeliefSAC
+from relive.agents.tqc import TQC, TQCConfig
 from relive.core.schedules import Schedule, Scheduled
 
 PolicyBase = BaseAgent
@@ -38,6 +39,7 @@ __all__ = [
     "POLICY_REGISTRY",
     "PPO",
     "SAC",
+    "TQC",
     "ALLOConfig",
     "ActorCritic",
     "AgentConfig",
@@ -67,6 +69,7 @@ __all__ = [
     "Schedule",
     "Scheduled",
     "SquashedPolicy",
+    "TQCConfig",
     "Trajectories",
     "double_q_target",
     "get_policy_cfg_class",

@@ -37,13 +37,16 @@ class ColumnNetwork(nn.Module):
             raise InputError(f"agent.context: the observation has no {key!r}. {suggest(key, parts)}")
         if not config.hidden:
             raise InputError("agent.hidden: column_dqn needs at least one layer.")
+        if config.value_quantiles > 1:
+            raise InputError("agent.value_quantiles: column_dqn learns only each action's mean value.")
         context = spaces.Dict({key: parts[key] for key in self._keys if key != "action_mask"})
         first, *rest = config.hidden
         self.encoder = policy.new_encoder(context) if len(context) else None
         size = 0 if self.encoder is None else self.encoder.size
         self.row, self.context = nn.Linear(parts[COLUMNS].shape[1], first), nn.Linear(size, first) if size else None
-        self.score = MLP(first, rest, 1, config.activation)
-        self.value = MLP(2 * first + size, config.hidden, 1, config.activation) if config.dueling else None
+        self.score = MLP(first, rest, 1, config.activation, layer_norm=config.layer_norm)
+        value_sizes = 2 * first + size, config.hidden, 1, config.activation
+        self.value = MLP(*value_sizes, layer_norm=config.layer_norm) if config.dueling else None
         self._activation = config.activation
 
     def forward(self, obs: Nested) -> Tensor:

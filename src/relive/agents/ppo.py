@@ -12,6 +12,7 @@ from torch import Tensor
 from relive.agents.common import actor_critic
 from relive.agents.common.base import training
 from relive.agents.common.estimators import ESTIMATORS, advantages, value_offset
+from relive.agents.common.exploration import DiversityConfig, VisitCounts
 from relive.agents.common.kernels.ppo import METRICS, PPOKernel, Targets
 from relive.agents.common.kernels.trunk_ppo import TrunkPPOKernel
 from relive.agents.common.loss_kernel import Mirror
@@ -22,17 +23,18 @@ from relive.agents.common.rollout import Trajectories, split_into_chunks
 from relive.core import nested
 from relive.core.nested import Array
 from relive.core.schedules import Scheduled
-from relive.core.settings import ANY_CASE, Count, Fraction, PositiveCount
+from relive.core.settings import ANY_CASE, Count, Formerly, Fraction, Positive, PositiveCount
 from relive.nets.encoders import Convolutions
 
 _ROWS_AT_ONCE = 1024
+_KL = METRICS.index("kl")
 
 
 @register_policy_cfg("ppo")
 class PPOConfig(OnPolicyConfig):
     """The settings of `PPO`. A rollout is `train.update_frequency` steps, summed over the envs."""
 
-    resumable_keys = (*OnPolicyConfig.resumable_keys, "batch_size", "clip_range")
+    resumable_keys = (*OnPolicyConfig.resumable_keys, "batch_size", "clip_range", "kl_limit", "diversity.weight")
     network_keys = (*OnPolicyConfig.network_keys, "gru_size")
 
     batch_size: PositiveCount = 64
@@ -41,6 +43,12 @@ class PPOConfig(OnPolicyConfig):
     """Passes over each rollout."""
     clip_range: Scheduled = 0.2
     """The ratio of an action's new probability to its old one is clipped to 1 plus or minus this."""
+    kl_limit: Annotated[Positive | None, Formerly(None)] = None
+    """An update ends early once the policy has moved this far (KL divergence) from the one that acted."""
+    clip_critic_apart: Annotated[bool, Formerly(False)] = False
+    """Apply `max_grad_norm` to the critic and to the rest separately, so that neither gradient shrinks the other."""
+    diversity: Annotated[DiversityConfig | None, Formerly(None)] = None
+    """A count-based bonus for new actions; it never shows in reported returns."""
     estimator: Annotated[Literal["gae", "td", "monte_carlo"], ANY_CASE] = "gae"
     """The advantage estimator: `gae`, one-step `td` or `monte_carlo`."""
     gae_lambda: Fraction = 0.95
@@ -69,12 +77,17 @@ class PPO(OnPolicyAgent):
         has_images = any(isinstance(part, Convolutions) for part in self.policy.modules())
         has_trunk = has_images or self.config.encoder or self.config.gru_size
         self.loss_kernel = (TrunkPPOKernel if has_trunk else PPOKernel)(self, LOSS)
+        if self.config.clip_critic_apart:
+            self.optimizer.clipped_apart = self.policy.critic
+        self.visit_counts = VisitCounts(self.config.diversity, self.policy.codec) if self.config.diversity else None
 
     def update(self) -> dict[str, float]:
         config = self.config
         if (steps := self.take_steps(finished_only=False)) is None:
             return {}
         steps = Trajectories.of(steps)
+        if self.visit_counts is not None:
+            steps.reward = steps.reward + config.diversity.weight * self.visit_counts.bonus(steps.obs, steps.action)
         learner = self.loss_kernel if self.is_fused else TorchPPO(self)
         log_prob, value, next_value = learner.evaluate_steps(steps)
         if config.normalize_rewards:
@@ -90,19 +103,30 @@ class PPO(OnPolicyAgent):
             self.error_watcher(steps.tags, advantage)
 
         rate = self.now(config.learning_rate)
+        results = self._learn_for_epochs(learner, steps, targets, rate)
+        self.end_update(steps)
+        means = (float(sum(column)) / len(results) for column in zip(*results, strict=True))
+        return dict(zip(METRICS, means, strict=True)) | {"learning_rate": rate}
+
+    def _learn_for_epochs(self, learner: Any, steps: Trajectories, targets: Targets, rate: float) -> list[Any]:
+        """Return the `METRICS` of each minibatch of the last epoch."""
+        config = self.config
         chunks, is_step = split_into_chunks(steps.ends, config.sequence_length if config.gru_size else 1)
         # Equal batches, so that no last few steps get a gradient step of their own.
-        batches = min(-(-len(value) // config.batch_size), len(chunks))
+        batches = min(-(-len(steps.ends) // config.batch_size), len(chunks))
         for _ in range(config.epochs):
             order = self.rng.permutation(len(chunks))
             minibatches = (np.array_split(each.take(order, axis=0), batches) for each in (chunks, is_step))
-            results = [learner.learn(steps, targets, *each, rate) for each in zip(*minibatches, strict=True)]
-            self.updates += batches
+            results = []
+            for minibatch in zip(*minibatches, strict=True):
+                results.append(learner.learn(steps, targets, *minibatch, rate))
+                self.updates += 1
+                # One minibatch's estimate is noisy, so the latest few decide.
+                if config.kl_limit and min(float(each[_KL]) for each in results[-3:]) > config.kl_limit:
+                    return results
             if self.interrupt_check is not None and self.interrupt_check():
                 break
-        self.end_update(steps)
-        means = (float(sum(column)) / batches for column in zip(*results, strict=True))
-        return dict(zip(METRICS, means, strict=True)) | {"learning_rate": rate}
+        return results
 
     def advantages(self, steps: Trajectories, value: Array, next_value: Array) -> Array:
         """Return the estimator's advantages [T], from the values [T] of each step and of its successor."""

@@ -1,6 +1,7 @@
 """Soft actor-critic with twin critics and a learned temperature (Haarnoja et al. 2018)."""
 
 import math
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -82,11 +83,11 @@ class Temperature(nn.Module):
 class Critics(nn.Module):
     """Two Q-networks over an observation and controls, which share an encoder."""
 
-    def __init__(self, policy: BasePolicy, *, layer_norm: bool = False, dropout: float = 0.0) -> None:
+    def __init__(self, policy: BasePolicy, *, layer_norm: bool = False, dropout: float = 0.0, outputs: int = 1) -> None:
         super().__init__()
         config = policy.config
         self.encoder = policy.new_encoder()
-        sizes = (self.encoder.size + policy.codec.control_count, config.hidden, 1, config.activation)
+        sizes = (self.encoder.size + policy.codec.control_count, config.hidden, outputs, config.activation)
         self.heads = nn.ModuleList(MLP(*sizes, layer_norm=layer_norm, dropout=dropout) for _ in range(2))
 
     def forward(self, obs: Nested, controls: Tensor) -> Tensor:
@@ -122,8 +123,8 @@ class SoftActor(OffPolicyAgent):
         with training(self.actor):
             output = self.actor.network(obs)
         controls, log_prob = squashed_gaussian(output, noise)
-        temperature = self.temperature.log_value.detach().exp()
-        loss = (temperature * log_prob - value_of(controls)).mean()
+        temperature, value = self.temperature.log_value.detach().exp(), value_of(controls)
+        loss = (temperature * log_prob - value).mean()
         if self.config.imitation_weight:
             loss = loss + self.config.imitation_weight * (output.chunk(2, 1)[0].tanh() - stored).square().mean()
         self.actor_optimizer.minimize(loss, rate)
@@ -131,7 +132,8 @@ class SoftActor(OffPolicyAgent):
         if self.config.learn_temperature:
             excess = entropy - self.temperature.target_entropy
             self.temperature_optimizer.minimize(self.temperature.log_value[0] * excess, rate)
-        return {"actor_loss": loss.detach(), "entropy": entropy, "temperature": temperature[0]}
+        mean_q = value.detach().mean()
+        return {"actor_loss": loss.detach(), "entropy": entropy, "temperature": temperature[0], "mean_q": mean_q}
 
 
 @register_agent("sac")
@@ -144,13 +146,14 @@ class SAC(SoftActor):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         with self.seeded():
-            self.critics = Critics(
-                self.actor, layer_norm=self.config.critic_layer_norm, dropout=self.config.critic_dropout
-            )
+            self.critics = self.new_critics()
         self.critics.to(self.device).eval()
         self.critic_optimizer = self.new_optimizer(self.critics)
         self.target = Target(self.critics, self.critic_optimizer)
         self.loss_kernel = SACKernel(self, LOSS)
+
+    def new_critics(self) -> Critics:
+        return Critics(self.actor, layer_norm=self.config.critic_layer_norm, dropout=self.config.critic_dropout)
 
     def learn(self, batch: TransitionBatch) -> tuple[Any, Metrics]:
         rate = self.now(self.config.learning_rate)
@@ -172,12 +175,14 @@ class SAC(SoftActor):
         self.critic_optimizer.minimize(loss, rate)
         metrics = {"loss": loss.detach()}
         if moves_actor:
-            # Dropout already makes the critics cautious, so DroQ's actor follows their mean.
-            reduce = torch.mean if self.config.critic_dropout else torch.amin
-            metrics |= self.improve_actor(
-                obs, stored, lambda controls: reduce(self.critics(obs, controls), 0), self.tensor(noise[0]), rate
-            )
+            metrics |= self.improve_actor(obs, stored, partial(self.actor_value, obs), self.tensor(noise[0]), rate)
         return errors, metrics
+
+    def actor_value(self, obs: Nested, controls: Tensor) -> Tensor:
+        """Return the value [B] that the actor raises."""
+        values = self.critics(obs, controls)
+        # Dropout already makes the critics cautious, so DroQ's actor follows their mean.
+        return values.mean(0) if self.config.critic_dropout else values.amin(0)
 
     def critic_loss(self, batch: TransitionBatch, obs: Nested, stored: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return the loss, and the size of the TD errors [B], averaged over the critics."""
@@ -196,9 +201,9 @@ class SAC(SoftActor):
 
 
 LOSS = Mirror(
-    "de22c65f",
+    "5ba32a58",
     lambda sac: (
         *(sac.soft_step, sac.critic_loss, sac.improve_actor, sac.critics.forward, sac.actor.tensors),
-        *(sac.tensor, squashed_gaussian, soft_target, td_error),
+        *(sac.actor_value, sac.tensor, squashed_gaussian, soft_target, td_error),
     ),
 )

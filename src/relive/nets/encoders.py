@@ -1,7 +1,7 @@
 """From observations of any space to feature vectors [B, size]."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,25 @@ from relive.core.nested import Array, Nested
 from relive.nets.fused.convolution import LARGE_IMAGE
 from relive.nets.fused.modules import Chain, Sequential
 from relive.nets.fused.passes import NotFusableError, Shape
-from relive.spaces.leaves import assemble, byte_scale, choices_of, has_channels_last, is_image, leaf_at, leaf_spaces
+from relive.nets.mlp import require_room_for
+from relive.nets.planes import Planes, PlanesConfig
+from relive.spaces.leaves import (
+    Path,
+    assemble,
+    byte_scale,
+    choices_of,
+    has_channels_last,
+    is_board,
+    is_image,
+    leaf_at,
+    leaf_spaces,
+)
 from relive.spaces.masks import ACTION_MASK
+
+Filters = Sequence[tuple[int, int, int]]
+"""The count, size and stride of each convolution's filters."""
+_IMAGE_FILTERS: Filters = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_BOARD_FILTERS: Filters = ((16, 3, 1), (32, 3, 1))
 
 
 class Flatten(nn.Module):
@@ -59,32 +76,58 @@ class OneHot(nn.Module):
 
 
 class Convolutions(nn.Module):
-    """The Atari network of Mnih et al. (2015) for large images, and two small layers for boards."""
+    """By default the Atari network of Mnih et al. (2015) for large images, and two small layers for boards."""
 
-    def __init__(self, space: Space[Any], channels: str) -> None:
+    def __init__(
+        self,
+        space: Space[Any],
+        channels: str,
+        filters: Filters | None = None,
+        features: int | None = None,
+        planes: Planes | None = None,
+    ) -> None:
         super().__init__()
         self._shape, self._scale = space.shape or (), byte_scale(space)
         self._channels_last = has_channels_last(self._shape, channels)
-        example = self._channels_first(torch.zeros(1, *self._shape))
-        self.input_shape = tuple(example.shape[1:])
-        is_large = min(example.shape[2:]) >= LARGE_IMAGE
-        inputs, layers = example.shape[1], list[nn.Module]()
-        for width, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)) if is_large else ((16, 3, 1), (32, 3, 1)):
-            layers += [nn.Conv2d(inputs, width, kernel, stride, padding=0 if is_large else 1), nn.ReLU()]
-            inputs = width
-        convolutions = nn.Sequential(*layers, nn.Flatten())
-        self.size = 512 if is_large else 128
-        self.layers = Sequential(*convolutions, nn.Linear(convolutions(example).shape[1], self.size), nn.ReLU())
+        self.planes = planes
+        inputs, height, width = self._channels_first(torch.zeros(1, *self._shape)).shape[1:]
+        inputs *= planes.count if planes else 1
+        self.input_shape = inputs, height, width
+        is_large = min(height, width) >= LARGE_IMAGE
+        layers = list[nn.Module]()
+        for count, size, stride in filters or (_IMAGE_FILTERS if is_large else _BOARD_FILTERS):
+            # Padding lets a filter see the edge of a board.
+            padding = 0 if is_large or stride > 1 else size // 2
+            height, width = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
+            if min(height, width) < 1:
+                raise InputError(f"agent.filters: an image of shape {self._shape} is too small for {filters}.")
+            require_room_for(inputs * count * size**2, "agent.filters")
+            layers += [nn.Conv2d(inputs, count, size, stride, padding=padding), nn.ReLU()]
+            inputs = count
+        layers.append(nn.Flatten())
+        self.size = inputs * height * width
+        features = (512 if is_large else 128) if features is None else features
+        if features:
+            require_room_for(self.size * features, "agent.features")
+            layers += [nn.Linear(self.size, features), nn.ReLU()]
+            self.size = features
+        self.layers = Sequential(*layers)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(self._channels_first(x).float() * self._scale)
+        x = self._channels_first(x)
+        return self.layers(self.planes(x).view(-1, *self.input_shape) if self.planes else x.float() * self._scale)
 
     def numpy(self, x: Array) -> Array:
         """Return what `layers` take: contiguous float32 [B, channels, height, width]."""
-        if self._channels_last:
-            x = np.transpose(x, (0, -1, *range(1, len(self._shape))))
-        x = np.ascontiguousarray(x, np.float32).reshape(-1, *self.input_shape)
-        return x if self._scale == 1 else x * np.float32(self._scale)
+        x = self.channels_first(x)
+        if self.planes:
+            return self.planes.numpy(x).reshape(-1, *self.input_shape)
+        if self._scale == 1:
+            return np.ascontiguousarray(x, np.float32).reshape(-1, *self.input_shape)
+        return np.multiply(x, np.float32(self._scale), dtype=np.float32, order="C").reshape(-1, *self.input_shape)
+
+    def channels_first(self, x: Array) -> Array:
+        return np.transpose(x, (0, -1, *range(1, len(self._shape)))) if self._channels_last else x
 
     def _channels_first(self, x: Tensor) -> Tensor:
         if len(self._shape) == 2:
@@ -95,12 +138,27 @@ class Convolutions(nn.Module):
 class Encoder(Chain):
     """Encodes each array of the observation by its space, and joins the results. Masks are left out."""
 
-    def __init__(self, space: Space[Any], *, convolutions: bool = True, channels: str = "auto") -> None:
+    def __init__(
+        self,
+        space: Space[Any],
+        *,
+        convolutions: bool = True,
+        channels: str = "auto",
+        filters: Filters | None = None,
+        features: int | None = None,
+        planes: Mapping[Path, PlanesConfig] | None = None,
+    ) -> None:
         super().__init__()
         leaves = {path: leaf for path, leaf in leaf_spaces(space) if path[:1] != (ACTION_MASK,)}
         if not leaves:
             raise InputError("The observation holds nothing to learn from, besides any action mask.")
-        self.parts = nn.ModuleList(_encoder_of(leaf, convolutions, channels) for leaf in leaves.values())
+        self.parts = nn.ModuleList()
+        for path, leaf in leaves.items():
+            flags = Planes(leaf, planes[path]) if planes and path in planes and isinstance(leaf, spaces.Box) else None
+            if convolutions and (is_image(leaf) or (flags and is_board(leaf))):
+                self.parts.append(Convolutions(leaf, channels, filters, features, flags))
+            else:
+                self.parts.append(flags or _flat_encoder_of(leaf))
         self._steps: list[tuple[Any, Any]] = list(zip(leaves, self.parts, strict=True))
         self.size: int = sum(part.size for _, part in self._steps)
         self._is_one_image = len(self.parts) == 1 and type(self.parts[0]) is Convolutions
@@ -186,9 +244,9 @@ class UserEncoder(Chain):
         return nested.map_leaves(lambda dtype, leaf: leaf.to(dtype), self._dtypes, obs)
 
 
-def _encoder_of(space: Space[Any], convolutions: bool, channels: str) -> nn.Module:
+def _flat_encoder_of(space: Space[Any]) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         raise InputError(f"No built-in encoder reads a {type(space).__name__} space. Set agent.encoder.")
-    return Convolutions(space, channels) if convolutions and is_image(space) else Flatten(space)
+    return Flatten(space)

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -79,17 +80,18 @@ class Moments(nn.Module):
 
 
 class Normalizer(nn.Module):
-    """Standardises every float `Box` of an observation, and leaves the other arrays alone."""
+    """Standardises every float `Box` of an observation, and leaves alone the others and those at `categories`."""
 
     is_active = True
     """Whether it changes any value."""
     is_undecided = False
 
-    def __init__(self, space: Space[Any]) -> None:
+    def __init__(self, space: Space[Any], categories: Container[Any] = ()) -> None:
         super().__init__()
         self._space = space
         self._leaves = [
-            (path, None if path[:1] == (ACTION_MASK,) else self._new_moments(leaf)) for path, leaf in leaf_spaces(space)
+            (path, None if path[:1] == (ACTION_MASK,) or path in categories else self._new_moments(leaf))
+            for path, leaf in leaf_spaces(space)
         ]
         self.parts = nn.ModuleList(moments for _, moments in self._leaves if moments is not None)
 
@@ -199,8 +201,8 @@ class AutoMoments(Moments):
 class AutoNormalizer(Normalizer):
     """Standardises the arrays that turn out very large or very small, and costs the others nothing."""
 
-    def __init__(self, space: Space[Any]) -> None:
-        super().__init__(space)
+    def __init__(self, space: Space[Any], categories: Container[Any] = ()) -> None:
+        super().__init__(space, categories)
         self._moments: list[Any] = list(self.parts)
 
     @property

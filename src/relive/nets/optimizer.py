@@ -64,6 +64,8 @@ class Adam(FlatParameters):
         self.betas = betas
         self.eps = eps
         self.weight_decay = weight_decay
+        self.clipped_apart: nn.Module | None = None
+        """A part of the module whose gradient is clipped on its own, so that it cannot crowd out the rest."""
         self._module = module
         self._may_compile = compiled
         self._start()
@@ -98,6 +100,9 @@ class Adam(FlatParameters):
         correction = math.sqrt(1 - beta2**count)
         step_size = learning_rate * correction / (1 - beta1**count)
         max_norm = math.inf if self.max_grad_norm is None else float(self.max_grad_norm)
+        if self.clipped_apart is not None:
+            self._clip_apart(self.clipped_apart, max_norm)
+            max_norm = math.inf
         settings = max_norm, beta1, beta2, step_size, self.eps * correction, 1.0 - learning_rate * self.weight_decay
         if self.arrays:
             values, gradients, means, squares = self.arrays
@@ -133,6 +138,20 @@ class Adam(FlatParameters):
             for view, part in zip(self.split(flat), parts, strict=True):
                 view.copy_(part.view_as(view))
 
+    def _clip_apart(self, part: nn.Module, max_norm: float) -> None:
+        if self._apart is None:
+            own = set(map(id, part.parameters()))
+            views = [view for each, view in zip(self.parameters, self._views, strict=True) if id(each) in own]
+            self._apart = int(views[0].storage_offset()), int(views[-1].storage_offset()) + views[-1].numel()
+        begin, end = self._apart
+        if self.arrays:
+            steps.clip_apart(self.arrays[1], begin, end, max_norm)
+            return
+        for pieces in ([self.gradients[begin:end]], [self.gradients[:begin], self.gradients[end:]]):
+            factor = (max_norm / (torch.cat(pieces).norm() + 1e-6)).clamp(max=1.0)
+            for piece in pieces:
+                piece.mul_(factor)
+
     def _step_in_torch(
         self, max_norm: float, beta1: float, beta2: float, step_size: float, eps: float, kept: float
     ) -> bool:
@@ -148,6 +167,7 @@ class Adam(FlatParameters):
     def _start(self) -> None:
         super().__init__(self._module)
         self.steps = 0
+        self._apart: tuple[int, int] | None = None
         self.gradients, self._means, self._squares = (torch.zeros_like(self.values) for _ in range(3))
         self._gradient_views = self.split(self.gradients)
         self._watch = Watch(self._module)

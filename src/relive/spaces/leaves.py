@@ -73,6 +73,11 @@ def is_image(space: Space[Any]) -> bool:
     return isinstance(space, spaces.Box | spaces.MultiBinary) and has_axes and sorted(shape)[-2] >= 5
 
 
+def is_board(space: Space[Any]) -> bool:
+    """Two axes of at least 5 cells, whatever the dtype."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 2 and min(space.shape) >= 5
+
+
 def has_channels_last(shape: tuple[int, ...], setting: str) -> bool:
     """Say whether an image is [height, width, channels]. `setting` is `agent.channels`."""
     if len(shape) != 3:

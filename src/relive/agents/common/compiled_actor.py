@@ -17,17 +17,18 @@ from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 from relive.core.threads import in_threads, split_rows
 from relive.envs.compiled.vector import RolloutInterface
-from relive.nets.encoders import Encoder, OneHot, UserEncoder
+from relive.nets.encoders import Convolutions, Encoder, OneHot, UserEncoder
 from relive.nets.fused.passes import NotFusableError
 from relive.nets.fused.program import ROWS_AT_ONCE
 from relive.nets.network import Network
 from relive.nets.normalizer import UNCHANGED
+from relive.nets.planes import Planes
 from relive.spaces.leaves import choices_of, is_control, leaf_at, leaf_spaces
 from relive.spaces.masks import ACTION_MASK, has_mask
 
 _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
-HEADS = {"7ae96305": rollout.VALUES, "d86a0047": rollout.SOFTMAX, "ab24a8e8": rollout.SQUASHED}
+HEADS = {"8b0ff851": rollout.VALUES, "d86a0047": rollout.SOFTMAX, "4c246c7e": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
 
 
@@ -55,6 +56,8 @@ class CompiledActor:
             raise NotFusableError("the agent chooses actions in its own way")
         if getattr(agent.config, "expert", None) or policy.initial_state(1):
             raise NotFusableError("the agent has an expert or a memory")
+        if getattr(agent, "random_runs", None):
+            raise NotFusableError("the agent holds random actions")
         if has_mask(policy.observation_space) != (isinstance(envs.obs, dict) and ACTION_MASK in envs.obs):
             raise NotFusableError("the policy takes no mask")
         if missing := set(info_keys) - envs.info.keys():
@@ -186,7 +189,16 @@ class CompiledActor:
         self._scaled: list[tuple[Any, slice]] = []
         for path, part in parts:
             array, begin = leaf_at(obs, path), sum(map(len, sources))
-            if isinstance(part, OneHot):
+            planes = part if isinstance(part, Planes) else getattr(part, "planes", None)
+            if planes is not None:
+                if planes.has_overflow:
+                    raise NotFusableError("the space allows values that agent.planes gives no plane")
+                cells = np.arange(planes.cells).reshape(array[:1].shape)
+                cells = part.channels_first(cells) if isinstance(part, Convolutions) else cells
+                sources.append(np.tile(cells.ravel(), planes.count))
+                shifts.append(np.repeat(planes.categories, planes.cells))
+                gains.append(np.ones(planes.size))
+            elif isinstance(part, OneHot):
                 sizes, lowest = choices_of(leaf_at(space, path))
                 sources.append(np.repeat(np.arange(len(sizes)), sizes))
                 shifts.append(np.concatenate([low + np.arange(size) for size, low in zip(sizes, lowest, strict=True)]))
@@ -198,7 +210,8 @@ class CompiledActor:
                 sources.append(np.rint(part.numpy(numbers).ravel() / gains[-1]).astype(np.int64))
                 shifts.append(np.zeros(len(gains[-1])))
                 self._scaled.append((path, slice(begin, begin + len(sources[-1]))))
-            arrays.append([*_describe(array), isinstance(part, OneHot), begin, begin + len(sources[-1])])
+            is_one_hot = planes is not None or isinstance(part, OneHot)
+            arrays.append([*_describe(array), is_one_hot, begin, begin + len(sources[-1])])
         self._gains = np.concatenate(gains)
         transform = np.stack([np.concatenate(shifts), *[self._gains] * 3]).astype(np.float64)
         return rollout.Features(np.array(arrays, np.int64), np.concatenate(sources), transform)

@@ -6,7 +6,18 @@ from pydantic import Field, field_validator
 
 from relive.core.registry import Registry
 from relive.core.schedules import Scheduled
-from relive.core.settings import ANY_CASE, Formerly, Fraction, NonNegative, Number, Positive, PositiveCount, Section
+from relive.core.settings import (
+    ANY_CASE,
+    Count,
+    Formerly,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    Section,
+)
+from relive.nets.planes import PlanesConfig
 
 Activation = Annotated[Literal["relu", "tanh"], ANY_CASE]
 _Beta = Annotated[Number, Field(ge=0, lt=1)]
@@ -28,7 +39,7 @@ class AgentConfig(Section):
         "fused",
     )
     """Keys that may change on resume, as the live ones may, because nothing stored depends on them."""
-    network_keys: ClassVar[tuple[str, ...]] = ("hidden", "activation", "convolutions")
+    network_keys: ClassVar[tuple[str, ...]] = ("hidden", "activation", "convolutions", "filters", "features", "planes")
     """Keys that give stored weights their meaning. A policy that is exported or inherited keeps them."""
 
     name: str = ""
@@ -49,6 +60,13 @@ class AgentConfig(Section):
     """The activation function of the hidden layers."""
     convolutions: bool = True
     """Give images and boards a convolutional network. Without it they are flattened."""
+    filters: Annotated[list[tuple[Width, Width, Width]] | None, Field(min_length=1), Formerly(None)] = None
+    """The convolutions, each as [filters, size, stride]. By default the Atari network's for a large image, and 16 and
+    32 filters of size 3 for a board."""
+    features: Annotated[Annotated[Count, Field(le=2**16)] | None, Formerly(None)] = None
+    """The width of the dense layer after the convolutions; 0 for none. By default 512 for a large image, else 128."""
+    planes: Annotated[list[PlanesConfig], Formerly([])] = Field(default_factory=list)
+    """Arrays of whole numbers to read as categories, with a plane of flags for each value (one-hot)."""
     channels: Annotated[Literal["auto", "first", "last", "shorter"], ANY_CASE, Formerly("shorter")] = "auto"
     """Which end of an image's or a board's shape counts its channels. `auto` guesses from the shape."""
     encoder: str | None = None

@@ -17,6 +17,16 @@ def huber(error: Tensor) -> Tensor:
     return torch.where(size < 1, 0.5 * error**2, size - 0.5)
 
 
+def quantile_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """Return the quantile Huber loss [...] of `quantiles` [..., N] for draws `targets` [..., M] (Dabney et al. 2018).
+
+    It is scaled to equal `huber` where N is 1.
+    """
+    errors = targets.detach()[..., None, :] - quantiles[..., None]
+    levels = (torch.arange(quantiles.shape[-1], device=quantiles.device) + 0.5) / quantiles.shape[-1]
+    return (2 * torch.where(errors < 0, 1 - levels[:, None], levels[:, None]) * huber(errors)).mean((-2, -1))
+
+
 def double_q_target(reward: Tensor, discount: Tensor, next_q_chooser: Tensor, next_q_target: Tensor) -> Tensor:
     """Value the chooser's best action with the target network (van Hasselt et al. 2016). Q is [B, A]."""
     return reward + discount * next_q_target.gather(1, next_q_chooser.argmax(1, keepdim=True))[:, 0]

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from relive.agents.common.acting import Actor, PolicyOfActor
 from relive.agents.common.base import TAG, BaseAgent
 from relive.agents.common.buffers import build_buffer, is_plain_uniform, uniform_batches, with_defaults
 from relive.agents.common.config import AgentConfig, BatchSize
-from relive.agents.common.exploration import DiversityConfig, Expert, VisitCounts
+from relive.agents.common.exploration import DiversityConfig, Expert, RandomRuns, RandomRunsConfig, VisitCounts
 from relive.agents.common.policy import GREEDY, BasePolicy, Exploration, streams_of
 from relive.agents.common.registry import agents_reading
 from relive.agents.common.reward_scale import RewardScaler
@@ -24,7 +24,7 @@ from relive.core.jit import running_time
 from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Schedule, ScheduledChance
-from relive.core.settings import Count
+from relive.core.settings import Count, Formerly
 from relive.core.steps import Steps
 from relive.replay import BUFFER_REGISTRY, ReplayBuffer, TransitionBatch
 from relive.replay.buffers.common import StoredBuffer
@@ -39,7 +39,7 @@ class OffPolicyConfig(AgentConfig):
     """The settings that every `OffPolicyAgent` has."""
 
     live_keys: ClassVar[tuple[str, ...]] = ("expert_ratio",)
-    resumable_keys = (*AgentConfig.resumable_keys, "batch_size", "diversity.weight")
+    resumable_keys = (*AgentConfig.resumable_keys, "batch_size", "diversity.weight", "random_runs")
 
     batch_size: BatchSize = 64
     """Transitions in the batch of each gradient step."""
@@ -47,6 +47,8 @@ class OffPolicyConfig(AgentConfig):
     """Nothing is learned until the buffer has been given this many steps. In a new run their actions are random."""
     diversity: DiversityConfig | None = None
     """A count-based bonus for new actions; it never shows in reported returns."""
+    random_runs: Annotated[RandomRunsConfig | None, Formerly(None)] = None
+    """Explore by holding random actions for many steps. It finds rewards that jitter does not reach."""
     expert: str | None = None
     """An expert that takes some actions: `module:function` from observations to actions, or a class with `act`."""
     expert_ratio: ScheduledChance = Schedule(start=0.5, end=0.0, steps=50_000)
@@ -87,6 +89,7 @@ class OffPolicyAgent(BaseAgent):
         is_unscaled = getattr(self.buffer, "reward_scale", None) == 1 and self.buffer.reward_clip is None
         self.reward_scaler = RewardScaler() if config.normalize_rewards and is_unscaled else None
         self.visits = VisitCounts(config.diversity, self.policy.codec) if config.diversity else None
+        self.random_runs = RandomRuns(config.random_runs.length, self.policy.codec) if config.random_runs else None
         self._expert = Expert.of(self.policy)
 
     def use_buffer(self, buffer: Any) -> None:
@@ -121,6 +124,9 @@ class OffPolicyAgent(BaseAgent):
                 return self.policy.act(obs, env_ids=env_ids)
             return self.acting.act(obs, env_ids, GREEDY)
         action = self.explore(obs, env_ids)
+        if self.random_runs is not None:
+            share = 1.0 if self.is_warming_up else self.now(self.config.random_runs.share)
+            action = self.random_runs.apply(obs, action, env_ids, share, self.rng)
         if self._expert is not None:
             self._expert.advise(obs, action, self.now(self.config.expert_ratio), self.rng)
         return action
@@ -128,7 +134,7 @@ class OffPolicyAgent(BaseAgent):
     @property
     def acts_by_policy(self) -> bool:
         is_plain = self._inherits(OffPolicyAgent, "select_action", "explore", "acting_record", "end_episode")
-        return is_plain and not self.policy.chooses_itself
+        return is_plain and not self.policy.chooses_itself and self.random_runs is None
 
     def store_transition(
         self,

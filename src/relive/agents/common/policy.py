@@ -22,6 +22,7 @@ from relive.nets.mlp import MLP
 from relive.nets.network import Network
 from relive.nets.normalizer import AutoNormalizer, Normalizer
 from relive.nets.ops import NumpyOps, Ops
+from relive.nets.planes import planes_by_path
 from relive.nets.tensors import to_tensors
 from relive.spaces.batches import layout_of
 from relive.spaces.codec import ActionCodec
@@ -64,6 +65,8 @@ class BasePolicy(nn.Module):
     """
 
     network: Any
+    has_layer_norm = False
+    """Whether `new_network` puts LayerNorm before each hidden activation."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -231,15 +234,17 @@ class BasePolicy(nn.Module):
 
     def new_encoder(self, space: Space[Any] | None = None) -> Encoder | UserEncoder:
         """Return the encoder that the config asks for, of the observations or of another space."""
+        config = self.config
         space = self.observation_space if space is None else space
-        if self.config.encoder is None:
-            return Encoder(space, convolutions=self.config.convolutions, channels=self.config.channels)
-        return UserEncoder(space, self.config.encoder, self.config.encoder_kwargs)
+        if config.encoder is not None:
+            return UserEncoder(space, config.encoder, config.encoder_kwargs)
+        shape = {key: getattr(config, key) for key in ("convolutions", "channels", "filters", "features")}
+        return Encoder(space, planes=planes_by_path(self.observation_space, config.planes), **shape)
 
     def new_network(self, outputs: int) -> Network:
         """Return an encoder followed by the config's hidden layers."""
         encoder = self.new_encoder()
-        mlp = MLP(encoder.size, self.config.hidden, outputs, self.config.activation)
+        mlp = MLP(encoder.size, self.config.hidden, outputs, self.config.activation, layer_norm=self.has_layer_norm)
         return Network(encoder, mlp, fused=self.config.fused)
 
     def _require_own_memory(self) -> None:
@@ -259,10 +264,11 @@ class BasePolicy(nn.Module):
 
 
 def _new_normalizer(space: Space[Any], config: AgentConfig) -> Normalizer | None:
+    categories = planes_by_path(space, config.planes).keys()
     if config.normalize_observations == "auto":
         # The user's own encoder is promised the values as they are.
-        return AutoNormalizer(space) if config.encoder is None else None
-    return Normalizer(space) if config.normalize_observations else None
+        return AutoNormalizer(space, categories) if config.encoder is None else None
+    return Normalizer(space, categories) if config.normalize_observations else None
 
 
 def streams_of(batch: Nested, env_ids: Any) -> Array:

@@ -20,7 +20,8 @@ from relive.nets.fused.linear import add_rows
 from relive.nets.fused.passes import NotFusableError, Pass, fused_layer
 
 LARGE_IMAGE = 36
-"""From this height and width on, torch's own convolutions are used."""
+"""From this height and width on, torch's own convolutions are used, except for few filters on a modest image."""
+_MODEST_IMAGE, _FEW_FILTERS = 64, 16
 _VOTERS = 16
 """The images that decide on a background. A smaller batch has none."""
 _ONE = np.float32(1)
@@ -193,7 +194,7 @@ def _add_convolution(layer: nn.Conv2d, fused: Pass) -> None:
     fits &= layer.bias is None or layer.bias.shape == (filters,)
     if not fits or shape[1] + top + bottom < kernel_height or shape[2] + left + right < kernel_width:
         raise NotFusableError(f"{layer} does not fit an input of shape {shape}")
-    if min(shape[1:]) >= LARGE_IMAGE:
+    if min(shape[1:]) >= LARGE_IMAGE and (filters > _FEW_FILTERS or max(shape[1:]) > _MODEST_IMAGE):
         raise NotFusableError("torch's convolutions are faster for large images")
     padded_height, padded_width = shape[1] + top + bottom, shape[2] + left + right
     height = (padded_height - kernel_height) // row_stride + 1

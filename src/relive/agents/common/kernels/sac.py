@@ -22,7 +22,7 @@ Pair = tuple[int, int]
 
 
 @inline
-def _squash(output: Array, noise: Array, controls: Array, log_prob: Array) -> None:
+def squash(output: Array, noise: Array, controls: Array, log_prob: Array) -> None:
     """`squashed_gaussian`: fill `controls` [B, C] and `log_prob` [B]."""
     count = noise.shape[1]
     for row in range(len(output)):
@@ -48,8 +48,8 @@ def _join(critic: int, obs: Array, controls: Array) -> None:
 
 
 @view
-def _q(critic: int, obs: Array, controls: Array) -> Array:
-    """Return the values [B, 1] of `controls` [B or more, C]."""
+def critic_values(critic: int, obs: Array, controls: Array) -> Array:
+    """Return the values [B, outputs] of `controls` [B or more, C]."""
     _join(critic, obs, controls)
     return forward(critic, len(obs))
 
@@ -74,14 +74,17 @@ def _add_critic_gradients(
     loss = 0.0
     for begin in range(first_row, stop, capacity(actor)):
         end = min(begin + capacity(actor), stop)
-        _squash(forward_from(actor, next_obs[begin:end]), noise[begin:end], controls, target)
-        first, second = _q(targets[0], next_obs[begin:end], controls), _q(targets[1], next_obs[begin:end], controls)
+        squash(forward_from(actor, next_obs[begin:end]), noise[begin:end], controls, target)
+        first, second = (
+            critic_values(targets[0], next_obs[begin:end], controls),
+            critic_values(targets[1], next_obs[begin:end], controls),
+        )
         for row in range(end - begin):
             next_value = min(first[row, 0], second[row, 0]) - temperature * target[row]
             target[row] = reward[begin + row] + discount[begin + row] * next_value
             errors[begin + row] = 0
         for index in range(2):
-            q = _q(critics[index], obs[begin:end], taken[begin:end])
+            q = critic_values(critics[index], obs[begin:end], taken[begin:end])
             gradient = output_gradient(critics[index], end - begin)
             for row in range(end - begin):
                 error = q[row, 0] - target[row]
@@ -101,6 +104,7 @@ def _add_actor_gradients(
     noise: Array,
     temperature: float,
     share: float,
+    follows_mean: bool,
     scratch: tuple[Array, Array],
 ) -> tuple[float, float]:
     """Return the sums of the log-probabilities and of the values. `share` is each row's of the loss."""
@@ -110,13 +114,16 @@ def _add_actor_gradients(
     for begin in range(0, len(obs), capacity(actor)):
         part = obs[begin : begin + capacity(actor)]
         output = forward_from(actor, part)
-        _squash(output, noise[begin:], controls, log_prob)
-        first, second = _q(critics[0], part, controls), _q(critics[1], part, controls)
-        # Each row's gradient passes only through the lower critic. The products skip the other's zeros.
+        squash(output, noise[begin:], controls, log_prob)
+        first, second = critic_values(critics[0], part, controls), critic_values(critics[1], part, controls)
+        to_first, to_second = output_gradient(critics[0], len(part)), output_gradient(critics[1], len(part))
+        outputs = first.shape[1]
         for row in range(len(part)):
-            output_gradient(critics[0], len(part))[row, 0] = first[row, 0] <= second[row, 0]
-            output_gradient(critics[1], len(part))[row, 0] = first[row, 0] > second[row, 0]
-            total_q += min(first[row, 0], second[row, 0])
+            for index in range(outputs):
+                # Otherwise a row's gradient passes only through the lower critic. The products skip the other's zeros.
+                of_first = 0.5 if follows_mean else 1.0 if first[row, index] <= second[row, index] else 0.0
+                to_first[row, index], to_second[row, index] = of_first / outputs, (1 - of_first) / outputs
+                total_q += (of_first * first[row, index] + (1 - of_first) * second[row, index]) / outputs
             total_log_prob += log_prob[row]
         by_first, by_second = backward(critics[0], len(part), 0, True), backward(critics[1], len(part), 0, True)
         gradient = output_gradient(actor, len(part))
@@ -134,6 +141,10 @@ def _add_actor_gradients(
 
 
 class SACKernel(LossKernel):
+    critic_outputs = 1
+    follows_mean = False
+    """Whether the actor raises the mean of all the critics' outputs, instead of the lower critic's."""
+
     def modules(self) -> Sequence[nn.Module]:
         return self.agent.actor.network, self.agent.critics, self.agent.target.module
 
@@ -145,7 +156,7 @@ class SACKernel(LossKernel):
         if len(agent.critics.heads) != 2:
             raise NotFusableError("there are not two critics")
         self._encoder = network.encoder
-        sizes = (network.encoder.size + count,), 1
+        sizes = (network.encoder.size + count,), self.critic_outputs
         self._actor = self.new_passes([network.mlp], (network.encoder.size,), 2 * count, agent.actor_optimizer)
         critics = [self.new_passes([head], *sizes, agent.critic_optimizer) for head in agent.critics.heads]
         targets = [self.new_passes([head], *sizes) for head in agent.target.module.heads]
@@ -155,6 +166,9 @@ class SACKernel(LossKernel):
         self._scratch = [
             (np.empty((ROWS_AT_ONCE, count), np.float32), np.empty(ROWS_AT_ONCE, np.float32)) for _ in self._critics
         ]
+
+    def add_critic_gradients(self, thread: int, *work: Any) -> float:
+        return _add_critic_gradients(*work)
 
     def soft_step(
         self, batch: TransitionBatch, noise: Array, rate: float, moves_actor: bool
@@ -172,10 +186,10 @@ class SACKernel(LossKernel):
             online, critics, targets = self._actor.tables[thread], self._critics[thread], self._targets[thread]
             gradients = start + self._offsets[0], start + self._offsets[1]
             work = rows.start, rows.stop, arrays, noise[1], temperature, self._scratch[thread], errors
-            return (_add_critic_gradients(online, critics, targets, gradients, *work),)
+            return (self.add_critic_gradients(thread, online, critics, targets, gradients, *work),)
 
         def add_actor_gradients(thread: int, rows: slice, start: int) -> tuple[float, float]:
-            work = obs[rows], noise[0, rows], temperature, 1 / count, self._scratch[thread]
+            work = obs[rows], noise[0, rows], temperature, 1 / count, self.follows_mean, self._scratch[thread]
             return _add_actor_gradients(
                 self._actor.tables[thread], self._critics[thread], start + self._actor.offset, *work
             )
@@ -191,4 +205,5 @@ class SACKernel(LossKernel):
             agent.temperature_optimizer.arrays[1][0] = entropy - agent.temperature.target_entropy
             agent.temperature_optimizer.step(rate)
         actor_loss = -temperature * entropy - total_q / count
-        return errors, {"loss": loss, "actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}
+        metrics = {"loss": loss, "actor_loss": actor_loss, "entropy": entropy, "temperature": temperature}
+        return errors, metrics | {"mean_q": total_q / count}

@@ -53,6 +53,16 @@ def adam_step(
     return True
 
 
+@jit.kernel
+def clip_apart(gradients: Array, begin: int, end: int, max_norm: float) -> None:
+    """Clip the norm of the gradients from `begin` to `end`, and that of the others."""
+    inside = np.float32(min(max_norm / (_norm(gradients[begin:end]) + 1e-6), 1.0))
+    others = math.hypot(_norm(gradients[:begin]), _norm(gradients[end:]))
+    outside = np.float32(min(max_norm / (others + 1e-6), 1.0))
+    for index in range(len(gradients)):
+        gradients[index] *= inside if begin <= index < end else outside
+
+
 @partial(jit.kernel, fastmath={"contract"})
 def move_towards(target: Array, source: Array, share: float) -> None:
     rate = np.float32(share)

@@ -1,0 +1,25 @@
+"""The kernel that mirrors `quantile_loss`."""
+
+from functools import partial
+
+import numpy as np
+
+from relive.core import jit
+from relive.core.nested import Array
+
+_ONE, _HALF = np.float32(1), np.float32(0.5)
+
+
+@partial(jit.inline, fastmath={"reassoc", "contract", "nsz"})
+def quantile_term(value: float, index: int, count: int, targets: Array, row: int, draws: int) -> tuple[float, float]:
+    """Return one quantile's part of the loss against `targets[row, :draws]`, and the slope of that part."""
+    level, value = np.float32((index + 0.5) / count), np.float32(value)
+    loss = slope = np.float32(0)
+    for draw in range(draws):
+        error = targets[row, draw] - value
+        clipped = _ONE if error > _ONE else -_ONE if error < -_ONE else error
+        pull = (_ONE - level if error < 0 else level) * clipped
+        loss += pull * (error - _HALF * clipped)
+        slope -= pull
+    scale = 2 / (count * draws)
+    return scale * loss, scale * slope
