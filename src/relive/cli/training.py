@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ def run_training(
         run_dir = run.path
     if init_from is not None and not (run and run.numbered_checkpoints()):
         config = config_for_weights(config, init_from)
-    compiling.on_first = partial(print, _COMPILING, file=sys.stderr)
+    compiling.on_first = lambda: print(_COMPILING, file=sys.stderr)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
     folder, report = quoted(trainer.run_dir), None
     print(trainer.pipeline())

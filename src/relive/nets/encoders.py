@@ -14,6 +14,7 @@ from relive.core.arguments import check_arguments
 from relive.core.errors import InputError
 from relive.core.imports import import_object
 from relive.core.nested import Array, Nested
+from relive.nets.centring import CentreConfig, Centred
 from relive.nets.fused.convolution import LARGE_IMAGE
 from relive.nets.fused.modules import Chain, Sequential
 from relive.nets.fused.passes import NotFusableError, Shape
@@ -75,8 +76,58 @@ class OneHot(nn.Module):
         return features
 
 
-class Convolutions(nn.Module):
-    """By default the Atari network of Mnih et al. (2015) for large images, and two small layers for boards."""
+class Image(nn.Module):
+    """Reads an image or a board as float32 [B, channels, height, width], in `planes` if it has them."""
+
+    def __init__(self, space: Space[Any], channels: str, planes: Planes | None = None) -> None:
+        super().__init__()
+        self._shape, self._scale = space.shape or (), byte_scale(space)
+        self._channels_last = has_channels_last(self._shape, channels)
+        self.planes = planes
+        count, height, width = self._channels_first(torch.zeros(1, *self._shape)).shape[1:]
+        self.input_shape = count * (planes.count if planes else 1), height, width
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._channels_first(x)
+        return self.planes(x).view(-1, *self.input_shape) if self.planes else x.float() * self._scale
+
+    def numpy(self, x: Array) -> Array:
+        x = self.channels_first(x)
+        if self.planes:
+            return self.planes.numpy(x).reshape(-1, *self.input_shape)
+        if self._scale == 1:
+            return np.ascontiguousarray(x, np.float32).reshape(-1, *self.input_shape)
+        return np.multiply(x, np.float32(self._scale), dtype=np.float32, order="C").reshape(-1, *self.input_shape)
+
+    def channels_first(self, x: Array) -> Array:
+        return np.transpose(x, (0, -1, *range(1, len(self._shape)))) if self._channels_last else x
+
+    def _channels_first(self, x: Tensor) -> Tensor:
+        if len(self._shape) == 2:
+            return x[:, None]
+        return x.movedim(-1, 1).flatten(1, -3) if self._channels_last else x
+
+
+class CentredBoard(Image):
+    def __init__(self, space: Space[Any], channels: str, planes: Planes | None, config: CentreConfig) -> None:
+        if not (is_image(space) or is_board(space)):
+            raise InputError(f"agent.centre: {space} is not a board of at least 5 by 5 cells.")
+        super().__init__(space, channels, planes)
+        self.centred = Centred(self.input_shape, config)
+        self.size = self.centred.size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.centred(super().forward(x))
+
+    def numpy(self, x: Array) -> Array:
+        return self.centred.numpy(super().numpy(x))
+
+
+class Convolutions(Image):
+    """By default the Atari network of Mnih et al. (2015) for large images, and two small layers for boards.
+
+    `numpy` returns what `layers` take.
+    """
 
     def __init__(
         self,
@@ -86,13 +137,8 @@ class Convolutions(nn.Module):
         features: int | None = None,
         planes: Planes | None = None,
     ) -> None:
-        super().__init__()
-        self._shape, self._scale = space.shape or (), byte_scale(space)
-        self._channels_last = has_channels_last(self._shape, channels)
-        self.planes = planes
-        inputs, height, width = self._channels_first(torch.zeros(1, *self._shape)).shape[1:]
-        inputs *= planes.count if planes else 1
-        self.input_shape = inputs, height, width
+        super().__init__(space, channels, planes)
+        inputs, height, width = self.input_shape
         is_large = min(height, width) >= LARGE_IMAGE
         layers = list[nn.Module]()
         for count, size, stride in filters or (_IMAGE_FILTERS if is_large else _BOARD_FILTERS):
@@ -114,25 +160,7 @@ class Convolutions(nn.Module):
         self.layers = Sequential(*layers)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self._channels_first(x)
-        return self.layers(self.planes(x).view(-1, *self.input_shape) if self.planes else x.float() * self._scale)
-
-    def numpy(self, x: Array) -> Array:
-        """Return what `layers` take: contiguous float32 [B, channels, height, width]."""
-        x = self.channels_first(x)
-        if self.planes:
-            return self.planes.numpy(x).reshape(-1, *self.input_shape)
-        if self._scale == 1:
-            return np.ascontiguousarray(x, np.float32).reshape(-1, *self.input_shape)
-        return np.multiply(x, np.float32(self._scale), dtype=np.float32, order="C").reshape(-1, *self.input_shape)
-
-    def channels_first(self, x: Array) -> Array:
-        return np.transpose(x, (0, -1, *range(1, len(self._shape)))) if self._channels_last else x
-
-    def _channels_first(self, x: Tensor) -> Tensor:
-        if len(self._shape) == 2:
-            return x[:, None]
-        return x.movedim(-1, 1).flatten(1, -3) if self._channels_last else x
+        return self.layers(super().forward(x))
 
 
 class Encoder(Chain):
@@ -147,6 +175,7 @@ class Encoder(Chain):
         filters: Filters | None = None,
         features: int | None = None,
         planes: Mapping[Path, PlanesConfig] | None = None,
+        centres: Mapping[Path, CentreConfig] | None = None,
     ) -> None:
         super().__init__()
         leaves = {path: leaf for path, leaf in leaf_spaces(space) if path[:1] != (ACTION_MASK,)}
@@ -155,7 +184,9 @@ class Encoder(Chain):
         self.parts = nn.ModuleList()
         for path, leaf in leaves.items():
             flags = Planes(leaf, planes[path]) if planes and path in planes and isinstance(leaf, spaces.Box) else None
-            if convolutions and (is_image(leaf) or (flags and is_board(leaf))):
+            if centres and path in centres:
+                self.parts.append(CentredBoard(leaf, channels, flags, centres[path]))
+            elif convolutions and (is_image(leaf) or (flags and is_board(leaf))):
                 self.parts.append(Convolutions(leaf, channels, filters, features, flags))
             else:
                 self.parts.append(flags or _flat_encoder_of(leaf))

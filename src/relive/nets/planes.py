@@ -1,8 +1,8 @@
 """Whole numbers as categories: one plane of flags for each value."""
 
 import math
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -39,15 +39,17 @@ def array_name(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def planes_by_path(space: Space[object], settings: Sequence[PlanesConfig]) -> dict[Path, PlanesConfig]:
-    """Find the arrays that the settings name. Refuses a name that the observation lacks."""
-    paths = {array_name(path): path for path, leaf in leaf_spaces(space) if isinstance(leaf, spaces.Box)}
+def by_path(space: Space[object], settings: Iterable[Any], key: str) -> dict[Path, Any]:
+    """Find the array that each of the settings under `key` names. Refuses a name that the observation lacks."""
+    paths = {array_name(path): path for path, leaf in leaf_spaces(space) if leaf.shape}
     if "observation" in paths:  # An env's only array gets this key once an action mask joins it.
         paths.setdefault("", paths["observation"])
-    for each in settings:
+    found = {}
+    for each in filter(None, settings):
         if each.array not in paths:
-            raise InputError(f"agent.planes: the observation has no Box {each.array!r}. {suggest(each.array, paths)}")
-    return {paths[each.array]: each for each in settings}
+            raise InputError(f"{key}: the observation has no array {each.array!r}. {suggest(each.array, paths)}")
+        found[paths[each.array]] = each
+    return found
 
 
 class Planes(nn.Module):

@@ -17,7 +17,7 @@ from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 from relive.core.threads import in_threads, split_rows
 from relive.envs.compiled.vector import RolloutInterface
-from relive.nets.encoders import Convolutions, Encoder, OneHot, UserEncoder
+from relive.nets.encoders import CentredBoard, Convolutions, Encoder, OneHot, UserEncoder
 from relive.nets.fused.passes import NotFusableError
 from relive.nets.fused.program import ROWS_AT_ONCE
 from relive.nets.network import Network
@@ -189,6 +189,8 @@ class CompiledActor:
         self._scaled: list[tuple[Any, slice]] = []
         for path, part in parts:
             array, begin = leaf_at(obs, path), sum(map(len, sources))
+            if isinstance(part, CentredBoard):
+                raise NotFusableError("the board is centred on the player")
             planes = part if isinstance(part, Planes) else getattr(part, "planes", None)
             if planes is not None:
                 if planes.has_overflow:

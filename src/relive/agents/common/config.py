@@ -17,6 +17,7 @@ from relive.core.settings import (
     PositiveCount,
     Section,
 )
+from relive.nets.centring import CentreConfig
 from relive.nets.planes import PlanesConfig
 
 Activation = Annotated[Literal["relu", "tanh"], ANY_CASE]
@@ -39,7 +40,15 @@ class AgentConfig(Section):
         "fused",
     )
     """Keys that may change on resume, as the live ones may, because nothing stored depends on them."""
-    network_keys: ClassVar[tuple[str, ...]] = ("hidden", "activation", "convolutions", "filters", "features", "planes")
+    network_keys: ClassVar[tuple[str, ...]] = (
+        "hidden",
+        "activation",
+        "convolutions",
+        "filters",
+        "features",
+        "planes",
+        "centre",
+    )
     """Keys that give stored weights their meaning. A policy that is exported or inherited keeps them."""
 
     name: str = ""
@@ -67,6 +76,8 @@ class AgentConfig(Section):
     """The width of the dense layer after the convolutions; 0 for none. By default 512 for a large image, else 128."""
     planes: Annotated[list[PlanesConfig], Formerly([])] = Field(default_factory=list)
     """Arrays of whole numbers to read as categories, with a plane of flags for each value (one-hot)."""
+    centre: Annotated[CentreConfig | None, Formerly(None)] = None
+    """Shift a board of flags or planes so that the player is in the middle, and read it without convolutions."""
     channels: Annotated[Literal["auto", "first", "last", "shorter"], ANY_CASE, Formerly("shorter")] = "auto"
     """Which end of an image's or a board's shape counts its channels. `auto` guesses from the shape."""
     encoder: str | None = None

@@ -22,7 +22,7 @@ from relive.nets.mlp import MLP
 from relive.nets.network import Network
 from relive.nets.normalizer import AutoNormalizer, Normalizer
 from relive.nets.ops import NumpyOps, Ops
-from relive.nets.planes import planes_by_path
+from relive.nets.planes import by_path
 from relive.nets.tensors import to_tensors
 from relive.spaces.batches import layout_of
 from relive.spaces.codec import ActionCodec
@@ -239,7 +239,9 @@ class BasePolicy(nn.Module):
         if config.encoder is not None:
             return UserEncoder(space, config.encoder, config.encoder_kwargs)
         shape = {key: getattr(config, key) for key in ("convolutions", "channels", "filters", "features")}
-        return Encoder(space, planes=planes_by_path(self.observation_space, config.planes), **shape)
+        planes = by_path(self.observation_space, config.planes, "agent.planes")
+        centres = by_path(self.observation_space, [config.centre], "agent.centre")
+        return Encoder(space, planes=planes, centres=centres, **shape)
 
     def new_network(self, outputs: int) -> Network:
         """Return an encoder followed by the config's hidden layers."""
@@ -264,7 +266,7 @@ class BasePolicy(nn.Module):
 
 
 def _new_normalizer(space: Space[Any], config: AgentConfig) -> Normalizer | None:
-    categories = planes_by_path(space, config.planes).keys()
+    categories = by_path(space, config.planes, "agent.planes") | by_path(space, [config.centre], "agent.centre")
     if config.normalize_observations == "auto":
         # The user's own encoder is promised the values as they are.
         return AutoNormalizer(space, categories) if config.encoder is None else None

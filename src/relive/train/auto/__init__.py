@@ -1,0 +1,1 @@
+"""`agent.name: auto`: probes an env, and chooses the settings that the user left open."""

@@ -1,0 +1,150 @@
+"""A little random play in an env, and what it shows."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from relive.agents.common.exploration import RandomRuns
+from relive.config.schema import Config
+from relive.core import nested
+from relive.core.jit import running_time
+from relive.core.nested import Array, Nested
+from relive.core.seeding import derive_seed
+from relive.core.steps import Steps
+from relive.envs import VectorSource
+from relive.envs.compiled.vector import CompiledVectorEnv
+from relive.envs.making.global_generators import global_generators_restored
+from relive.spaces.codec import ActionCodec
+from relive.train.episodes import EpisodeStats
+from relive.train.sources.envs import Envs
+
+HELD_STEPS = 20
+"""The mean length for which the second kind of random play holds an action."""
+_PURPOSE = 102
+_FEWEST_STEPS = 4
+_MOST_BYTES = 2**26
+_CALL_SECONDS = 20e-6
+"""What calling a vector env costs, which many envs share."""
+_FEW_REWARDS = 5
+
+
+@dataclass
+class Play:
+    """The steps of one env, in order of time."""
+
+    steps: Steps
+    returns: list[float]
+    lengths: list[int]
+    """Of the episodes that ended."""
+    seconds_per_step: float
+    busy_share: float
+    """The share of that time in which this process computed."""
+
+    @property
+    def ends(self) -> Array:
+        return self.steps.terminated | self.steps.truncated
+
+    @property
+    def signals(self) -> int:
+        """How many steps told something about the task: an unusual reward, or an ending that is the agent's doing."""
+        reward = self.steps.reward
+        usual = np.median(reward)
+        return int(np.count_nonzero((reward != usual) | (self.steps.terminated & (usual != 0))))
+
+    @property
+    def largest_reward(self) -> float:
+        return float(np.abs(self.steps.reward).max())
+
+
+@dataclass
+class Probe:
+    """What is known of an env before training."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    jitter: Play
+    """With a new random action at every step."""
+    held: Play | None
+    """With random actions that are held. Tried only if the first play found little."""
+    is_compiled: bool
+
+    @property
+    def random_return(self) -> float | None:
+        return float(np.mean(self.jitter.returns)) if self.jitter.returns else None
+
+    @property
+    def episode_length(self) -> float:
+        """The mean under random play, or the length of the probe if no episode ended."""
+        return float(np.mean(self.jitter.lengths)) if self.jitter.lengths else len(self.jitter.steps.reward)
+
+    @property
+    def plays(self) -> list[Play]:
+        return [self.jitter] if self.held is None else [self.jitter, self.held]
+
+
+def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe:
+    """Play at random in one copy of the run's env, which is then closed. Each play stops at either limit."""
+    seed = derive_seed(config.train.seed, _PURPOSE)
+    rng = np.random.default_rng(seed)
+    with closing(Envs(config, factory)) as envs, global_generators_restored():
+        envs.seed_process()
+        with closing(envs.for_training(range(1))) as source:
+            codec = ActionCodec(source.action_space, config.agent.action_range)
+
+            def jitter(obs: Nested, env_ids: Array) -> Nested:
+                return codec.random(rng, obs)
+
+            def hold(obs: Nested, env_ids: Array) -> Nested:
+                return runs.apply(obs, jitter(obs, env_ids), env_ids, 1.0, rng)
+
+            runs = RandomRuns(HELD_STEPS, codec)
+            first = _play(source, jitter, seed, steps, seconds)
+            second = _play(source, hold, seed + 1, steps, seconds) if _found_little(first, codec) else None
+            is_compiled = isinstance(source.envs, CompiledVectorEnv)
+            return Probe(source.observation_space, source.action_space, first, second, is_compiled)
+
+
+def _found_little(play: Play, codec: ActionCodec) -> bool:
+    return play.signals < _FEW_REWARDS or only_effort_costs(play, codec)
+
+
+def only_effort_costs(play: Play, codec: ActionCodec) -> bool:
+    """Say whether the rewards follow from the size of the actions alone, and so reward standing still."""
+    if not codec.control_count or len(play.steps.reward) < 10 * codec.control_count + 10:
+        return False
+    controls, reward = codec.controls(play.steps.action), play.steps.reward
+    sizes = np.column_stack([np.ones(len(reward)), np.abs(controls), controls**2])
+    residual = reward - sizes @ np.linalg.lstsq(sizes, reward, rcond=None)[0]
+    return int(np.count_nonzero(np.abs(residual) > 0.05 * reward.std())) < _FEW_REWARDS
+
+
+def _play(source: VectorSource, choose: Any, seed: int, most_steps: int, seconds: float) -> Play:
+    source.restart(seed)
+    stats, parts, times, returns, lengths = EpisodeStats(), list[Steps](), [], [], []
+    chosen_at = 0.0
+
+    def timed(obs: Nested, env_ids: Array) -> Nested:
+        nonlocal chosen_at
+        action = choose(obs, env_ids)
+        chosen_at = running_time()
+        return action
+
+    start, wall, busy = running_time(), time.perf_counter(), time.process_time()
+    while len(parts) < _FEWEST_STEPS or (len(parts) < most_steps and running_time() - start < seconds):
+        parts.append(source.collect(timed))
+        times.append(running_time() - chosen_at)
+        stats.abandon(source.cut_env_ids)
+        for episode in stats.add(parts[-1]):
+            returns.append(episode.total_reward)
+            lengths.append(episode.length)
+        if len(parts) == 1:
+            size = sum(leaf.nbytes for _, leaf in nested.named_leaves(parts[0].obs, ""))
+            most_steps = min(most_steps, _MOST_BYTES // max(size, 1))
+    busy_share = (time.process_time() - busy) / (time.perf_counter() - wall)
+    # The median of a few stretches counts the resets, but not a pause of the machine or a first, slow step.
+    typical = float(np.median([part.mean() for part in np.array_split(np.array(times), min(len(times), 7))]))
+    return Play(Steps.joined(parts), returns, lengths, max(typical - _CALL_SECONDS, typical / 4), min(busy_share, 1.0))
