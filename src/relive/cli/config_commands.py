@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from relive.cli import options
-from relive.cli.options import overrides_from
+from relive.cli.options import overrides_from, seconds_from
 
 
 def train(
@@ -16,6 +16,7 @@ def train(
     agent: options.AgentName = None,
     settings: options.Settings = None,
     seed: options.Seed = None,
+    minutes: options.Minutes = None,
     seeds: Annotated[list[int] | None, typer.Option(metavar="N...", help="Train each, and summarise them.")] = None,
     num_envs: options.NumEnvs = None,
     run_dir: options.RunDir = None,
@@ -36,6 +37,7 @@ def train(
         "env.id": env,
         "agent.name": agent,
         "train.seed": seed,
+        "train.max_seconds": seconds_from(minutes),
         "system.num_envs": num_envs,
         "league.assignment": "per_env" if per_env_opponent_sampling else None,
         "league.pool_size": opponent_pool_size,
@@ -56,6 +58,7 @@ def serve(
     agent: options.AgentName = None,
     settings: options.Settings = None,
     seed: options.Seed = None,
+    minutes: options.Minutes = None,
     num_envs: Annotated[int | None, typer.Option(metavar="N", help="Sets server.max_clients.")] = None,
     run_dir: options.RunDir = None,
     resume: options.Resume = False,
@@ -71,11 +74,12 @@ def serve(
     from relive.core.errors import InputError
 
     flags = {"env.id": env, "agent.name": agent, "train.seed": seed, "server.max_clients": num_envs}
-    overrides: dict[str, Any] = {"server": {}} | overrides_from(settings, flags | {"server.port": port})
+    others = {"server.port": port, "train.max_seconds": seconds_from(minutes)}
+    overrides: dict[str, Any] = {"server": {}} | overrides_from(settings, flags | others)
     if policy is None:
         run_training(preset, config, overrides, run_dir, resume, init_from)
-    elif run_dir or resume or init_from:
-        raise InputError("--policy only plays, so it goes with none of --run-dir, --resume and --init-from.")
+    elif run_dir or resume or init_from or minutes:
+        raise InputError("--policy only plays, so it goes with none of --run-dir, --resume, --init-from and --minutes.")
     else:
         serve_policy(policy, preset, config, overrides, side, trust)
 

@@ -25,7 +25,7 @@ def dashboard(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
             status["controls"].pop("expert-ratio", None)
         controls = "  ".join(f"{name} {_shown(value)}" for name, value in status["controls"].items())
         lines = [headline, describe_state(trainer), status["pipeline"], controls]
-        bar = ProgressBar(trainer.config.total_steps, trainer.env_steps, width=60)
+        bar = ProgressBar(1.0, trainer.budget.share, width=60)
         return Group(bar, Text(), *map(Text, filter(None, lines)), *[Text(HELP, "dim")] * has_keys)
 
     def say(line: str) -> None:

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes one key. Repeatable.")]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Sets train.seed.")]
 NumEnvs = Annotated[int | None, typer.Option(metavar="N", help="Sets system.num_envs.")]
+Minutes = Annotated[float | None, typer.Option(metavar="M", help="Train for this long. Sets train.max_seconds.")]
 RunDir = Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, or the latest.")]
 InitFrom = Annotated[Path | None, typer.Option(metavar="RUN", help="Start from this run's best policy.")]
@@ -36,6 +38,14 @@ def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[st
         # A token is taken as typed: YAML would change 007, and quote a bad one in its error.
         overrides[key] = value if key.lower() == "server.token" else parse_yaml(value, f"--set {key}")
     return overrides | {key: value for key, value in flags.items() if value is not None}
+
+
+def seconds_from(minutes: float | None) -> float | None:
+    from relive.core.errors import InputError
+
+    if minutes is not None and not 0 < 60 * minutes < math.inf:
+        raise InputError(f"--minutes: expected a number above 0, got {minutes:g}.")
+    return None if minutes is None else 60 * minutes
 
 
 def with_one_seed_per_flag(arguments: list[str]) -> list[str]:

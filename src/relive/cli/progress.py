@@ -19,6 +19,7 @@ _BY_SIDE = ("/win_rate", "/loss_rate")
 class Pace:
     def __init__(self, trainer: Trainer) -> None:
         self._total, self._marks = trainer.config.total_steps, [(running_time(), trainer.env_steps)]
+        self._budget = trainer.budget
         self._unit = "frames" if trainer.source_info.live_status else "steps"
 
     def describe(self, report: Report) -> str:
@@ -26,11 +27,17 @@ class Pace:
         self._marks = [*self._marks[-9:], (running_time(), report.env_steps)]
         (then, before), (now, steps) = self._marks[0], self._marks[-1]
         rate = (steps - before) / max(now - then, 1e-9)
-        parts = [f"{steps:,}/{self._total:,}"]
+        budget = self._budget
+        parts = [f"{steps:,}/{self._total:,}" if budget.has_step_limit else f"{steps:,} {self._unit}"]
+        if budget.is_timed:
+            parts.insert(0, f"{_on_a_clock(budget.spent)}/{_on_a_clock(budget.seconds)}")
         if not math.isnan(report.mean_return):
             parts.append(f"return {_rounded(report.mean_return)}")
         parts += [f"{key} {report.metrics[key]:.4g}" for key in ("holdout_loss", "league/elo") if key in report.metrics]
         seconds_left = max(self._total - steps, 0) / rate if rate else 0
+        if budget.is_timed:
+            on_the_clock = 0 if budget.has_run_out else max(budget.seconds - budget.spent, 0)
+            seconds_left = min(seconds_left, on_the_clock) if budget.has_step_limit else on_the_clock
         eta = timedelta(seconds=round(seconds_left)) if seconds_left < _SECONDS_IN_A_YEAR else "over a year"
         return "  ".join([*parts, f"{rate:,.0f} {self._unit}/s", f"ETA {eta}"])
 
@@ -57,8 +64,19 @@ def describe_evaluation(report: Report) -> str | None:
         parts.append("with sampled actions")
     if cut := found.pop("cut_episodes", 0):
         parts.append(f"{cut} of {found['episodes']} episodes cut before their end")
+    if found.pop("out_of_time", False):
+        parts.append("out of time")
     others = (key for key in found if key not in ("episodes", "mean_length") and not key.endswith(_BY_SIDE))
     return f"eval at {report.env_steps:,}: " + ", ".join([*parts, *(f"{key} {found[key]:.3g}" for key in others)])
+
+
+def how_to_extend(trainer: Trainer) -> str:
+    budget = trainer.budget
+    key = "offline.updates" if trainer.config.offline else "train.total_timesteps"
+    in_minutes = f"--minutes M, which counts the {budget.spent_before / 60:.3g} that it has had"
+    if not budget.has_run_out:
+        return f"Extend it with --set {key}=N. Or give it a budget in time with {in_minutes}."
+    return f"Extend it with {in_minutes}. Or go on by steps with --set train.max_seconds=null --set {key}=N."
 
 
 def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Report], None]]:
@@ -72,13 +90,18 @@ def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Repor
     def show(report: Report) -> None:
         nonlocal printed_at
         line, evaluation = pace.describe(report), describe_evaluation(report)
-        is_last = report.env_steps >= trainer.config.total_steps
+        is_last = trainer.is_finished
         if evaluation or is_last or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
             state = describe_state(trainer) if trainer.source_info.live_status else None
             print("  |  ".join(filter(None, [line, state, evaluation])), flush=True)
             printed_at = time.monotonic()
 
     return nullcontext(show)
+
+
+def _on_a_clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes}:{seconds:02}"
 
 
 def _rounded(value: float) -> str:

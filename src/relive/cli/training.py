@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from relive.cli.progress import progress_display
+from relive.cli.progress import how_to_extend, progress_display
 from relive.cli.quoting import quoted
 from relive.config.layers import Layer, layers_from
 from relive.config.loading import resolve
@@ -71,8 +71,7 @@ def run_training(
     if not trainer.is_finished:
         print(f"Stopped at step {trainer.env_steps:,}. Continue with: relive train --resume --run-dir {folder}")
     elif report is None:
-        key = "offline.updates" if config.offline else "train.total_timesteps"
-        print(f"This run is finished already. Extend it with --set {key}=N.")
+        print(f"This run is finished already. {how_to_extend(trainer)}")
     else:
         print(_time_spent(report))
     if config.league:

@@ -16,6 +16,7 @@ _OUR_KEYS = {
     "system.num_envs": "n_envs num_env_runners num_rollout_workers num_envs_per_env_runner num_envs_per_worker",
     "system.device": "cuda num_gpus",
     "train.total_timesteps": "n_timesteps timesteps total_steps timesteps_total",
+    "train.max_seconds": "minutes seconds max_minutes max_time time_limit time_budget_s time_total_s",
     "train.eval_interval": "eval_freq evaluation_interval",
     "train.eval_episodes": "n_eval_episodes evaluation_duration",
     "train.checkpoint_interval": "save_freq checkpoint_freq checkpoint_frequency",

@@ -14,6 +14,7 @@ from relive.agents import POLICY_REGISTRY, get_policy_cfg_class, get_policy_clas
 from relive.agents.common.buffers import SET_ELSEWHERE, with_defaults
 from relive.agents.common.on_policy import OnPolicyAgent
 from relive.agents.common.registry import agents_reading
+from relive.config.budget import implied_step_limit
 from relive.config.key_hints import hint
 from relive.config.layers import PRESETS, Layer, layers_from, merged, override_layers, read_layers
 from relive.config.run_sections import TrainConfig
@@ -41,8 +42,12 @@ def load_config(
     if not isinstance(source, Config):
         return resolve(layers_from([source or {}], overrides or {}))
     changes = override_layers(overrides or {})
-    config = resolve([*read_layers(source.model_dump()), *changes])
-    config._origin.layers = [*layers_of(source), *changes]
+    layers = [*layers_of(source), *changes]
+    # The dump sets every key, so only the layers behind it tell which limits the user chose.
+    is_offline = source.offline is not None or any("offline" in layer.data for layer in changes)
+    implied = Layer({"train": implied_step_limit(layers, is_offline=is_offline)})
+    config = resolve([*read_layers(source.model_dump()), implied, *changes])
+    config._origin.layers = layers
     return config
 
 
@@ -52,7 +57,9 @@ def resolve(layers: Sequence[Layer], stored: Layer | None = None) -> Config:
     code = load_code_of(every)
     try:
         parts = [stored.data, chosen_settings(layers)] if stored else [layer.data for layer in layers]
-        config = _validated(_stacked(parts) | code, every)
+        data = _stacked(parts)
+        data["train"] |= implied_step_limit(layers, is_offline="offline" in data)
+        config = _validated(data | code, every)
     except InputError as error:
         raise InputError(_place_of(str(error), every) + str(error)) from None
     for key in unsaved_keys(dict(config.env) | {"wrappers": [dict(each) for each in config.env.wrappers]}, "env"):

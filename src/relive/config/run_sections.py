@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from relive.core.settings import ANY_CASE, Count, Formerly, Number, Positive, PositiveCount, Section
 
@@ -30,6 +30,12 @@ class TrainConfig(Section):
 
     total_timesteps: Annotated[PositiveCount, Field(lt=2**63)] = 100_000
     """How many env steps to train for."""
+    max_seconds: Annotated[Positive | None, Formerly(None)] = None
+    """How many seconds the run may take, with its start-up and evaluations; `--minutes` sets it. Schedules then follow
+    the share of it that is spent."""
+    step_limit: Annotated[bool, Formerly(True)] = True
+    """Whether `train.total_timesteps`, or `offline.updates`, ends the run. If not, it only gives schedules their scale.
+    It becomes false if you set `train.max_seconds` and no number of steps."""
     update_frequency: PositiveCount = 1
     """Env steps for each update; for an on-policy agent, the size of a rollout. The default depends on the agent."""
     gradient_steps: Annotated[PositiveCount, Field(le=_MAX_REPEATS)] = 1
@@ -42,7 +48,8 @@ class TrainConfig(Section):
     log_info: list[str] = Field(default_factory=list)
     """Keys of `info` whose last value in each episode is averaged, in training and in evaluation."""
     eval_interval: Count = 10_000
-    """Env steps between evaluations. The best evaluated policy is kept. With 0 there is one evaluation, at the end."""
+    """Env steps between evaluations. The best evaluated policy is kept. With 0 there is one evaluation, at the end.
+    Under `train.max_seconds` there are about ten instead, unless you set this yourself."""
     eval_episodes: Annotated[Count, Field(le=_MAX_REPEATS)] = 10
     """Episodes in each evaluation. 0 switches evaluation off."""
     eval_envs: Annotated[PositiveCount, Field(le=MAX_ENVS)] = 1
@@ -69,3 +76,10 @@ class TrainConfig(Section):
     """Whether checkpoints include the replay buffer. Without it, a resumed run refills the buffer first."""
     tensorboard: bool = True
     """Whether metrics are also written as TensorBoard events, beside `metrics.jsonl`."""
+
+    @field_validator("step_limit")
+    @classmethod
+    def _run_can_end(cls, step_limit: bool, info: ValidationInfo) -> bool:
+        if not step_limit and info.data.get("max_seconds") is None:
+            raise ValueError("expected true, since without train.max_seconds nothing else ends the run")
+        return step_limit

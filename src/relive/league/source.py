@@ -107,7 +107,7 @@ class LeagueSource(ActingSource):
         settings, now, began = self._settings, learner.env_steps, self._began_at
         if now - began["side"] >= settings.alternation_steps / len(self._agents):
             self._end_sides_turn()
-        elif now >= self._config.total_steps and now > self.records.history[-1]["env_steps"]:
+        elif now >= learner.last_step and now > self.records.history[-1]["env_steps"]:
             self._freeze()
         elif settings.refresh_steps and now - began["pool"] >= settings.refresh_steps:
             self._choose_pool()
@@ -151,7 +151,7 @@ class LeagueSource(ActingSource):
     def _end_sides_turn(self) -> None:
         period = max(self._settings.alternation_steps // len(self._agents), 1)
         self._began_at["side"] += period * max((self._learner.env_steps - self._began_at["side"]) // period, 1)
-        if self.side == self._game.policy_names[1] or self._learner.env_steps >= self._config.total_steps:
+        if self.side == self._game.policy_names[1] or self._learner.env_steps >= self._learner.last_step:
             self._freeze()
         if not self._game.is_shared:
             streams = np.arange(self._config.env_count * self._game.team_size)
@@ -201,8 +201,11 @@ class LeagueSource(ActingSource):
         if not self._has_seen_an_end:  # Games may be endless, so evaluation gets a bounded share of the run.
             limit = min(limit, max(EpisodeLimit(self._config).steps, LONG_EPISODE))
         options = {"max_turns": limit, "deterministic": settings.eval_actions != "sampled"}
-        result = against_script(self._game, policies, self._config, episodes, seed, on_step=on_step, **options)
-        if result.cut_episodes:
+        deadline = self._learner.evaluation_deadline
+        result = against_script(
+            self._game, policies, self._config, episodes, seed, on_step=on_step, deadline=deadline, **options
+        )
+        if result.cut_episodes and not result.out_of_time:
             warnings.warn(
                 f"An evaluation game had not ended after {limit:,} turns, so it counts as a draw. If games never end, "
                 "give the game a time limit. If they are only long, set train.eval_max_steps above their length.",

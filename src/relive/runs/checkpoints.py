@@ -56,6 +56,8 @@ class Progress:
     source: dict[str, Any] = field(default_factory=dict)
     scored_by: list[Any] | None = None
     """The settings under which it was reached."""
+    budget: dict[str, Any] = field(default_factory=dict)
+    """The seconds that the run has spent, and what else a budget in time goes on from."""
 
 
 def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: Progress) -> None:
@@ -88,6 +90,12 @@ def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAge
         write_state(folder / STATE_FILE, state)
         for agent, name in zip(agents.values(), BUFFER_FILES if has_buffer else (), strict=False):
             agent.buffer.save(folder / name)
+
+
+def save_progress(run: RunFolder, progress: Progress) -> None:
+    """Bring the checkpoint of the same step up to date. Time passes even while no steps come."""
+    file = run.numbered_checkpoints()[progress.env_steps] / STATE_FILE
+    write_state(file, read_state(file) | {"progress": vars(progress)})
 
 
 def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> Progress | None:

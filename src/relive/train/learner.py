@@ -27,6 +27,10 @@ class Learner:
         self.run = run
         self.env_steps = 0
         """Of the whole run. Each agent also counts its own."""
+        self.last_step: float = math.inf
+        """The step at which the run ends. Under a budget in time, it may be known only once it is reached."""
+        self.evaluation_deadline = math.inf
+        """The `running_time` by which a source's own evaluation is to end."""
         self.episodes = EpisodeStats()
         self.metrics: dict[str, float] = {}
         """The latest values of the updates since the last report."""

@@ -20,7 +20,7 @@ from relive.core.seeding import derive_seed
 from relive.core.steps import NO_STREAMS, Source
 from relive.envs import VectorSource
 from relive.envs.making.global_generators import global_generators_restored
-from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoint
+from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoint, save_progress
 from relive.runs.clock import Clock
 from relive.runs.continuing import config_for_run, earlier_policy
 from relive.runs.folder import RunFolder
@@ -28,12 +28,14 @@ from relive.runs.mailbox import Mailbox
 from relive.runs.metrics import MetricsLog, Report
 from relive.runs.policies import start_from, stored_observation_space
 from relive.train.assembly import build_agents, choose_threads, limited_threads
+from relive.train.budget import Budget, next_multiple
 from relive.train.composition import open_source
 from relive.train.control import Controls
 from relive.train.episodes import mean_info
 from relive.train.evaluation.during_training import Evaluator
 from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
 from relive.train.evaluation.episodes import EvaluationProgress
+from relive.train.evaluation.schedule import schedule_for
 from relive.train.interrupts import Interrupts
 from relive.train.learner import Learner
 from relive.train.replay_health import replay_health
@@ -46,6 +48,7 @@ from relive.train.sources.protocol import ActingSource, BlockSource, Resumed, So
 _SECONDS_OF_ROUNDS = 0.02
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_LIVE_REPORTS = 5.0
+_SECONDS_BETWEEN_TIMED_REPORTS = 2.0
 
 
 class _EvaluationInterrupted(Exception):
@@ -70,11 +73,14 @@ class Trainer:
         resume: bool = False,
         init_from: PathLike | None = None,
     ) -> None:
+        self._started_at = running_time()
         self.config = config_for_run(config, run_dir, resume, init_from)
         self._saved_at = self._reported_at = self._evaluated_at = 0
         self._interrupts = Interrupts()
         self._latest_metrics: dict[str, float] = {}
         self._is_solved = False
+        self._reported_end = False
+        self._has_unsaved_time = False
         self._can_save = True
         self._is_open = True
         self.show_progress: Callable[[str], object] = lambda line: None
@@ -170,7 +176,7 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
-        return self._is_solved or self.env_steps >= self.config.total_steps
+        return self._is_solved or self.env_steps >= self._learner.last_step
 
     def pipeline(self) -> str:
         return " → ".join([self._source_name, *self.agent.describe()])
@@ -195,8 +201,6 @@ class Trainer:
         self._open_source(envs, source)
         config = self.config
         self.agents = build_agents(config, self.source_info, envs, earlier_policy(run if resume else None, init_from))
-        for agent in self.agents.values():
-            agent.interrupt_check = self._interrupts.is_overdue
         pacer = self._blocks.prepare(self.agents)
         pacer.frequency = config.train.update_frequency
         agent, *_ = self.agents.values()
@@ -228,6 +232,9 @@ class Trainer:
     def _start(self, progress: Progress | None) -> None:
         config = self.config
         resumed = None if progress is None else self._continue_from(progress)
+        self.budget = Budget(config, self._learner, self._started_at, progress)
+        """The run's `seconds`, those `spent`, and the `share` that is gone of its steps or seconds."""
+        self._schedule = schedule_for(config, self._evaluator, self.budget, self._learner, progress)
         self.mailbox = Mailbox(self._run)
         self._controls.restore(self.env_steps)
         self._evaluator.keep_best_in(self._run)
@@ -239,6 +246,7 @@ class Trainer:
         self.threads = choose_threads(config, self.agent)
         for agent in self.agents.values():
             agent.threads = self.threads
+            agent.interrupt_check = self._must_stop if self.budget.is_timed else self._interrupts.is_overdue
         self._blocks.start(self._learner, resumed)
         self._rounds = Rounds(self._blocks, self._learner) if isinstance(self._blocks, CompiledSource) else None
         self._watch: EnvWatch | None = None
@@ -248,12 +256,16 @@ class Trainer:
         self._look_due = 0.0
         self._save_due = running_time() + config.train.checkpoint_seconds
 
+    def _must_stop(self) -> bool:
+        return self.budget.is_up() or self._interrupts.is_overdue()
+
     def _continue_from(self, progress: Progress) -> Resumed:
         settings = self.config.train
         self._learner.env_steps = self._saved_at = self._reported_at = progress.env_steps
         self._learner.pacer.unspent_steps = progress.unspent_steps % settings.update_frequency
         self._learner.episodes.load_state_dict(progress.episodes)
         self._evaluated_at = progress.evaluated_at
+        self._reported_end = progress.budget.get("reported_end", progress.evaluated_at == progress.env_steps)
         if progress.solved_at is not None and progress.scored_by in (None, self._score_settings()):
             self._is_solved = progress.solved_at == settings.stop_return
         for agent in self.agents.values():
@@ -269,9 +281,14 @@ class Trainer:
     def _reports(self) -> Iterator[Report]:
         interrupts = self._interrupts
         # A signal in the last evaluation left the last report to the resumed run.
-        owes_report = self._log.last_step < self.config.total_steps <= self.env_steps
-        if owes_report and (report := self._evaluate_and_report(self._evaluator.is_on)):
+        owes_report = self._log.last_step < self._learner.last_step <= self.env_steps
+        if self.budget.has_run_out:
+            owes_report = not self._reported_end
+        if owes_report and (report := self._evaluate_and_report()):
             yield report
+        if not self.is_finished:
+            self._reported_end = False
+            self._schedule.start()
         while not (self.is_finished or self._controls.wants_quit or interrupts.requested):
             if report := self._run_to_next_report():
                 yield report
@@ -286,12 +303,18 @@ class Trainer:
     def _run_to_next_report(self) -> Report | None:
         settings = self.config.train
         is_live = self.source_info.live_status is not None
-        eval_due = _next_multiple(self._evaluated_at, settings.eval_interval if self._evaluator.is_on else 0)
-        save_due = _next_multiple(self._saved_at, settings.checkpoint_interval)
-        stop = min(_next_multiple(self.env_steps, settings.log_interval), eval_due, save_due, self.config.total_steps)
+        budget = self.budget
+        eval_due, report_due = self._schedule.next_stop(self._evaluated_at)
+        save_due = next_multiple(self._saved_at, settings.checkpoint_interval)
+        stop = min(next_multiple(self.env_steps, settings.log_interval), eval_due, self._learner.last_step)
+        if budget.is_timed:
+            report_due = min(report_due, running_time() + _SECONDS_BETWEEN_TIMED_REPORTS)
+        else:
+            stop = min(stop, save_due)
+            report_due = running_time() + _SECONDS_BETWEEN_LIVE_REPORTS if is_live else math.inf
         stop = max(int(stop), self.env_steps + 1)
-        report_due = running_time() + _SECONDS_BETWEEN_LIVE_REPORTS if is_live else math.inf
-        while self._learner.env_steps < stop and not self._interrupts.requested:
+        budget.go_on()
+        while not (budget.is_up() or self._learner.env_steps >= stop or self._interrupts.requested):
             if (now := self._advance(stop)) >= self._look_due:
                 self._look_due = now + _SECONDS_BETWEEN_LOOKS
                 self._answer_commands()
@@ -300,14 +323,26 @@ class Trainer:
                     self._save()
                 if self._controls.wants_quit or now >= report_due:
                     break
-        if self.env_steps == self._reported_at:
+        self._has_unsaved_time = budget.is_timed
+        if budget.has_run_out:
+            self._end_here()
+        elif self.env_steps == self._reported_at:
             return None
         self._check_episodes_end()
-        is_due = self._evaluator.is_on and (self.env_steps >= eval_due or self.is_finished)
-        report = self._evaluate_and_report(is_due)
-        if self.env_steps >= save_due or running_time() >= self._save_due:
+        report = self._evaluate_and_report()
+        if (self.env_steps >= save_due and budget.allows_save) or running_time() >= self._save_due:
             self._save()
         return report
+
+    def _end_here(self) -> None:
+        """Make this step the last, and let the source know: a league takes its last snapshot."""
+        learner = self._learner
+        learner.last_step = learner.env_steps
+        learner.pacer.is_mid_round = False
+        if self._acting_source is not None:
+            self._acting_source.sync(learner, wait=False)
+        if not learner.env_steps:
+            warnings.warn("The time ran out before the first step. Give the run more with --minutes.", stacklevel=2)
 
     def _check_episodes_end(self) -> None:
         if self._learner.episodes.count or self._source_name != "env":
@@ -334,8 +369,10 @@ class Trainer:
             return running_time()
         wanted = min(pacer.frequency - pacer.unspent_steps % pacer.frequency, stop - learner.env_steps)
         start = running_time()
-        block = self._blocks.collect(learner, wanted)
+        block = self._blocks.collect(learner, int(min(wanted, self.budget.block_steps)))
         collected = running_time()
+        if self.budget.is_timed:
+            self.budget.note_block(len(block.steps.env_ids), collected - start)
         self._can_save = False
         if self._watch is not None and self._watch.is_on:
             self._watch.see(block.steps, block.cuts)
@@ -365,14 +402,17 @@ class Trainer:
         self._clock.seconds["learn"] += running_time() - start - learner.acting_seconds
         return True
 
-    def _evaluate_and_report(self, evaluates: bool) -> Report | None:
-        """Return None if a signal cut the run's last evaluation short."""
-        evaluation = self._evaluate() if evaluates else {}
-        if evaluates and not evaluation and self.is_finished:
+    def _evaluate_and_report(self) -> Report | None:
+        """Evaluate if that is due. Return None if a signal cut the run's last evaluation short."""
+        deadline = self._schedule.deadline(self.env_steps, is_last=self.is_finished)
+        evaluation = {} if deadline is None else self._evaluate(deadline)
+        if deadline is not None and not evaluation and self.is_finished:
             return None
+        self._reported_end = self.is_finished
+        self._has_unsaved_time = self.budget.is_timed
         return self._report(evaluation)
 
-    def _evaluate(self) -> dict[str, float]:
+    def _evaluate(self, deadline: float) -> dict[str, float]:
         """Return the evaluation's metrics, or none if a signal cut it short."""
         progress = EvaluationProgress(self.config.train.eval_episodes, self.show_progress)
 
@@ -383,9 +423,11 @@ class Trainer:
 
         start, metrics, goal = running_time(), {}, self.config.train.stop_return
         with suppress(_EvaluationInterrupted), global_generators_restored():
-            metrics = self._evaluator.evaluate(self.agent, self.env_steps, self._learner.episodes.recent, on_step)
+            metrics = self._evaluator.evaluate(self._learner, on_step, deadline)
             self._evaluated_at = self.env_steps
-            self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal
+            was_cut = "eval/out_of_time" in metrics
+            self._is_solved = goal is not None and metrics["eval/mean_return"] >= goal and not was_cut
+            self._schedule.note(running_time() - start, was_cut=was_cut)
         self._clock.seconds["eval"] += running_time() - start
         return metrics
 
@@ -418,25 +460,29 @@ class Trainer:
 
     def _save(self) -> None:
         start = running_time()
-        if self.env_steps > self._saved_at:
-            progress = Progress(
-                env_steps=self.env_steps,
-                unspent_steps=self._learner.pacer.unspent_steps,
-                evaluated_at=self._evaluated_at,
-                solved_at=self.config.train.stop_return if self._is_solved else None,
-                scored_by=self._score_settings(),
-                streams=self._learner.episodes.streams,
-                source=self._blocks.state_dict(),
-                episodes=self._learner.episodes.state_dict(),
-                seconds=self._clock.seconds,
-            )
+        if self._has_unsaved_time and self.env_steps in self._run.numbered_checkpoints():
+            save_progress(self._run, self._progress())
+        elif self.env_steps > self._saved_at or (self._has_unsaved_time and self.is_finished):
             self._log.sync()
             self._can_save = False  # If the disk is full, closing need not try again.
-            save_checkpoint(self._run, self.config, self.agents, progress)
+            save_checkpoint(self._run, self.config, self.agents, self._progress())
             self._saved_at, self._can_save = self.env_steps, True
+            self.budget.note_save(running_time() - start)
+        self._has_unsaved_time = False
         self._clock.seconds["save"] += running_time() - start
         self._save_due = running_time() + self.config.train.checkpoint_seconds
 
-
-def _next_multiple(after: int, interval: int) -> float:
-    return (after // interval + 1) * interval if interval else math.inf
+    def _progress(self) -> Progress:
+        ending = {"reported_end": self._reported_end, "follows_steps": self._schedule.follows_steps}
+        return Progress(
+            env_steps=self.env_steps,
+            unspent_steps=self._learner.pacer.unspent_steps,
+            evaluated_at=self._evaluated_at,
+            solved_at=self.config.train.stop_return if self._is_solved else None,
+            scored_by=self._score_settings(),
+            streams=self._learner.episodes.streams,
+            source=self._blocks.state_dict(),
+            episodes=self._learner.episodes.state_dict(),
+            seconds=self._clock.seconds,
+            budget=self.budget.state_dict() | ending,
+        )

@@ -1,11 +1,13 @@
 """Games between two fixed players."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from relive.core.jit import running_time
 from relive.core.nested import Nested
 from relive.core.seeding import derive_seed
 from relive.league.games.game import Game
@@ -37,6 +39,10 @@ class Referee:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     first_rank: int = 0
     on_turn: Callable[[Table], None] | None = None
+    deadline: float = math.inf
+    """The `running_time` at which games are cut. No further round starts that is unlikely to end by then."""
+    ran_out_of_time: bool = False
+    """Whether the deadline has cut a game."""
     _tables: list[Table] = field(default_factory=list)
 
     def play(self, players: Sequence[Any], games: int, seed: int) -> list[Played]:
@@ -48,7 +54,10 @@ class Referee:
         rng, played = np.random.default_rng(seed), list[Played]()
         with seeded_draws(seed):
             while len(played) < games:
+                start = running_time()
                 played += self._play_round(players, self._tables[: games - len(played)], rng)
+                if 2 * running_time() - start > self.deadline:
+                    break
         return played
 
     def close(self) -> None:
@@ -61,11 +70,14 @@ class Referee:
             player.reset()
         for table in tables:
             game.start(table, rng, self.opening_moves)
-        for _ in range(self.max_turns):
+        for turn in range(self.max_turns):
             if self.on_turn is not None:
                 self.on_turn(tables[0])
             moves: dict[int, dict[Any, Nested]] = {row: {} for row, table in enumerate(tables) if table.waiting}
             if not moves:
+                break
+            if turn and running_time() >= self.deadline:
+                self.ran_out_of_time = True
                 break
             for side, player in enumerate(players):
                 movers = [(row, name) for row in moves for name in tables[row].waiting if game.seats[name][0] == side]

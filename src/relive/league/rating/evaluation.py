@@ -1,5 +1,6 @@
 """A league's policies against a scripted player, from both sides."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from relive.config.schema import Config
+from relive.core.jit import running_time
 from relive.core.seeding import derive_seed
 from relive.league.games.game import Game
 from relive.league.games.matches import Referee
@@ -27,11 +29,13 @@ def against_script(
     seed: int,
     *,
     on_step: Callable[[int], None] | None = None,
+    deadline: float = math.inf,
     **options: Any,
 ) -> Evaluation:
     """Each side's policy plays half of the games against `league.eval_opponent`.
 
-    Before every turn, `on_step` is told how many games are done. `options` go to the referee.
+    Before every turn, `on_step` is told how many games are done. Games end at the `running_time` of `deadline`.
+    `options` go to the referee.
     """
     assert config.league is not None
     result, scores = Evaluation([], []), dict[str, list[float]]()
@@ -44,11 +48,14 @@ def against_script(
         result.sampled = not referee.deterministic
         for side in range(min(2, episodes)):
             players = [deepcopy(policies[side]), scripted_player(config.league.eval_opponent, *game.spaces[1 - side])]
+            # The first side leaves half of the time to the second.
+            referee.deadline = deadline if side else (running_time() + deadline) / 2
             games = referee.play(players[:: -1 if side else 1], (episodes + 1 - side) // 2, derive_seed(seed, side))
             result.returns += [played.returns[side] for played in games]
             result.lengths += [played.moves[side] for played in games]
             result.cut_episodes += sum(played.was_cut for played in games)
             scores[f"{game.sides[side]}/"] = [abs(side - played.score) for played in games]
+        result.out_of_time = referee.ran_out_of_time
     for prefix, column in ({"": [score for part in scores.values() for score in part]} | scores).items():
         rates = {"win_rate": np.equal(column, 1).mean(), "loss_rate": np.equal(column, 0).mean()}
         result.info |= {prefix + name: float(rate) for name, rate in rates.items()}

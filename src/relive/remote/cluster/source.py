@@ -105,7 +105,7 @@ class ClusterSource(ActingSource):
     def _dispatch(self, learner: Learner) -> None:
         config = self._config
         steps = config.train.update_frequency if self._is_on_policy else self._block_steps * config.env_count
-        turns = max(-(-min(steps, config.total_steps - learner.env_steps) // config.env_count), 1)
+        turns = max(-(-int(min(steps, learner.last_step - learner.env_steps)) // config.env_count), 1)
         self.actors.dispatch(learner.policy_update, self._plan, turns)
 
     def _receive(self) -> None:

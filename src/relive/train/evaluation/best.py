@@ -41,23 +41,38 @@ class BestPolicy:
         if self.max_steps not in (DEFAULT_EVAL_MAX_STEPS, max_steps):
             self.is_outdated = True
         if self.is_outdated:
-            # No score says that the new policy is the better one, so the old one is kept.
-            shutil.copyfile(self._file, self._file.with_stem(f"former-best-{self._env_steps}"))
+            self._keep_former()
         elif not score >= self._score:
             return
         self.max_steps = max_steps if result.cut_episodes else self._config.train.eval_max_steps
         measured = {"eval_actions": "sampled" if result.sampled else "greedy", "eval_max_steps": self.max_steps}
+        self._write(agent, env_steps, score, measured)
+
+    def replace(self, agent: BaseAgent, env_steps: int, result: Evaluation, max_steps: int) -> None:
+        """Take a policy whose evaluation the clock cut. It has no score, so any later one that has replaces it."""
+        if self._file.exists():
+            self._keep_former()
+        self.max_steps = max_steps if max(result.lengths) >= max_steps else self._config.train.eval_max_steps
+        self._write(agent, env_steps, None, {"eval_max_steps": self.max_steps})
+
+    def _keep_former(self) -> None:
+        """No score says that the new policy is the better one, so the old one is kept."""
+        shutil.copyfile(self._file, self._file.with_stem(f"former-best-{self._env_steps}"))
+
+    def _write(self, agent: BaseAgent, env_steps: int, score: float | None, measured: dict[str, Any]) -> None:
         config = self._config.model_copy(update={"train": self._config.train.model_copy(update=measured)})
         write_policy(self._file, {"": agent}, config, env_steps, score)
-        self._score = score
+        self._score = -math.inf if score is None else score
         self._env_steps = env_steps
         self.is_outdated = False
 
     def _take_up(self, stored: Mapping[str, Any]) -> None:
         before, now = stored["config"]["train"], self._config.plain()["train"]
-        self._score = stored["score"]
+        self._score = -math.inf if stored["score"] is None else stored["score"]
         self._env_steps = stored["env_steps"]
         self.max_steps = before["eval_max_steps"]
+        if stored["score"] is None:
+            return
         is_same = {
             "eval_kwargs": now["eval_kwargs"] == before["eval_kwargs"],
             "eval_actions": now["eval_actions"] in ("auto", before.get("eval_actions", "greedy")),

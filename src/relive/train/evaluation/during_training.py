@@ -1,7 +1,8 @@
 """Evaluation during a run, with envs and a copy of the policy of its own."""
 
 import math
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from statistics import fmean
@@ -15,17 +16,24 @@ from relive.core.steps import Policy
 from relive.envs import VectorSource
 from relive.runs.folder import RunFolder
 from relive.runs.policies import require_spaces, space_specs
-from relive.train.episodes import Finished
 from relive.train.evaluation.best import BestPolicy
 from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, EpisodeLimit, declared_time_limit
 from relive.train.evaluation.episodes import DURING_TRAINING, Evaluation, play
 from relive.train.evaluation.sampling import describe_gap, may_need_sampling, play_better_way
 from relive.train.evaluation.spectrum import compare_spectrum, has_spectrum, plot_spectrum
+from relive.train.learner import Learner
 from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import SourceInfo
 
 _TRIAL_STEPS = 5_000
 """Once a run, this many steps may go into seeing whether episodes are endless or only long."""
+_LATEST_EPISODES = 20
+_LEAGUE_TURNS_PER_STEP = 4
+"""A league plays from both sides, and the opponent moves too."""
+_LAST_ONE_CUT = (
+    "The time ran out in the last evaluation, so its score cannot be compared, and the last policy is kept as the "
+    "best. `relive eval` plays whole episodes with it."
+)
 
 
 class Evaluator:
@@ -61,17 +69,18 @@ class Evaluator:
             require_spaces(space_specs(agent), self._source.observation_space, self._source.action_space)
             self._limit.allow(declared_time_limit(self._config, self._source.envs.spec, in_evaluation=True))
 
-    def evaluate(
-        self, agent: BaseAgent, env_steps: int, recent: Sequence[Finished], on_step: Callable[[int], None]
-    ) -> dict[str, float]:
-        """Return the `eval/` metrics. `recent` are the latest training episodes, and `on_step` is as for `play`."""
+    def evaluate(self, learner: Learner, on_step: Callable[[int], None], deadline: float) -> dict[str, float]:
+        """Return the `eval/` metrics. `on_step` and `deadline` are as for `play`."""
         settings = self._config.train
+        agent, env_steps, recent = learner.agent, learner.env_steps, learner.episodes.recent
+        is_last = env_steps >= learner.last_step
         seed = derive_seed(derive_seed(settings.seed, DURING_TRAINING), env_steps)
         if self._play_instead is not None:
+            learner.evaluation_deadline = deadline
             return _as_metrics(self._play_instead(settings.eval_episodes, seed, on_step))
         policy = deepcopy(agent.policy)
         self._limit.allow(max((episode.length for episode in recent), default=0))
-        play_one_way = partial(self._play, policy, seed, on_step)
+        play_one_way = partial(self._play, policy, seed, on_step, deadline)
         # Training episodes are the sampled policy's, so they tell its return for free if the env is the same.
         is_known = recent and not settings.eval_kwargs and may_need_sampling(policy)
         sampled_estimate = fmean(episode.total_reward for episode in recent) if is_known else math.nan
@@ -86,40 +95,69 @@ class Evaluator:
             if has_spectrum(policy, self._envs.specimen()):
                 spectrum = compare_spectrum(policy, self._envs.specimen())
                 result.info |= spectrum.summary()
-        self.best.offer(agent, env_steps, score, result, self._limit.steps)
-        self._limit.allow(max((length for length in result.lengths if length < self._limit.steps), default=0))
-        if spectrum is not None and env_steps >= self._config.total_steps and hasattr(self._envs.specimen(), "walls"):
+        if not result.out_of_time:
+            self.best.offer(agent, env_steps, score, result, self._limit.steps)
+            self._limit.allow(max((length for length in result.lengths if length < self._limit.steps), default=0))
+        elif is_last:
+            self.best.replace(agent, env_steps, result, self._limit.steps)
+            warnings.warn(_LAST_ONE_CUT, stacklevel=2)
+        if spectrum is not None and is_last and hasattr(self._envs.specimen(), "walls"):
             plot_spectrum(spectrum, self._envs.specimen().walls, self._run.path / "eigenvectors.png")
         return _as_metrics(result)
+
+    def rehearse(self, agent: BaseAgent, on_step: Callable[[int], None]) -> None:
+        """Start an evaluation that counts for nothing. `on_step` ends it by raising."""
+        episodes = self._config.train.eval_episodes
+        seed = derive_seed(self._config.train.seed, DURING_TRAINING)
+        if self._play_instead is not None:
+            self._play_instead(episodes, seed, on_step)
+        elif self._source is not None:
+            play(deepcopy(agent.policy), self._source, episodes, seed, self._limit.steps, on_step=on_step)
+
+    def expected_turns(self, learner: Learner) -> float:
+        """Return about how many turns an evaluation takes, if its episodes are like the latest of training."""
+        lengths = [episode.length for episode in learner.episodes.recent][-_LATEST_EPISODES:]
+        if not lengths and not self._config.offline:
+            lengths = [min(learner.env_steps // self._config.env_count, self._limit.steps)]
+        length = min(fmean(lengths or [0]), self._config.train.eval_max_steps)
+        if self._source is None:
+            return _LEAGUE_TURNS_PER_STEP * length
+        return math.ceil(self._config.train.eval_episodes / self._source.num_envs) * length
 
     def close(self) -> None:
         if self._source is not None:
             self._source.close()
 
-    def _play(self, policy: Policy, seed: int, on_step: Callable[[int], None], deterministic: bool) -> Evaluation:
+    def _play(
+        self, policy: Policy, seed: int, on_step: Callable[[int], None], deadline: float, deterministic: bool
+    ) -> Evaluation:
         assert self._source is not None
         limit, episodes = self._limit, self._config.train.eval_episodes
         play_up_to = partial(play, policy, self._source, seed=seed, deterministic=deterministic, on_step=on_step)
-        if not limit.episodes_end:
-            self._try_long_episode(play_up_to, self._source.num_envs)
+        play_up_to = partial(play_up_to, deadline=deadline)
+        trial = None if limit.episodes_end else self._try_long_episode(play_up_to, self._source.num_envs)
+        if trial is not None and trial.out_of_time:
+            return trial
         result = play_up_to(episodes, max_steps=limit.steps, give_up_after=limit.give_up_after)
-        if result.cut_episodes and self._try_long_episode(play_up_to, self._source.num_envs):
-            result = play_up_to(episodes, max_steps=limit.steps, give_up_after=limit.give_up_after)
-        if result.cut_episodes and not limit.is_chosen:
+        if result.cut_episodes and not result.out_of_time:
+            before = limit.steps
+            self._try_long_episode(play_up_to, self._source.num_envs)
+            if limit.steps > before:
+                result = play_up_to(episodes, max_steps=limit.steps, give_up_after=limit.give_up_after)
+        if result.cut_episodes and not (limit.is_chosen or result.out_of_time):
             self._endless.in_evaluation(limit.steps)
         return result
 
-    def _try_long_episode(self, play_up_to: Callable[..., Evaluation], num_envs: int) -> bool:
-        """Once a run, let one episode go past the limit. Return whether it ended, and so raised the limit."""
-        before = self._limit.steps
+    def _try_long_episode(self, play_up_to: Callable[..., Evaluation], num_envs: int) -> Evaluation | None:
+        """Once a run, let one episode go past the limit, and return it. If it ends, it raises the limit."""
         patience = max(LONG_EPISODE, _TRIAL_STEPS // num_envs)
-        if self._had_trial or self._limit.is_chosen or patience <= before:
-            return False
-        self._had_trial = True
+        if self._had_trial or self._limit.is_chosen or patience <= self._limit.steps:
+            return None
         trial = play_up_to(1, max_steps=patience)
+        self._had_trial = not trial.out_of_time
         if not trial.cut_episodes:
             self._limit.allow(trial.lengths[0])
-        return self._limit.steps > before
+        return trial
 
 
 def _as_metrics(result: Evaluation) -> dict[str, float]:

@@ -7,8 +7,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from relive.agents import BaseAgent
 from relive.agents.reinforce import Reinforce
+from relive.config.budget import is_chosen
 from relive.config.loading import layers_of
-from relive.config.run_sections import DEFAULT_EVAL_MAX_STEPS, TrainConfig
+from relive.config.run_sections import DEFAULT_EVAL_MAX_STEPS
 from relive.config.schema import Config
 
 LONG_EPISODE = 1_000
@@ -46,11 +47,7 @@ class EpisodeLimit:
 
 def _is_chosen(config: Config) -> bool:
     """Say whether the user set `train.eval_max_steps`."""
-    if config.train.eval_max_steps != DEFAULT_EVAL_MAX_STEPS:
-        return True
-    # A section that lists every key was written by relive, and so tells of no choice.
-    sections = (layer.data.get("train", {}) for layer in layers_of(config))
-    return any("eval_max_steps" in keys and len(keys) < len(TrainConfig.model_fields) for keys in sections)
+    return config.train.eval_max_steps != DEFAULT_EVAL_MAX_STEPS or is_chosen("eval_max_steps", layers_of(config))
 
 
 def declared_time_limit(config: Config, spec: EnvSpec | None, *, in_evaluation: bool) -> int:

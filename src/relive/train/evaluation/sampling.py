@@ -27,9 +27,12 @@ def play_better_way(play: Callable[[bool], Evaluation], sampled_estimate: float 
     `sampled_estimate` is the sampled policy's return, if known. A greedy policy that reaches it saves the second play.
     """
     greedy = play(True)
-    if greedy.mean_return >= sampled_estimate:
+    if greedy.mean_return >= sampled_estimate or greedy.out_of_time:
         return greedy
     sampled = play(False)
+    if sampled.out_of_time:
+        greedy.out_of_time = True  # Which way is better remains open.
+        return greedy
     standard_error = math.sqrt(sum(each.std_return**2 / max(each.episodes - 1, 1) for each in (greedy, sampled)))
     better = sampled if sampled.mean_return - greedy.mean_return > _STANDARD_ERRORS * standard_error else greedy
     better.info |= {"greedy_return": greedy.mean_return, "sampled_return": sampled.mean_return}
@@ -38,6 +41,8 @@ def play_better_way(play: Callable[[bool], Evaluation], sampled_estimate: float 
 
 def describe_gap(result: Evaluation, sampled_estimate: float) -> str | None:
     """Return a warning if sampled actions score far above greedy ones."""
+    if result.out_of_time:
+        return None
     if result.sampled and "greedy_return" in result.info:
         greedy, sampled = result.info["greedy_return"], result.mean_return
         advice = "`relive eval` and `relive export` take the better way; in Python, pass deterministic=False."
