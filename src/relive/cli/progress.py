@@ -33,6 +33,8 @@ class Pace:
             parts.insert(0, f"{_on_a_clock(budget.spent)}/{_on_a_clock(budget.seconds)}")
         if not math.isnan(report.mean_return):
             parts.append(f"return {_rounded(report.mean_return)}")
+        if "random_return" in report.metrics:
+            parts.append(f"(random {_rounded(report.metrics['random_return'])})")
         parts += [f"{key} {report.metrics[key]:.4g}" for key in ("holdout_loss", "league/elo") if key in report.metrics]
         seconds_left = max(self._total - steps, 0) / rate if rate else 0
         if budget.is_timed:

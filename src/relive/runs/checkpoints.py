@@ -58,6 +58,9 @@ class Progress:
     """The settings under which it was reached."""
     budget: dict[str, Any] = field(default_factory=dict)
     """The seconds that the run has spent, and what else a budget in time goes on from."""
+    random_return: float | None = None
+    diagnosis: dict[str, Any] = field(default_factory=dict)
+    """What the warnings about a run that is not learning have seen so far."""
 
 
 def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: Progress) -> None:

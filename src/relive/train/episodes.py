@@ -104,6 +104,16 @@ class EpisodeStats:
         self._running[is_overlong, _LENGTH] = 0
         return episodes
 
+    def means(self) -> dict[str, float]:
+        """Return the metrics of the recent episodes."""
+        recent = self.recent
+        if not recent:
+            return {}
+        return {
+            "mean_return": sum(episode.total_reward for episode in recent) / len(recent),
+            "mean_length": sum(episode.length for episode in recent) / len(recent),
+        } | {f"info/{key}": value for key, value in mean_info(recent).items()}
+
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count, "recent": [list(episode) for episode in self.recent]}
 

@@ -16,8 +16,9 @@ from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.jit import running_time
+from relive.core.nested import Array
 from relive.core.seeding import derive_seed
-from relive.core.steps import NO_STREAMS, Source
+from relive.core.steps import NO_STREAMS, Source, Steps
 from relive.envs import VectorSource
 from relive.envs.making.global_generators import global_generators_restored
 from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoint, save_progress
@@ -31,6 +32,8 @@ from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.budget import Budget, next_multiple
 from relive.train.composition import open_source
 from relive.train.control import Controls
+from relive.train.diagnosis.random_play import RandomPlay
+from relive.train.diagnosis.watch import LearningWatch
 from relive.train.episodes import mean_info
 from relive.train.evaluation.during_training import Evaluator
 from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
@@ -74,6 +77,8 @@ class Trainer:
         init_from: PathLike | None = None,
     ) -> None:
         self._started_at = running_time()
+        self.random_return: float | None = None
+        """The mean return of random play. Unless it is set before training starts, the run measures it."""
         self.config = config_for_run(config, run_dir, resume, init_from)
         self._saved_at = self._reported_at = self._evaluated_at = 0
         self._interrupts = Interrupts()
@@ -216,7 +221,9 @@ class Trainer:
         self._run.acquire(resume=resume)
         self._controls = Controls(self._run, self.agents, config)
         self._learner = Learner(self.agents, pacer, self._controls, self._run)
-        self._start(restore_checkpoint(self._run, config, self.agents) if resume else None)
+        progress = restore_checkpoint(self._run, config, self.agents) if resume else None
+        self._start(progress)
+        self._start_diagnosis(progress, is_untrained=progress is None and init_from is None)
 
     def _open_source(self, envs: Envs, own: Any) -> None:
         config = self.config
@@ -255,6 +262,14 @@ class Trainer:
         self._clock = Clock(None if progress is None else progress.seconds)
         self._look_due = 0.0
         self._save_due = running_time() + config.train.checkpoint_seconds
+
+    def _start_diagnosis(self, progress: Progress | None, *, is_untrained: bool) -> None:
+        self._random_play = RandomPlay(self.config, self.agent, self._evaluator.envs, is_untrained=is_untrained)
+        self._diagnosis = LearningWatch(self.config, self._learner, self.budget, self.source, is_untrained=is_untrained)
+        if progress is not None and progress.diagnosis:
+            self._diagnosis.load_state_dict(progress.diagnosis)
+        if progress is not None and self.random_return is None:
+            self.random_return = progress.random_return
 
     def _must_stop(self) -> bool:
         return self.budget.is_up() or self._interrupts.is_overdue()
@@ -374,8 +389,7 @@ class Trainer:
         if self.budget.is_timed:
             self.budget.note_block(len(block.steps.env_ids), collected - start)
         self._can_save = False
-        if self._watch is not None and self._watch.is_on:
-            self._watch.see(block.steps, block.cuts)
+        self._see(block.steps, block.cuts)
         learner.store(block)
         learner.learn()
         if self._acting_source is not None:
@@ -396,11 +410,16 @@ class Trainer:
         self._can_save = True
         if steps is None:
             return False
-        if self._watch is not None and self._watch.is_on:
-            self._watch.see(steps, NO_STREAMS)
+        self._see(steps, NO_STREAMS)
         self._clock.seconds["act"] += learner.acting_seconds
         self._clock.seconds["learn"] += running_time() - start - learner.acting_seconds
         return True
+
+    def _see(self, steps: Steps, cuts: Array) -> None:
+        if self._watch is not None and self._watch.is_on:
+            self._watch.see(steps, cuts)
+        self._random_play.see(steps, cuts)
+        self._diagnosis.see(steps)
 
     def _evaluate_and_report(self) -> Report | None:
         """Evaluate if that is due. Return None if a signal cut the run's last evaluation short."""
@@ -432,16 +451,16 @@ class Trainer:
         return metrics
 
     def _report(self, evaluation: dict[str, float]) -> Report:
-        recent = self._learner.episodes.recent
+        if self.random_return is None and self._random_play.is_on and not self._interrupts.requested:
+            self.random_return = self._random_play.measure()
         metrics: dict[str, float] = {
             "env_steps": self.env_steps,
             "episodes": self._learner.episodes.count,
             "updates": self.agent.updates,
         }
-        if recent:
-            metrics["mean_return"] = sum(episode.total_reward for episode in recent) / len(recent)
-            metrics["mean_length"] = sum(episode.length for episode in recent) / len(recent)
-        metrics |= {f"info/{key}": value for key, value in mean_info(recent).items()}
+        metrics |= self._learner.episodes.means()
+        if self.random_return is not None:
+            metrics["random_return"] = float(self.random_return)
         metrics |= {key: float(value) for key, value in self._learner.metrics.items() if key not in metrics}
         metrics |= evaluation | replay_health(self.agent)
         replay_seconds = sum(agent.replay_seconds for agent in self.agents.values())
@@ -450,6 +469,7 @@ class Trainer:
         self._reported_at = self.env_steps
         self._latest_metrics = metrics
         self._log.write(metrics)
+        self._diagnosis.check(metrics, self.random_return)
         return Report(self.env_steps, metrics.get("mean_return", math.nan), metrics)
 
     def _save_everything(self) -> None:
@@ -485,4 +505,6 @@ class Trainer:
             episodes=self._learner.episodes.state_dict(),
             seconds=self._clock.seconds,
             budget=self.budget.state_dict() | ending,
+            random_return=None if self.random_return is None else float(self.random_return),
+            diagnosis=self._diagnosis.state_dict(),
         )

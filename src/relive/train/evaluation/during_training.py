@@ -53,6 +53,11 @@ class Evaluator:
         if config.train.stop_return is not None and not self.is_on:
             raise InputError("train.stop_return goes by evaluations, which need an env and train.eval_episodes.")
 
+    @property
+    def envs(self) -> VectorSource | None:
+        """The envs that evaluations are played in, if they are not the source's own affair."""
+        return self._source
+
     def keep_best_in(self, run: RunFolder) -> None:
         self._run = run
         self.best = BestPolicy(run, self._config)

@@ -67,6 +67,7 @@ class OfflineSource(BlockSource):
                 extras={key: value for key, value in episodes.extras.items() if key != STORED_MEMORY},
             )
             check_amounts(episodes.rewards, "rewards")
+        self.reward_range = float(episodes.rewards.min()), float(episodes.rewards.max())
         self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
         self._held_out_batches: list[Any] = []
         self._beta: Schedule | None = None
