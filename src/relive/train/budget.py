@@ -78,8 +78,8 @@ class Budget:
         return self.has_run_out
 
     def note_block(self, steps: int, seconds: float) -> None:
-        if steps and seconds > 0:
-            self.block_steps = math.ceil(steps * _SECONDS_OF_A_BLOCK / seconds)
+        # A source that gave nothing may have been asked for less than one of its turns.
+        self.block_steps = math.ceil(steps * _SECONDS_OF_A_BLOCK / seconds) if steps and seconds > 0 else math.inf
 
     def note_save(self, seconds: float) -> None:
         self.save_seconds = seconds
