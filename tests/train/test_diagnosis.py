@@ -89,6 +89,9 @@ def test_a_level_return_is_a_plateau_only_well_short_of_a_goal(top, goal, is_stu
     curve.levels = [Level(1_000 * step, min(20 + 100 * step, top), 5.0) for step in range(20)]
     assert (curve.plateau(20) is not None) is is_stuck
     assert curve.collapse(20) is curve.like_random(20) is None
+    curve.add_evaluation(Level(5_000, 500, 0))
+    curve.add_evaluation(Level(19_000, 150, 0))
+    assert curve.plateau(20) is None
 
 
 def test_random_return_comes_from_the_warm_up_and_survives_a_resume(tmp_path):

@@ -8,7 +8,7 @@ from relive.train.episodes import EpisodeStats
 
 _FEWEST_EPISODES = 10
 _STANDARD_ERRORS = 3.0
-_NEARLY_SOLVED = 0.85
+_NEARLY_SOLVED = 0.75
 """As a share of the way from the start to the goal."""
 _LEAST_PROGRESS = 0.03
 """As a share of what is left of that way."""
@@ -41,6 +41,11 @@ class ReturnCurve:
         self.levels: list[Level] = []
         self.evaluation: Level | None = None
         """The latest. Exploration can keep the returns of training far below it."""
+        self._best_evaluation = -math.inf
+
+    def add_evaluation(self, level: Level) -> None:
+        self.evaluation = level
+        self._best_evaluation = max(self._best_evaluation, level.mean)
 
     def add(self, env_steps: int, episodes: EpisodeStats) -> None:
         # With few episodes, the usual window would reach back to the start of the run.
@@ -50,10 +55,7 @@ class ReturnCurve:
             self.levels.append(Level.of(env_steps, fmean(returns), pstdev(returns), len(returns)))
 
     def is_solved(self, random_return: float | None) -> bool:
-        if self._goal is None or not self.levels:
-            return False
-        start = min(self._start(random_return), self._goal)
-        return self._now() >= start + _NEARLY_SOLVED * (self._goal - start)
+        return bool(self.levels) and self._is_near_goal(self._now(), random_return)
 
     def like_random(self, random_return: float | None) -> str | None:
         if random_return is None or not self.levels or self.is_solved(random_return):
@@ -80,6 +82,8 @@ class ReturnCurve:
         """Without a goal, a level return may as well be the best that there is."""
         if self._goal is None or not self.levels or self.is_solved(random_return):
             return None
+        if self._is_near_goal(self._best_evaluation, random_return):  # The run keeps that policy.
+            return None
         middle = self.levels[-1].env_steps // 2
         before = [level.mean for level in self.levels if level.env_steps <= middle]
         after = [level.mean for level in self.levels if level.env_steps > middle]
@@ -88,6 +92,12 @@ class ReturnCurve:
         return (
             f"The return has not improved since step {middle:,}. It is {after[-1]:.3g}, and the goal is {self._goal:g}."
         )
+
+    def _is_near_goal(self, mean: float, random_return: float | None) -> bool:
+        if self._goal is None:
+            return False
+        start = min(self._start(random_return), self._goal)
+        return mean >= start + _NEARLY_SOLVED * (self._goal - start)
 
     def _start(self, random_return: float | None) -> float:
         return self.levels[0].mean if random_return is None else random_return

@@ -88,7 +88,7 @@ class LearningWatch:
         learner = self._learner
         if "eval/mean_return" in metrics and "eval/out_of_time" not in metrics:
             scores = (metrics[f"eval/{key}"] for key in ("mean_return", "std_return", "episodes"))
-            self._curve.evaluation = Level.of(learner.env_steps, *scores)
+            self._curve.add_evaluation(Level.of(learner.env_steps, *scores))
         share = self._budget.share
         if share < self._share_due and learner.env_steps < self._step_due:
             return

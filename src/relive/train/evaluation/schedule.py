@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from itertools import pairwise
-from statistics import median
+from statistics import median_low
 
 from relive.config.budget import is_chosen
 from relive.config.loading import layers_of
@@ -18,7 +18,7 @@ from relive.train.learner import Learner
 _EVALUATIONS = 10
 _SHARE_OF_BUDGET = 0.1
 _REHEARSAL_TURNS = 12
-_REHEARSAL_SHARE = 0.002
+_REHEARSAL_SHARE = 0.003
 
 
 class EvaluationSchedule:
@@ -81,10 +81,10 @@ class TimedSchedule(EvaluationSchedule):
         start = running_time()
         with global_generators_restored():
             times = _time_turns(self._evaluator, self._learner, start + _REHEARSAL_SHARE * self._budget.seconds)
-        self._used += running_time() - start
         if len(times) > 1:
             self._setup_seconds = times[0] - start
-            self._turn_seconds = median(later - earlier for earlier, later in pairwise(times))
+            self._turn_seconds = median_low(later - earlier for earlier, later in pairwise(times))
+        self._used += self._setup_seconds + self._turn_seconds * (len(times) - 1)
 
     def next_stop(self, evaluated_at: int) -> tuple[float, float]:
         if self._is_on:
@@ -149,7 +149,8 @@ def _time_turns(evaluator: Evaluator, learner: Learner, deadline: float) -> list
 
     def on_step(done: int) -> None:
         times.append(running_time())
-        if len(times) > _REHEARSAL_TURNS or (len(times) > 1 and times[-1] >= deadline):
+        # Two turns at least, since the first also loads kernels and so says little.
+        if len(times) > _REHEARSAL_TURNS or (len(times) > 2 and times[-1] >= deadline):
             raise _SeenEnough
 
     with suppress(_SeenEnough):
