@@ -23,6 +23,7 @@ _ROWS_OF_A_FILE = 10_000
 """What fixed statistics count for, should a later run inherit them as running ones."""
 _LEAST_VARIANCE = 1e-8
 _ROWS_TO_DECIDE = 256
+_ROWS_OF_A_BACKGROUND = 10_000
 _LARGEST_ORDINARY, _SMALLEST_ORDINARY = 10.0, 0.01
 """An array is badly scaled if any entry's root mean square is larger, or every standard deviation is smaller."""
 
@@ -80,19 +81,22 @@ class Moments(nn.Module):
 
 
 class Normalizer(nn.Module):
-    """Standardises every float `Box` of an observation, and leaves alone the others and those at `categories`."""
+    """Standardises every float `Box` of an observation, and leaves alone the others and those at `categories`.
+
+    With `backgrounds`, images lose their `Background` instead.
+    """
 
     is_active = True
     """Whether it changes any value."""
     is_undecided = False
 
-    def __init__(self, space: Space[Any], categories: Container[Any] = ()) -> None:
+    def __init__(self, space: Space[Any], categories: Container[Any] = (), *, backgrounds: bool = False) -> None:
         super().__init__()
         self._space = space
-        self._leaves = [
-            (path, None if path[:1] == (ACTION_MASK,) or path in categories else self._new_moments(leaf))
-            for path, leaf in leaf_spaces(space)
-        ]
+        self._leaves: list[tuple[Any, Moments | None]] = []
+        for path, leaf in leaf_spaces(space):
+            new_moments = Background if backgrounds and is_image(leaf) else self._new_moments
+            self._leaves.append((path, None if path[:1] == (ACTION_MASK,) or path in categories else new_moments(leaf)))
         self.parts = nn.ModuleList(moments for _, moments in self._leaves if moments is not None)
 
     def observe(self, obs: Nested) -> None:
@@ -198,11 +202,46 @@ class AutoMoments(Moments):
             super()._load_from_state_dict(state, prefix, *rest)
 
 
+class Background(Moments):
+    """The mean of a run's first images. Taking it away leaves what moves, which may be a ball of one pixel."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self._encoder_scale = byte_scale(space)
+        self.is_off = False
+        super().__init__(space.shape or ())
+
+    @property
+    def is_active(self) -> bool:
+        return self.count >= _ROWS_TO_DECIDE
+
+    def set(self, count: int, mean: Array, variance: Array) -> None:
+        super().set(count, mean, variance)
+        # One scale for all pixels, since most of them have never changed.
+        self._scale = np.asarray((np.mean(variance) or self._encoder_scale**-2) ** -0.5, np.float32)
+
+    def observe(self, batch: Array) -> None:
+        if self.count < _ROWS_OF_A_BACKGROUND:
+            super().observe(batch[:_ROWS_TO_DECIDE])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float()) / self._encoder_scale if self.is_active else x
+
+    def numpy(self, x: Array) -> Array:
+        if not self.is_active:
+            return x
+        moving = np.subtract(x, self._shift, dtype=np.float32)
+        moving *= self._scale / np.float32(self._encoder_scale)
+        return moving.clip(-CLIP / self._encoder_scale, CLIP / self._encoder_scale, out=moving)
+
+    def transform(self) -> tuple[Any, Any, float, float]:
+        return (self._shift, self._scale, CLIP, 1 / self._encoder_scale) if self.is_active else UNCHANGED
+
+
 class AutoNormalizer(Normalizer):
     """Standardises the arrays that turn out very large or very small, and costs the others nothing."""
 
-    def __init__(self, space: Space[Any], categories: Container[Any] = ()) -> None:
-        super().__init__(space, categories)
+    def __init__(self, space: Space[Any], categories: Container[Any] = (), *, backgrounds: bool = False) -> None:
+        super().__init__(space, categories, backgrounds=backgrounds)
         self._moments: list[Any] = list(self.parts)
 
     @property

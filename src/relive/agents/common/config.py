@@ -48,6 +48,7 @@ class AgentConfig(Section):
         "features",
         "planes",
         "centre",
+        "subtract_background",
     )
     """Keys that give stored weights their meaning. A policy that is exported or inherited keeps them."""
 
@@ -88,6 +89,8 @@ class AgentConfig(Section):
     normalize_observations: bool | str = "auto"
     """Standardise observations by running statistics: `true`, `false`, or `auto` for only those that turn out very
     large or very small. A .json or .npz file with `mean` and `std` gives fixed statistics instead."""
+    subtract_background: Annotated[bool, Formerly(False)] = False
+    """Normalise images by taking away the mean of the run's first ones, so that small moving things stand out."""
     normalize_rewards: Annotated[bool, Formerly(False)] = True
     """Rescale rewards or value targets, so that their size does not affect learning. Reported returns stay raw."""
     action_range: Annotated[list[Number] | None, Formerly([-1.0, 1.0])] = None

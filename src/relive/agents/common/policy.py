@@ -267,10 +267,13 @@ class BasePolicy(nn.Module):
 
 def _new_normalizer(space: Space[Any], config: AgentConfig) -> Normalizer | None:
     categories = by_path(space, config.planes, "agent.planes") | by_path(space, [config.centre], "agent.centre")
-    if config.normalize_observations == "auto":
-        # The user's own encoder is promised the values as they are.
-        return AutoNormalizer(space, categories) if config.encoder is None else None
-    return Normalizer(space, categories) if config.normalize_observations else None
+    is_auto = config.normalize_observations == "auto"
+    # The user's own encoder is promised the values as they are.
+    if not config.normalize_observations or (is_auto and config.encoder is not None):
+        if config.subtract_background:
+            raise InputError("agent.subtract_background is a way to normalise. Set agent.normalize_observations: true.")
+        return None
+    return (AutoNormalizer if is_auto else Normalizer)(space, categories, backgrounds=config.subtract_background)
 
 
 def streams_of(batch: Nested, env_ids: Any) -> Array:

@@ -1,11 +1,11 @@
 """A little random play in an env, and what it shows."""
 
-import time
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import psutil
 from gymnasium import Space
 
 from relive.agents.common.exploration import RandomRuns
@@ -41,8 +41,8 @@ class Play:
     lengths: list[int]
     """Of the episodes that ended."""
     seconds_per_step: float
-    busy_share: float
-    """The share of that time in which this process computed."""
+    waits: bool
+    """Whether the process went to sleep in most steps."""
 
     @property
     def ends(self) -> Array:
@@ -133,7 +133,8 @@ def _play(source: VectorSource, choose: Any, seed: int, most_steps: int, seconds
         chosen_at = running_time()
         return action
 
-    start, wall, busy = running_time(), time.perf_counter(), time.process_time()
+    process = psutil.Process()
+    start, sleeps = running_time(), process.num_ctx_switches().voluntary
     while len(parts) < _FEWEST_STEPS or (len(parts) < most_steps and running_time() - start < seconds):
         parts.append(source.collect(timed))
         times.append(running_time() - chosen_at)
@@ -144,7 +145,7 @@ def _play(source: VectorSource, choose: Any, seed: int, most_steps: int, seconds
         if len(parts) == 1:
             size = sum(leaf.nbytes for _, leaf in nested.named_leaves(parts[0].obs, ""))
             most_steps = min(most_steps, _MOST_BYTES // max(size, 1))
-    busy_share = (time.process_time() - busy) / (time.perf_counter() - wall)
+    waits = process.num_ctx_switches().voluntary - sleeps > len(parts) / 2
     # The median of a few stretches counts the resets, but not a pause of the machine or a first, slow step.
     typical = float(np.median([part.mean() for part in np.array_split(np.array(times), min(len(times), 7))]))
-    return Play(Steps.joined(parts), returns, lengths, max(typical - _CALL_SECONDS, typical / 4), min(busy_share, 1.0))
+    return Play(Steps.joined(parts), returns, lengths, max(typical - _CALL_SECONDS, typical / 4), waits)

@@ -1,0 +1,113 @@
+"""The rules that choose an agent and its settings. They read the probe and the budget, and never an env's name."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from relive.agents import get_policy_cfg_class, get_policy_class
+from relive.core import nested
+from relive.train.auto.choices import Choices
+from relive.train.auto.inputs import choose_inputs, has_board, has_large_image
+from relive.train.auto.off_policy import choose_for_dqn, choose_for_recurrent_dqn, choose_for_sac
+from relive.train.auto.on_policy import choose_for_ppo
+from relive.train.auto.sizes import choose_reporting
+from relive.train.auto.task import Task
+
+RULES = {
+    "dqn": choose_for_dqn,
+    "recurrent_dqn": choose_for_recurrent_dqn,
+    "ppo": choose_for_ppo,
+    "sac": choose_for_sac,
+    "tqc": choose_for_sac,
+}
+"""Each chooses the rest of one agent's settings, and returns the steps that the run is expected to take."""
+_PPO_SECONDS_A_STEP = 15e-6
+_ENOUGH_FOR_PPO = 100_000
+_PLENTY_FOR_PPO = 5_000_000
+_MOST_COUNTED_NUMBERS = 6
+
+
+def choose_agent(task: Task, choices: Choices) -> str:
+    """Return the first of the agents that suit the task which also takes the keys that the user set."""
+    spaces_ = task.probe.observation_space, task.probe.action_space
+    others = [(name, "it takes the keys that you set") for name in ("dqn", "sac", "ppo")]
+    for name, reason in [*_by_merit(task), *others]:
+        if not get_policy_class(name).unsupported(*spaces_) and _takes_given_keys(name, choices):
+            choices.choose(reason, {"agent.name": name})
+            return name
+    return ""
+
+
+def choose_the_rest(name: str, task: Task, choices: Choices) -> None:
+    choose_inputs(task.probe, task.codec, choices)
+    _choose_gamma(task, choices)
+    steps = RULES[name](name, task, choices)
+    if task.is_sparse and (task.is_countable or name == "ppo" or not _holding_helped(task)):
+        _choose_bonus(name, task, choices)
+    choose_reporting(task, steps, choices)
+
+
+def _by_merit(task: Task) -> list[tuple[str, str]]:
+    codec, space = task.codec, task.probe.observation_space
+    steps = task.steps_at(_PPO_SECONDS_A_STEP)
+    about = f"about {float(f'{steps:.1g}'):,.0f} steps"
+    is_discrete = isinstance(task.probe.action_space, spaces.Discrete)
+    if task.needs_memory:
+        remembers = f"earlier steps explain {task.gain_from_the_past:.0%} of what happens next, so it needs a memory"
+        return [("recurrent_dqn", remembers)] * (is_discrete and steps < _ENOUGH_FOR_PPO) + [("ppo", remembers)]
+    plenty = "ppo", f"the budget holds {about}, and it learns most from each second when steps are cheap"
+    if not codec.logit_count:
+        if not codec.is_bounded and not task.has_action_range:
+            return [("ppo", "the actions have no bounds")]
+        is_plenty = steps >= _PLENTY_FOR_PPO and not task.is_sparse
+        return [plenty] * is_plenty + [("tqc", "the actions are continuous, and it learns from each step many times")]
+    if not is_discrete:
+        return [("ppo", "it takes several choices at once, and choices mixed with continuous actions")]
+    if task.is_sparse and task.is_countable and steps >= _ENOUGH_FOR_PPO:
+        return [("ppo", "rewards are rare and states recur, so it can follow a bonus for new ones")]
+    if task.is_sparse:
+        return [("dqn", "rewards are rare, and it replays the few that it finds")]
+    if has_board(space) or has_large_image(space):
+        return [("dqn", "the network is dear, and it gets more from each pass")]
+    if steps >= _ENOUGH_FOR_PPO * 3:
+        return [plenty]
+    return [("dqn", f"the budget holds only {about}, and it learns from each many times")]
+
+
+def _takes_given_keys(name: str, choices: Choices) -> bool:
+    known = {key.lower() for key in get_policy_cfg_class(name).model_fields}
+    if not known.issuperset(choices.given.get("agent", {})):
+        return False
+    # These keys ask for an agent with a buffer of transitions, or mean something else without one.
+    wants_buffer = choices.given.get("replay") or choices.is_given("train.gradient_steps")
+    wants_buffer = wants_buffer or choices.value("train.update_frequency", math.inf) < 64
+    return not (wants_buffer and name in ("ppo", "recurrent_dqn"))
+
+
+def _choose_gamma(task: Task, choices: Choices) -> None:
+    lengths = task.probe.jitter.lengths
+    horizon, reason = 100.0, "it looks about 100 steps ahead, as suits a task with continuous states"
+    if task.is_countable or has_board(task.probe.observation_space):
+        horizon, reason = 50.0, "one step changes much here, so it looks about 50 steps ahead"
+    if len(lengths) > 2 and min(lengths) == max(lengths) < 2 * horizon:
+        horizon, reason = max(lengths[0] / 2, 10), f"episodes last only {lengths[0]} steps"
+    choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3)})
+
+
+def _holding_helped(task: Task) -> bool:
+    jitter, held = task.probe.jitter, task.probe.held
+    return held is not None and (held.steps.terminated.sum() > jitter.steps.terminated.sum())
+
+
+def _choose_bonus(name: str, task: Task, choices: Choices) -> None:
+    """Reward what is new, where observations are few enough to count."""
+    bonus: dict[str, Any] = {"weight": 0.005 * (task.reward_size or 1) if name == "ppo" else 0.02}
+    if not task.is_countable:
+        seen = [play.steps.next_obs for play in task.probe.plays]
+        leaves = [leaf.reshape(len(leaf), -1) for _, leaf in nested.named_leaves(nested.concatenate(seen), "")]
+        if sum(leaf.shape[1] for leaf in leaves) > _MOST_COUNTED_NUMBERS:
+            return
+        bonus["cell_size"] = [float(f"{spread / 2 or 0.25:.2g}") for spread in np.column_stack(leaves).std(0)]
+    choices.choose("random play found almost no reward, so new states earn a bonus", {"agent.diversity": bonus})

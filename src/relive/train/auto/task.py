@@ -1,0 +1,85 @@
+"""What the rules go by: the kind of task that the probe showed, and what the budget affords."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from relive.core.cores import usable_cores
+from relive.spaces.codec import ActionCodec
+from relive.train.auto.inputs import has_board, is_countable
+from relive.train.auto.memory import FEWEST_STEPS, gain_from_the_past
+from relive.train.auto.probe import Probe
+
+_ASSUMED_STEP_SECONDS = 100e-6
+_COMPILED_STEP_SECONDS = 1e-6
+_STORING_SECONDS = 8e-6
+_SLOW_STEP_SECONDS = 1e-3
+_ENVS_THAT_WAIT = 8
+_GAIN_THAT_NEEDS_MEMORY = 0.25
+_MULTIPLICATIONS_A_SECOND = 25e9
+
+
+@dataclass
+class Task:
+    probe: Probe
+    codec: ActionCodec
+    seconds: float | None
+    """The budget in time. Without one no rule reads a clock, so that a seed always gives the same settings."""
+    most_steps: float
+    has_action_range: bool
+
+    @cached_property
+    def waits(self) -> bool:
+        """Whether a step is mostly spent waiting, as for another program."""
+        play = self.probe.jitter
+        return self.seconds is not None and play.seconds_per_step > _SLOW_STEP_SECONDS and play.waits
+
+    @cached_property
+    def step_seconds(self) -> float:
+        """The time that collecting one step will take, with slow envs running side by side."""
+        if self.probe.is_compiled:
+            return _COMPILED_STEP_SECONDS
+        if self.seconds is None:
+            return _ASSUMED_STEP_SECONDS
+        seconds = self.probe.jitter.seconds_per_step
+        if seconds > _SLOW_STEP_SECONDS:
+            seconds /= _ENVS_THAT_WAIT if self.waits else min(usable_cores(), _ENVS_THAT_WAIT)
+        return seconds + _STORING_SECONDS
+
+    def steps_at(self, learning_seconds: float) -> int:
+        """Return the steps that the budget holds, if learning takes this long for each."""
+        timed = np.inf if self.seconds is None else 0.9 * self.seconds / (self.step_seconds + learning_seconds)
+        return max(1, int(min(timed, self.most_steps)))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether plain random play showed next to nothing to learn from."""
+        return self.probe.held is not None
+
+    @cached_property
+    def is_countable(self) -> bool:
+        return is_countable(self.probe)
+
+    @cached_property
+    def gain_from_the_past(self) -> float:
+        """0 where it cannot be told: a probe holds too few steps to learn a board's or an image's rules from."""
+        probe = self.probe
+        if has_board(probe.observation_space) or len(probe.jitter.steps.reward) < FEWEST_STEPS:
+            return 0.0
+        return gain_from_the_past(probe.jitter, probe.observation_space, self.codec)
+
+    @property
+    def needs_memory(self) -> bool:
+        return self.gain_from_the_past > _GAIN_THAT_NEEDS_MEMORY
+
+    @cached_property
+    def reward_size(self) -> float:
+        """The root mean square of the rewards that are not 0, or 0 if there were none."""
+        reward = np.concatenate([play.steps.reward for play in self.probe.plays]).astype(float)
+        return float(np.sqrt(np.mean(reward[reward != 0] ** 2))) if reward.any() else 0.0
+
+
+def pass_seconds(multiplications: float) -> float:
+    """Return about how long so many multiplications take one core."""
+    return multiplications / _MULTIPLICATIONS_A_SECOND
