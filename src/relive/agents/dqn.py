@@ -236,7 +236,7 @@ TARGET = Mirror(
 LOSS = Mirror(
     "bf072fc7",
     lambda dqn: (
-        *(dqn.loss, dqn.policy.values, getattr(dqn.policy, "quantiles", None), dqn.policy.tensors, dqn.tensor),
+        *(dqn.loss, dqn.policy.values, getattr(dqn.policy, "quantiles", len), dqn.policy.tensors, dqn.tensor),
         *(dueling_values, of_actions, td_error, huber, quantile_loss),
     ),
 )

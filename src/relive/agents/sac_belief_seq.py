@@ -89,7 +89,7 @@ class BeliefPolicy(BasePolicy):
         super().__init__(observation_space, action_space, config)
         self.belief = Belief(self, config)
         summaries = spaces.Box(-np.inf, np.inf, (self.belief.encoder.size + 2 * config.belief_size,), np.float32)
-        of_observations = {"encoder": None, "planes": [], "centre": None, "subtract_background": False}
+        of_observations: dict[str, Any] = {"encoder": None, "planes": [], "centre": None, "subtract_background": False}
         plain = config.model_copy(update=of_observations | {"normalize_observations": False})
         self.actor = SquashedPolicy(summaries, action_space, plain)
         self.state_size = config.state_size

@@ -15,6 +15,7 @@ from relive.envs import VectorSource
 from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
+from relive.train.auto.settings import settle
 from relive.train.composition import open_source
 from relive.train.evaluation.stored_run import evaluate_run
 from relive.train.sources.adapting import as_block_source
@@ -42,6 +43,7 @@ def print_evaluation(run: Path, as_json: bool, **options: Any) -> None:
 def print_verification(config: Config) -> bool:
     if config.env.id is None and config.source_name == "env":
         config = load_config(config, {"env.id": _stand_in_env(config)})
+    config = settle(config).config
     # Nothing is served and no cluster starts.
     server = config.server and config.server.model_copy(update={"host": "127.0.0.1", "port": 0, "token": None})
     config = config.model_copy(update={"server": server, "ray": None})

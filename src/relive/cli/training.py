@@ -47,6 +47,8 @@ def run_training(
     init_from: Path | None,
 ) -> bool:
     """Return whether the run is finished."""
+    if preset is None and file is None and "env.id" in overrides:
+        overrides = {"train.choose_settings": True} | overrides
     run = run_to_resume(_layers(preset, file, overrides), run_dir) if resume else None
     config = config_from(preset, file, overrides, run)
     if run is not None:
@@ -58,6 +60,9 @@ def run_training(
     folder, report = quoted(trainer.run_dir), None
     print(trainer.pipeline())
     print(_hardware(trainer))
+    if trainer.choices:
+        print("Chosen for this env and budget:", *(f"  {line}" for line in trainer.choices), sep="\n")
+        print(f"To change them, edit {RunFolder(trainer.run_dir).config_file} and pass it as --config.")
     print(
         f"Run folder: {trainer.run_dir}" + (f", resumed at step {trainer.env_steps:,}" if trainer.env_steps else ""),
         flush=True,

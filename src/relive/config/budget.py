@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from relive.config.layers import Layer
 from relive.config.run_sections import TrainConfig
 
-_KEYS_OF_EVERY_STORED_CONFIG = TrainConfig.model_fields.keys() - {"max_seconds", "step_limit"}
+_KEYS_OF_EVERY_STORED_CONFIG = TrainConfig.model_fields.keys() - {"max_seconds", "step_limit", "choose_settings"}
 
 
 def implied_step_limit(layers: Sequence[Layer], *, is_offline: bool) -> dict[str, bool]:

@@ -28,7 +28,9 @@ from relive.replay import get_buffer_class
 from relive.replay.buffers.common import StoredBuffer
 from relive.replay.registry import buffer_arguments
 
+AUTO = "auto"
 DEFAULT_AGENT = "dqn"
+"""Its keys stand in a config that names no agent, until a trainer has chosen one."""
 _ENVS_FOR_USUAL_INTERVALS = 32
 
 
@@ -56,7 +58,8 @@ def resolve(layers: Sequence[Layer], stored: Layer | None = None) -> Config:
     every = [stored, *layers] if stored else list(layers)
     code = load_code_of(every)
     try:
-        parts = [stored.data, chosen_settings(layers)] if stored else [layer.data for layer in layers]
+        named = without_auto(layers)
+        parts = [stored.data, chosen_settings(named)] if stored else [layer.data for layer in named]
         data = _stacked(parts)
         data["train"] |= implied_step_limit(layers, is_offline="offline" in data)
         config = _validated(data | code, every)
@@ -64,8 +67,29 @@ def resolve(layers: Sequence[Layer], stored: Layer | None = None) -> Config:
         raise InputError(_place_of(str(error), every) + str(error)) from None
     for key in unsaved_keys(dict(config.env) | {"wrappers": [dict(each) for each in config.env.wrappers]}, "env"):
         warnings.warn(f"{key} was a Python object, and the run holds only its name. Set it again.", stacklevel=2)
+    if not stored and agent_name(layers) == AUTO:
+        config.agent.name = AUTO
     config._origin = Origin(list(layers), config.model_dump())
     return config
+
+
+def agent_name(layers: Sequence[Layer]) -> str | None:
+    """Return the name that the layers give the agent, in lower case."""
+    names = [name for layer in layers if (name := layer.data.get("agent", {}).get("name"))]
+    return str(names[-1]).lower() if names else None
+
+
+def without_auto(layers: Sequence[Layer]) -> list[Layer]:
+    """Return the layers with no agent named where the name is `auto`, and then without what a preset tuned."""
+    is_auto, stripped = agent_name(layers) == AUTO, []
+    for layer in layers:
+        data = dict(layer.data)
+        if is_auto and layer.is_preset:
+            data = {key: value for key, value in data.items() if key not in ("agent", "replay", "system", "train")}
+        elif "agent" in data and (is_auto or agent_name([layer]) == AUTO):
+            data["agent"] = {key: value for key, value in data["agent"].items() if key != "name"}
+        stripped.append(Layer(data, layer.path, layer.text))
+    return stripped
 
 
 def layers_of(config: Config) -> list[Layer]:
@@ -84,7 +108,7 @@ def chosen_settings(layers: Sequence[Layer]) -> dict[str, Any]:
             if any(layer.has((*parents, key)) for layer in own)
         }
 
-    return chosen(_stacked(layer.data for layer in layers), ())
+    return chosen(_stacked(layer.data for layer in without_auto(layers)), ())
 
 
 def load_code_of(layers: Sequence[Layer]) -> dict[str, list[str]]:
@@ -183,7 +207,7 @@ def _accepted(replay: dict[str, Any], buffer_name: str) -> dict[str, Any]:
 
 
 def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
-    name = POLICY_REGISTRY.canonical(data["agent"].get("name") or _default_agent(data["replay"]))
+    name = POLICY_REGISTRY.canonical(data["agent"].get("name") or _default_agent(data))
     cls, settings = get_policy_class(name), get_policy_cfg_class(name)
     if "replay" in data["agent"]:
         raise InputError("agent.replay: `replay` is a section of its own.")
@@ -231,9 +255,17 @@ def _intervals_for(num_envs: object) -> dict[str, int]:
     return {key: factor * TrainConfig.model_fields[key].default for key in keys}
 
 
-def _default_agent(replay: dict[str, Any]) -> str:
-    readers = agents_reading(get_buffer_class(replay.get("buffer_name", "ReplayBuffer")))
-    return DEFAULT_AGENT if DEFAULT_AGENT in readers or not readers else readers[-1]
+def _default_agent(data: dict[str, Any]) -> str:
+    """Return an agent that reads the chosen buffer, and takes the keys that are set."""
+    readers = agents_reading(get_buffer_class(data["replay"].get("buffer_name", "ReplayBuffer")))
+    if readers and DEFAULT_AGENT not in readers:
+        return next((name for name in reversed(readers) if name != "recurrent_dqn"), readers[-1])
+    fitting = (name for name in ("dqn", "ppo", "sac", "tqc") if takes_keys(name, data["agent"]))
+    return next(fitting, DEFAULT_AGENT)
+
+
+def takes_keys(agent: str, section: Mapping[str, Any]) -> bool:
+    return {key.lower() for key in get_policy_cfg_class(agent).model_fields}.issuperset(section)
 
 
 def spelled(section: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:

@@ -36,6 +36,9 @@ class TrainConfig(Section):
     step_limit: Annotated[bool, Formerly(True)] = True
     """Whether `train.total_timesteps`, or `offline.updates`, ends the run. If not, it only gives schedules their scale.
     It becomes false if you set `train.max_seconds` and no number of steps."""
+    choose_settings: Annotated[bool | None, Formerly(False)] = None
+    """Whether a new run probes its env and chooses the settings that are left open. By default it does if no agent is
+    named, or under `train.max_seconds` without a preset; and for `relive train --env ID` without a config file."""
     update_frequency: PositiveCount = 1
     """Env steps for each update; for an on-policy agent, the size of a rollout. The default depends on the agent."""
     gradient_steps: Annotated[PositiveCount, Field(le=_MAX_REPEATS)] = 1

@@ -46,7 +46,9 @@ class Adam(FlatParameters):
     """
 
     _watch: Watch
+    _apart: tuple[int, int] | None
     steps: int
+    gradients: Tensor
     arrays: list[Array]
     """The values, gradients and both moments in NumPy, if the step is compiled."""
 
@@ -167,7 +169,7 @@ class Adam(FlatParameters):
     def _start(self) -> None:
         super().__init__(self._module)
         self.steps = 0
-        self._apart: tuple[int, int] | None = None
+        self._apart = None
         self.gradients, self._means, self._squares = (torch.zeros_like(self.values) for _ in range(3))
         self._gradient_views = self.split(self.gradients)
         self._watch = Watch(self._module)

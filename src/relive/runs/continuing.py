@@ -12,7 +12,16 @@ from pydantic import BaseModel
 
 from relive.agents import POLICY_REGISTRY, AgentConfig
 from relive.config.layers import Layer, read_layers
-from relive.config.loading import built, chosen_settings, layers_of, load_code_of, load_config, resolve
+from relive.config.loading import (
+    AUTO,
+    agent_name,
+    built,
+    chosen_settings,
+    layers_of,
+    load_code_of,
+    load_config,
+    resolve,
+)
 from relive.config.relocation import relocated
 from relive.config.schema import Config
 from relive.config.stored import as_meant
@@ -45,15 +54,15 @@ def run_to_resume(layers: Sequence[Layer], run_dir: PathLike | None, default_nam
         return RunFolder(run_dir)
     if name := _name(layers):
         return RunFolder.latest(name)
-    if default_name is not None:
+    agent = None if agent_name(layers) == AUTO else agent_name(layers)
+    env_ids = [layer.data["env"]["id"] for layer in layers if layer.data.get("env", {}).get("id")]
+    if default_name is not None and (agent or not env_ids):
         with suppress(InputError):
             return RunFolder.latest(default_name)
-    env_ids = [layer.data["env"]["id"] for layer in layers if layer.data.get("env", {}).get("id")]
-    agents = [layer.data["agent"]["name"] for layer in layers if layer.data.get("agent", {}).get("name")]
     if env_ids:
         with suppress(InputError):
             # The rest of such a name is the agent's, and the default agent may have changed.
-            return RunFolder.latest(None, prefix=f"{env_ids[-1]}-{str(agents[-1]).lower() if agents else ''}")
+            return RunFolder.latest(None, prefix=f"{env_ids[-1]}-{agent or ''}")
     return RunFolder.latest(default_name)
 
 
@@ -74,7 +83,8 @@ def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config | None:
         stored.data.pop("ray", None)  # Leaving the section out is the only way to go on without a cluster.
     load_code_of([stored, *given])
     stored.data = as_meant(stored.data)
-    return resolve(given, stored)
+    # A stored run goes on as it was, so nothing is left to choose.
+    return resolve([*given, Layer({"train": {"choose_settings": False}})], stored)
 
 
 def as_stored(layer: Layer) -> Layer:

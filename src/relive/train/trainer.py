@@ -29,6 +29,7 @@ from relive.runs.mailbox import Mailbox
 from relive.runs.metrics import MetricsLog, Report
 from relive.runs.policies import start_from, stored_observation_space
 from relive.train.assembly import build_agents, choose_threads, limited_threads
+from relive.train.auto.settings import settle
 from relive.train.budget import Budget, next_multiple
 from relive.train.composition import open_source
 from relive.train.control import Controls
@@ -77,9 +78,12 @@ class Trainer:
         init_from: PathLike | None = None,
     ) -> None:
         self._started_at = running_time()
-        self.random_return: float | None = None
+        settled = settle(config_for_run(config, run_dir, resume, init_from), env, init_from, has_env=source is None)
+        self.config = settled.config
+        self.choices = settled.choices
+        """What was chosen for the env, each with its reason in a line."""
+        self.random_return = settled.random_return
         """The mean return of random play. Unless it is set before training starts, the run measures it."""
-        self.config = config_for_run(config, run_dir, resume, init_from)
         self._saved_at = self._reported_at = self._evaluated_at = 0
         self._interrupts = Interrupts()
         self._latest_metrics: dict[str, float] = {}

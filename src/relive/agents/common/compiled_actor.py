@@ -28,7 +28,7 @@ from relive.spaces.masks import ACTION_MASK, has_mask
 
 _BLOCK_BYTES = 2**22
 """A block's memory is reused, so it stays in the last-level cache."""
-HEADS = {"8b0ff851": rollout.VALUES, "d86a0047": rollout.SOFTMAX, "4c246c7e": rollout.SQUASHED}
+HEADS = {"ed581d1c": rollout.VALUES, "d86a0047": rollout.SOFTMAX, "f0bad6c4": rollout.SQUASHED}
 """By the digest of the methods that choose an action."""
 
 

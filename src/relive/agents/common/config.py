@@ -53,7 +53,8 @@ class AgentConfig(Section):
     """Keys that give stored weights their meaning. A policy that is exported or inherited keeps them."""
 
     name: str = ""
-    """The algorithm, such as `dqn`, `ppo` or `sac`. `relive list` shows them all."""
+    """The algorithm, such as `dqn`, `ppo` or `sac`. `relive list` shows them all. `auto`, or no name, has a new run
+    choose it and its settings for the env."""
     gamma: Fraction = 0.99
     """The discount factor of future rewards. The replay buffer uses it too."""
     learning_rate: Scheduled = 3e-4

@@ -125,7 +125,7 @@ class OffPolicyAgent(BaseAgent):
             return self.acting.act(obs, env_ids, GREEDY)
         action = self.explore(obs, env_ids)
         if self.random_runs is not None:
-            share = 1.0 if self.is_warming_up else self.now(self.config.random_runs.share)
+            share = 1.0 if self.current_exploration().random else self.now(self.config.random_runs.share)
             action = self.random_runs.apply(obs, action, env_ids, share, self.rng)
         if self._expert is not None:
             self._expert.advise(obs, action, self.now(self.config.expert_ratio), self.rng)

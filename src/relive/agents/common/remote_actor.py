@@ -38,10 +38,12 @@ class PolicyUpdate:
     """The learner's count of `update` calls that changed these weights."""
     env_steps: int
     exploration: Exploration
+    paced_steps: float | None = None
 
     @classmethod
     def of(cls, agent: BaseAgent, version: int, greedy: bool) -> "PolicyUpdate":
-        return cls(frozen_weights(agent), version, agent.env_steps, GREEDY if greedy else agent.current_exploration())
+        exploration = GREEDY if greedy else agent.current_exploration()
+        return cls(frozen_weights(agent), version, agent.env_steps, exploration, agent.paced_steps)
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class RemoteActor:
         self.policy.load_state_dict(update.weights)
         self.update = update
         if self._agent is not None:
-            self._agent.env_steps = update.env_steps
+            self._agent.env_steps, self._agent.paced_steps = update.env_steps, update.paced_steps
             live = set(self._agent.config.live_keys) & set(Exploration._fields)
             vars(self._agent.config).update({key: getattr(update.exploration, key) for key in live})
 

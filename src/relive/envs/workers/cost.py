@@ -35,7 +35,7 @@ def measure_step(factory: EnvFactory, rank: int) -> StepCost | None:
     """Time a few random steps of a spare env, which is closed again. None if it refuses them."""
     with global_generators_restored(), closing(factory(rank)) as env:
         try:
-            return _time_steps(env)
+            return time_steps(env)
         except Exception:
             # Random actions may be illegal here. A real fault shows again in the real run.
             return None
@@ -59,7 +59,8 @@ def workers_pay(cost: StepCost | None, num_envs: int, cores: int) -> bool:
     return num_envs * seconds > _REQUIRED_GAIN * (stepping + messages)
 
 
-def _time_steps(env: gym.Env[Any, Any]) -> StepCost:
+def time_steps(env: gym.Env[Any, Any]) -> StepCost:
+    """Reset the env, and time a few random steps."""
     obs, info = env.reset(seed=0)
     size = sum(np.asarray(leaf).nbytes for _, leaf in nested.named_leaves(obs, "obs"))
     elapsed: list[float] = []

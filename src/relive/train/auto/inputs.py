@@ -71,7 +71,9 @@ def _choose_for_images(side: int, count: int, choices: Choices) -> None:
     stride = max(2, round(side / 14))
     filters = [[16, 2 * stride, stride], [32, 3, 2]]
     if count == 1:
-        choices.choose("a CPU affords only a small network for images", {"agent.filters": filters, "agent.features": 128})
+        choices.choose(
+            "a CPU affords only a small network for images", {"agent.filters": filters, "agent.features": 128}
+        )
     if choices.value("agent.normalize_observations", True):
         choices.choose("so that small moving things stand out", {"agent.subtract_background": True})
 

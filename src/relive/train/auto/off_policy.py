@@ -37,7 +37,9 @@ def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
         "agent.epsilon": schedule(1, 0.01, 0.15 * total),
     }
     choices.choose("bold at first and careful at the end", settings)
-    steady = {"agent.layer_norm": True} | ({} if choices.is_given("agent.target_update_interval") else {"agent.tau": 0.02})
+    steady = {"agent.layer_norm": True} | (
+        {} if choices.is_given("agent.target_update_interval") else {"agent.tau": 0.02}
+    )
     choices.choose("they keep the values steady at a high learning rate", steady)
     _choose_buffer(task, choices, steps, n_step=3)
     return steps
@@ -77,7 +79,9 @@ def _choose_pace(task: Task, choices: Choices, passes: int, most_steps_an_update
         frequency = power_of_two(update_seconds / (2 * task.step_seconds), 1, most_steps_an_update)
         repeats = power_of_two(task.step_seconds / update_seconds / 2, 1, 4)
         reason = f"a step takes about {task.step_seconds * 1e6:,.0f} µs and an update {update_seconds * 1e6:,.0f} µs"
-    choices.choose(reason, {"train.update_frequency": frequency} | ({"train.gradient_steps": repeats} if repeats > 1 else {}))
+    choices.choose(
+        reason, {"train.update_frequency": frequency} | ({"train.gradient_steps": repeats} if repeats > 1 else {})
+    )
     steps = task.steps_at(update_seconds * repeats / choices.value("train.update_frequency"))
     choose_env_count(task, choices, steps, max(16, 2 * most_steps_an_update))
     return steps
@@ -91,7 +95,9 @@ def _choose_buffer(task: Task, choices: Choices, steps: int, n_step: int) -> Non
         room = min(_MOST_BUFFER_BYTES, psutil.virtual_memory().total // 8) // row_bytes
         capacity = min(power_of_two(steps / 2, 2**14, 2**20), power_of_two(room, 2**10, 2**20))
         settings = {"replay.buffer_name": "ReplayBuffer", "replay.capacity": capacity, "replay.n_step": n_step}
-        choices.choose("summing a few rewards carries them back sooner, and priorities do not pay for their time", settings)
+        choices.choose(
+            "summing a few rewards carries them back sooner, and priorities do not pay for their time", settings
+        )
     _choose_rewards_and_warm_up(task, choices, steps)
 
 

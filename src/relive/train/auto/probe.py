@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 from gymnasium import Space
 
 from relive.agents.common.exploration import RandomRuns
@@ -18,6 +17,8 @@ from relive.core.steps import Steps
 from relive.envs import VectorSource
 from relive.envs.compiled.vector import CompiledVectorEnv
 from relive.envs.making.global_generators import global_generators_restored
+from relive.envs.vector.same_step import SameStepVectorEnv
+from relive.envs.workers.cost import StepCost, time_steps
 from relive.spaces.codec import ActionCodec
 from relive.train.episodes import EpisodeStats
 from relive.train.sources.envs import Envs
@@ -27,8 +28,6 @@ HELD_STEPS = 20
 _PURPOSE = 102
 _FEWEST_STEPS = 4
 _MOST_BYTES = 2**26
-_CALL_SECONDS = 20e-6
-"""What calling a vector env costs, which many envs share."""
 _FEW_REWARDS = 5
 
 
@@ -41,8 +40,7 @@ class Play:
     lengths: list[int]
     """Of the episodes that ended."""
     seconds_per_step: float
-    waits: bool
-    """Whether the process went to sleep in most steps."""
+    """With choosing the action and calling a vector env."""
 
     @property
     def ends(self) -> Array:
@@ -71,6 +69,7 @@ class Probe:
     held: Play | None
     """With random actions that are held. Tried only if the first play found little."""
     is_compiled: bool
+    cost: StepCost
 
     @property
     def random_return(self) -> float | None:
@@ -105,7 +104,17 @@ def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe
             first = _play(source, jitter, seed, steps, seconds)
             second = _play(source, hold, seed + 1, steps, seconds) if _found_little(first, codec) else None
             is_compiled = isinstance(source.envs, CompiledVectorEnv)
-            return Probe(source.observation_space, source.action_space, first, second, is_compiled)
+            cost = _cost(source, first)
+            return Probe(source.observation_space, source.action_space, first, second, is_compiled, cost)
+
+
+def _cost(source: VectorSource, play: Play) -> StepCost:
+    """Time the env alone where that is possible, since many envs share the cost of calling a vector env."""
+    if not isinstance(source.envs, SameStepVectorEnv):
+        return StepCost(play.seconds_per_step / 2, 0.0, 0)
+    cost = source.envs.apply(time_steps)
+    # Those few steps may have met no reset, which for some games is most of the time.
+    return cost._replace(busy_seconds=max(cost.busy_seconds, play.seconds_per_step / 10 - cost.waiting_seconds))
 
 
 def _found_little(play: Play, codec: ActionCodec) -> bool:
@@ -124,20 +133,10 @@ def only_effort_costs(play: Play, codec: ActionCodec) -> bool:
 
 def _play(source: VectorSource, choose: Any, seed: int, most_steps: int, seconds: float) -> Play:
     source.restart(seed)
-    stats, parts, times, returns, lengths = EpisodeStats(), list[Steps](), [], [], []
-    chosen_at = 0.0
-
-    def timed(obs: Nested, env_ids: Array) -> Nested:
-        nonlocal chosen_at
-        action = choose(obs, env_ids)
-        chosen_at = running_time()
-        return action
-
-    process = psutil.Process()
-    start, sleeps = running_time(), process.num_ctx_switches().voluntary
+    stats, parts, returns, lengths = EpisodeStats(), list[Steps](), [], []
+    start = running_time()
     while len(parts) < _FEWEST_STEPS or (len(parts) < most_steps and running_time() - start < seconds):
-        parts.append(source.collect(timed))
-        times.append(running_time() - chosen_at)
+        parts.append(source.collect(choose))
         stats.abandon(source.cut_env_ids)
         for episode in stats.add(parts[-1]):
             returns.append(episode.total_reward)
@@ -145,7 +144,5 @@ def _play(source: VectorSource, choose: Any, seed: int, most_steps: int, seconds
         if len(parts) == 1:
             size = sum(leaf.nbytes for _, leaf in nested.named_leaves(parts[0].obs, ""))
             most_steps = min(most_steps, _MOST_BYTES // max(size, 1))
-    waits = process.num_ctx_switches().voluntary - sleeps > len(parts) / 2
-    # The median of a few stretches counts the resets, but not a pause of the machine or a first, slow step.
-    typical = float(np.median([part.mean() for part in np.array_split(np.array(times), min(len(times), 7))]))
-    return Play(Steps.joined(parts), returns, lengths, max(typical - _CALL_SECONDS, typical / 4), waits)
+    seconds_per_step = (running_time() - start) / len(parts)
+    return Play(Steps.joined(parts), returns, lengths, seconds_per_step)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from relive.agents import get_policy_cfg_class, get_policy_class
+from relive.agents import get_policy_class
+from relive.config.loading import takes_keys
 from relive.core import nested
 from relive.train.auto.choices import Choices
 from relive.train.auto.inputs import choose_inputs, has_board, has_large_image
@@ -32,7 +33,7 @@ _MOST_COUNTED_NUMBERS = 6
 def choose_agent(task: Task, choices: Choices) -> str:
     """Return the first of the agents that suit the task which also takes the keys that the user set."""
     spaces_ = task.probe.observation_space, task.probe.action_space
-    others = [(name, "it takes the keys that you set") for name in ("dqn", "sac", "ppo")]
+    others = [(name, "it takes the keys that you set") for name in ("dqn", "tqc", "sac", "ppo")]
     for name, reason in [*_by_merit(task), *others]:
         if not get_policy_class(name).unsupported(*spaces_) and _takes_given_keys(name, choices):
             choices.choose(reason, {"agent.name": name})
@@ -77,8 +78,7 @@ def _by_merit(task: Task) -> list[tuple[str, str]]:
 
 
 def _takes_given_keys(name: str, choices: Choices) -> bool:
-    known = {key.lower() for key in get_policy_cfg_class(name).model_fields}
-    if not known.issuperset(choices.given.get("agent", {})):
+    if not takes_keys(name, choices.given.get("agent", {})):
         return False
     # These keys ask for an agent with a buffer of transitions, or mean something else without one.
     wants_buffer = choices.given.get("replay") or choices.is_given("train.gradient_steps")

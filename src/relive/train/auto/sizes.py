@@ -11,10 +11,9 @@ from relive.agents import AgentConfig, BasePolicy
 from relive.nets.encoders import Convolutions
 from relive.train.auto.choices import Choices
 from relive.train.auto.inputs import has_board
-from relive.train.auto.task import Task
+from relive.train.auto.task import MOST_SLOW_ENVS, Task
 
 _FEWEST_STEPS_OF_AN_ENV = 2_000
-_SLOW_STEP_SECONDS = 1e-3
 
 
 def power_of_two(value: float, lowest: int, highest: int) -> int:
@@ -58,9 +57,9 @@ def choose_env_count(task: Task, choices: Choices, steps: int, most: int) -> int
     """Return `system.num_envs`: as many as leave each env a few whole episodes."""
     each = max(_FEWEST_STEPS_OF_AN_ENV, 10 * min(task.probe.episode_length, 1_000))
     reason = "one pass of the network serves them all"
-    if task.seconds is not None and task.probe.jitter.seconds_per_step > _SLOW_STEP_SECONDS:
-        most, each = min(most, 8), 200
-        reason = f"a step takes {task.probe.jitter.seconds_per_step * 1e3:.2g} ms, so several run side by side"
+    if task.is_slow:
+        most, each = min(most, MOST_SLOW_ENVS), 200
+        reason = f"a step takes {task.env_seconds * 1e3:,.0f} ms, so several run side by side"
     count = power_of_two(steps / each / math.sqrt(2), 1, most)
     if task.seconds is None:
         count = math.gcd(count, steps)  # The run then ends on the very step that was asked for.

@@ -11,11 +11,11 @@ from relive.train.auto.inputs import has_board, is_countable
 from relive.train.auto.memory import FEWEST_STEPS, gain_from_the_past
 from relive.train.auto.probe import Probe
 
+MOST_SLOW_ENVS = 8
 _ASSUMED_STEP_SECONDS = 100e-6
 _COMPILED_STEP_SECONDS = 1e-6
-_STORING_SECONDS = 8e-6
+_STORING_SECONDS = 12e-6
 _SLOW_STEP_SECONDS = 1e-3
-_ENVS_THAT_WAIT = 8
 _GAIN_THAT_NEEDS_MEMORY = 0.25
 _MULTIPLICATIONS_A_SECOND = 25e9
 
@@ -29,23 +29,25 @@ class Task:
     most_steps: float
     has_action_range: bool
 
-    @cached_property
-    def waits(self) -> bool:
-        """Whether a step is mostly spent waiting, as for another program."""
-        play = self.probe.jitter
-        return self.seconds is not None and play.seconds_per_step > _SLOW_STEP_SECONDS and play.waits
-
-    @cached_property
-    def step_seconds(self) -> float:
-        """The time that collecting one step will take, with slow envs running side by side."""
+    @property
+    def env_seconds(self) -> float:
+        """The time that one step of one env takes."""
         if self.probe.is_compiled:
             return _COMPILED_STEP_SECONDS
-        if self.seconds is None:
-            return _ASSUMED_STEP_SECONDS
-        seconds = self.probe.jitter.seconds_per_step
-        if seconds > _SLOW_STEP_SECONDS:
-            seconds /= _ENVS_THAT_WAIT if self.waits else min(usable_cores(), _ENVS_THAT_WAIT)
-        return seconds + _STORING_SECONDS
+        cost = self.probe.cost
+        return _ASSUMED_STEP_SECONDS if self.seconds is None else cost.busy_seconds + cost.waiting_seconds
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the envs are worth a process each."""
+        return self.env_seconds > _SLOW_STEP_SECONDS
+
+    @property
+    def step_seconds(self) -> float:
+        """The time that collecting one step will take, with slow envs running side by side."""
+        if self.is_slow:
+            return max(self.env_seconds / MOST_SLOW_ENVS, self.probe.cost.busy_seconds / usable_cores())
+        return self.env_seconds + (0 if self.probe.is_compiled else _STORING_SECONDS)
 
     def steps_at(self, learning_seconds: float) -> int:
         """Return the steps that the budget holds, if learning takes this long for each."""

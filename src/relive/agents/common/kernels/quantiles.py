@@ -1,6 +1,7 @@
 """The kernel that mirrors `quantile_loss`."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ _ONE, _HALF = np.float32(1), np.float32(0.5)
 
 
 @partial(jit.inline, fastmath={"reassoc", "contract", "nsz"})
-def quantile_term(value: float, index: int, count: int, targets: Array, row: int, draws: int) -> tuple[float, float]:
+def quantile_term(value: Any, index: int, count: int, targets: Array, row: int, draws: int) -> tuple[Any, Any]:
     """Return one quantile's part of the loss against `targets[row, :draws]`, and the slope of that part."""
     level, value = np.float32((index + 0.5) / count), np.float32(value)
     loss = slope = np.float32(0)

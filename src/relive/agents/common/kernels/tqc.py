@@ -85,4 +85,5 @@ class TQCKernel(SACKernel):
         self._draws = [np.empty((ROWS_AT_ONCE, 2 * self.critic_outputs), np.float32) for _ in self._critics]
 
     def add_critic_gradients(self, thread: int, *work: Any) -> float:
-        return _add_critic_gradients(*work, self._draws[thread], self.agent.config.dropped_quantiles)
+        work = *work, self._draws[thread], self.agent.config.dropped_quantiles
+        return _add_critic_gradients(*work)

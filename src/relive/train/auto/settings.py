@@ -1,0 +1,102 @@
+"""From the config that a user gave to the one that a new run trains with."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from relive.agents import POLICY_REGISTRY, get_policy_cfg_class
+from relive.config.layers import Layer
+from relive.config.loading import AUTO, agent_name, chosen_settings, layers_of, resolve, without_auto
+from relive.config.schema import Config
+from relive.core.errors import InputError
+from relive.core.files import PathLike
+from relive.core.settings import former_values
+from relive.runs.continuing import config_for_weights
+from relive.runs.policies import read_policy, stored_sections
+from relive.spaces.codec import ActionCodec
+from relive.train.assembly import limited_threads
+from relive.train.auto.choices import Choices
+from relive.train.auto.probe import probe_env
+from relive.train.auto.rules import RULES, choose_agent, choose_the_rest
+from relive.train.auto.task import Task
+
+_PROBE_STEPS = 4_000
+_SHARE_OF_A_PLAY = 0.02
+"""Of the budget. A probe has up to two plays."""
+_MOST_SECONDS_OF_A_PLAY = 10.0
+_FEWEST_EPISODES = 5
+
+
+@dataclass
+class Settled:
+    """A config with nothing left open."""
+
+    config: Config
+    choices: list[str] = field(default_factory=list)
+    """Each choice with its reason, in a line."""
+    random_return: float | None = None
+
+
+def settle(config: Config, factory: Any = None, init_from: PathLike | None = None, *, has_env: bool = True) -> Settled:
+    """Probe the env and choose what the config leaves open, if it asks for that. `factory` stands in for `env.id`."""
+    layers = layers_of(config)
+    name = AUTO if config.agent.name == AUTO else agent_name(without_auto(layers))
+    has_env = has_env and config.source_name == "env" and (factory is not None or config.env.id is not None)
+    if name == AUTO and not (has_env and config.train.choose_settings is not False):
+        cause = "train.choose_settings is false" if has_env else "only a run that steps its own envs has one to probe"
+        raise InputError(
+            f"agent.name: auto chooses by probing the env, but {cause}. Name an agent, such as dqn or ppo."
+        )
+    if not (has_env and _wants_choices(config, name, layers)):
+        return Settled(config)
+
+    given, inherited = chosen_settings(layers), frozenset[str]()
+    # A kind of buffer that only one agent reads has named that agent already.
+    is_named = name not in (None, AUTO) or config.agent.name not in (AUTO, *RULES)
+    name = config.agent.name if is_named else None
+    if init_from is not None:
+        name = name or POLICY_REGISTRY.canonical(stored_sections(read_policy(init_from))["agent"]["name"])
+        inherited = _keys_of_weights(name)
+    choices = Choices(given, inherited)
+    if name is not None and name not in RULES:
+        return Settled(_with(choices, name, layers, config, init_from))
+
+    with limited_threads(1):
+        task = _probed_task(config, factory)
+        name = name or choose_agent(task, choices)
+        if name and not POLICY_REGISTRY[name].unsupported(task.probe.observation_space, task.probe.action_space):
+            choose_the_rest(name, task, choices)
+    has_episodes = len(task.probe.jitter.returns) >= _FEWEST_EPISODES and not config.train.eval_kwargs
+    random_return = task.probe.random_return if has_episodes else None
+    return Settled(_with(choices, name, layers, config, init_from), choices.lines, random_return)
+
+
+def _wants_choices(config: Config, name: str | None, layers: list[Layer]) -> bool:
+    if config.train.choose_settings is not None:
+        return config.train.choose_settings
+    if name in (None, AUTO):
+        return True
+    return config.train.max_seconds is not None and not any(layer.is_preset for layer in layers)
+
+
+def _keys_of_weights(name: str) -> frozenset[str]:
+    settings = get_policy_cfg_class(name)
+    keys = (*settings.network_keys, *former_values(settings), "normalize_observations", "reward_scale")
+    return frozenset(f"agent.{key}" for key in keys)
+
+
+def _probed_task(config: Config, factory: Any) -> Task:
+    settings = config.train
+    most_steps = settings.total_timesteps if settings.step_limit else math.inf
+    seconds = min(_SHARE_OF_A_PLAY * (settings.max_seconds or math.inf), _MOST_SECONDS_OF_A_PLAY)
+    probe = probe_env(config, factory, int(min(_PROBE_STEPS, most_steps / 10)), seconds)
+    codec = ActionCodec(probe.action_space, config.agent.action_range)
+    return Task(probe, codec, settings.max_seconds, most_steps, config.agent.action_range is not None)
+
+
+def _with(choices: Choices, name: str | None, layers: list[Layer], given: Config, init_from: PathLike | None) -> Config:
+    """Return the config of the user's layers and the choices, which says that nothing is left to choose."""
+    data = choices.data | {"agent": choices.data.get("agent", {}) | ({"name": name} if name else {})}
+    data["train"] = data.get("train", {}) | {"step_limit": given.train.step_limit, "choose_settings": False}
+    config = resolve([*without_auto(layers), Layer(data)])
+    return config if init_from is None else config_for_weights(config, init_from)
