@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 CONTROL = Box(-1, 1, (1,))
 OBSERVATIONS = Dict(columns=Box(-1, 1, (2, 2)), achieved_goal=CONTROL, desired_goal=CONTROL)
 ACTIONS = {"hybrid_dqn": Tuple([Discrete(2), CONTROL])} | dict.fromkeys(
-    ("sac", "sac_belief_seq", "contrastive"), CONTROL
+    ("sac", "tqc", "sac_belief_seq", "contrastive"), CONTROL
 )
 STEPS = 32
 

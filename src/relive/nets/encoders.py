@@ -112,6 +112,8 @@ class CentredBoard(Image):
     def __init__(self, space: Space[Any], channels: str, planes: Planes | None, config: CentreConfig) -> None:
         if not (is_image(space) or is_board(space)):
             raise InputError(f"agent.centre: {space} is not a board of at least 5 by 5 cells.")
+        if planes is None and isinstance(space, spaces.Box) and (space.low.min() < 0 or space.high.max() > 1):
+            raise InputError(f"agent.centre needs flags of 0 or 1, but the board is {space}. Set agent.planes too.")
         super().__init__(space, channels, planes)
         self.centred = Centred(self.input_shape, config)
         self.size = self.centred.size

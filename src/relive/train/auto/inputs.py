@@ -60,6 +60,8 @@ def choose_inputs(probe: Probe, codec: ActionCodec, choices: Choices) -> None:
         flags = Planes(leaf, planes[path]) if path in planes else None
         image = Image(leaf, choices.value("agent.channels", "auto"), flags)
         is_open = not choices.is_given("agent.planes", "agent.convolutions", "agent.filters", "agent.features")
+        is_flags = not isinstance(leaf, spaces.Box) or (leaf.low.min() >= 0 and leaf.high.max() <= 1)
+        is_open &= is_flags or flags is not None
         plane = _plane_of_the_player(probe.jitter, path, image, codec) if is_open else None
         _choose_for_board(array_name(path), image, plane, choices)
     if any(_is_measured(leaf) and path not in planes for path, leaf in arrays_of(space)):
@@ -111,9 +113,9 @@ def _planes_for(space: Space[Any], samples: list[Array]) -> tuple[int, int] | No
         return None
     if highest - lowest < _MOST_VALUES:
         low, high = min(low, int(lowest)), max(high, int(highest))
-    else:
+    elif (low, high) != (0, 1):
         high += 2  # Room for a few values that random play has not met.
-    is_flags = (low, high) == (0, 1) and len(space.shape) != 2
+    is_flags = (lowest, highest) == (0, 1) and len(space.shape) != 2
     return None if is_flags or (high - low + 1) * cells > _MOST_FLAGS else (low, high)
 
 

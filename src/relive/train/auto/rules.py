@@ -25,9 +25,9 @@ RULES = {
 }
 """Each chooses the rest of one agent's settings, and returns the steps that the run is expected to take."""
 _PPO_SECONDS_A_STEP = 15e-6
-_ENOUGH_FOR_PPO = 100_000
+_ENOUGH_FOR_PPO = 120_000
 _PLENTY_FOR_PPO = 5_000_000
-_MOST_COUNTED_NUMBERS = 6
+_MOST_COUNTED_NUMBERS = 8
 
 
 def choose_agent(task: Task, choices: Choices) -> str:
@@ -45,7 +45,7 @@ def choose_the_rest(name: str, task: Task, choices: Choices) -> None:
     choose_inputs(task.probe, task.codec, choices)
     _choose_gamma(task, choices)
     steps = RULES[name](name, task, choices)
-    if task.is_sparse and (task.is_countable or name == "ppo" or not _holding_helped(task)):
+    if task.is_sparse and _can_count(task) and (task.is_countable or name == "ppo" or not _holding_helped(task)):
         _choose_bonus(name, task, choices)
     choose_reporting(task, steps, choices)
 
@@ -66,13 +66,13 @@ def _by_merit(task: Task) -> list[tuple[str, str]]:
         return [plenty] * is_plenty + [("tqc", "the actions are continuous, and it learns from each step many times")]
     if not is_discrete:
         return [("ppo", "it takes several choices at once, and choices mixed with continuous actions")]
-    if task.is_sparse and task.is_countable and steps >= _ENOUGH_FOR_PPO:
+    if task.is_sparse and _can_count(task) and steps >= _ENOUGH_FOR_PPO:
         return [("ppo", "rewards are rare and states recur, so it can follow a bonus for new ones")]
     if task.is_sparse:
         return [("dqn", "rewards are rare, and it replays the few that it finds")]
     if has_board(space) or has_large_image(space):
         return [("dqn", "the network is dear, and it gets more from each pass")]
-    if steps >= _ENOUGH_FOR_PPO * 3:
+    if steps >= 2 * _ENOUGH_FOR_PPO:
         return [plenty]
     return [("dqn", f"the budget holds only {about}, and it learns from each many times")]
 
@@ -96,18 +96,21 @@ def _choose_gamma(task: Task, choices: Choices) -> None:
     choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3)})
 
 
+def _can_count(task: Task) -> bool:
+    """Say whether states recur often enough for a count of visits to mean something."""
+    numbers = sum(leaf[0].size for _, leaf in nested.named_leaves(task.probe.jitter.steps.obs, ""))
+    return task.is_countable or numbers <= _MOST_COUNTED_NUMBERS
+
+
 def _holding_helped(task: Task) -> bool:
     jitter, held = task.probe.jitter, task.probe.held
     return held is not None and (held.steps.terminated.sum() > jitter.steps.terminated.sum())
 
 
 def _choose_bonus(name: str, task: Task, choices: Choices) -> None:
-    """Reward what is new, where observations are few enough to count."""
     bonus: dict[str, Any] = {"weight": 0.005 * (task.reward_size or 1) if name == "ppo" else 0.02}
     if not task.is_countable:
         seen = [play.steps.next_obs for play in task.probe.plays]
         leaves = [leaf.reshape(len(leaf), -1) for _, leaf in nested.named_leaves(nested.concatenate(seen), "")]
-        if sum(leaf.shape[1] for leaf in leaves) > _MOST_COUNTED_NUMBERS:
-            return
         bonus["cell_size"] = [float(f"{spread / 2 or 0.25:.2g}") for spread in np.column_stack(leaves).std(0)]
     choices.choose("random play found almost no reward, so new states earn a bonus", {"agent.diversity": bonus})

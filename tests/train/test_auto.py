@@ -1,0 +1,122 @@
+"""What a new run chooses for an env, and what it leaves alone."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from benchmarks.learning.hobby_snake import Snake
+from relive import InputError, Trainer, load_config, load_policy
+from relive.train.auto.settings import settle
+from tests.train.helpers import rows_of, untimed
+
+MILLION = {"train.total_timesteps": 1_000_000}
+
+
+class Recall(gym.Env):
+    """Pays for naming the card that was shown `back` steps ago."""
+
+    observation_space = action_space = spaces.Discrete(3)
+
+    def __init__(self, back):
+        self.back = back
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cards = [self.np_random.integers(3)]
+        return self.cards[-1], {}
+
+    def step(self, action):
+        reward = float(action == self.cards[max(len(self.cards) - 1 - self.back, 0)])
+        self.cards.append(self.np_random.integers(3))
+        return self.cards[-1], reward, len(self.cards) > 30, False, {}
+
+
+class Scaled(gym.Wrapper):
+    def __init__(self, scale):
+        super().__init__(gym.make("Pendulum-v1"))
+        self.scale = scale
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs, self.scale * reward, *rest
+
+
+def chosen(env, **overrides):
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    if isinstance(env, str):
+        return settle(load_config({"env": env}, overrides)).config
+    return settle(load_config({}, overrides), env).config
+
+
+def test_a_grid_becomes_planes_seen_from_the_player():
+    agent = chosen(Snake).agent
+    assert [(each.low, each.high) for each in agent.planes] == [(0, 3)]
+    assert agent.centre.plane == 2
+
+
+def test_a_memory_is_chosen_only_where_the_past_helps():
+    assert chosen(lambda: Recall(2), **MILLION).agent.gru_size
+    assert not chosen(lambda: Recall(0), **MILLION).agent.gru_size
+
+
+def test_a_rare_reward_gets_more_exploration():
+    assert chosen("MountainCar-v0", **MILLION).agent.diversity
+    assert chosen("MountainCarContinuous-v0", train__total_timesteps=9_000).agent.random_runs
+    assert not chosen("CartPole-v1", train__total_timesteps=9_000).agent.random_runs
+
+
+def test_rewards_are_learned_at_one_size_whatever_their_unit():
+    large, small = (chosen(lambda scale=scale: Scaled(scale), train__total_timesteps=5_000) for scale in (1e3, 1e-3))
+    assert large.agent.name == "tqc"
+    assert large.agent.reward_scale * 1e3 == pytest.approx(small.agent.reward_scale * 1e-3)
+
+
+def test_what_the_user_sets_is_kept_and_decides_the_agent():
+    config = chosen("CartPole-v1", agent__epochs=3, agent__learning_rate=0.01, system__num_envs=3)
+    assert (config.agent.name, config.agent.epochs, config.agent.learning_rate) == ("ppo", 3, 0.01)
+    assert config.system.num_envs == 3
+    config = chosen("CartPole-v1", replay__alpha=0.3, train__total_timesteps=5_000)
+    assert (config.replay.buffer_name, config.replay.alpha) == ("PrioritizedReplayBuffer", 0.3)
+
+
+def test_a_named_agent_gets_the_rules_under_a_budget_in_time_and_a_preset_never():
+    assert chosen(Snake, agent__name="ppo", train__max_seconds=10).agent.planes
+    assert not chosen(Snake, agent__name="ppo").agent.planes
+    assert not settle(load_config("cartpole-dqn", {"train.max_seconds": 10})).choices
+
+
+def test_auto_with_a_preset_keeps_only_its_env():
+    settled = settle(load_config("pendulum-sac", {"agent.name": "auto", "train.total_timesteps": 500}))
+    assert (settled.config.env.id, settled.config.agent.name) == ("Pendulum-v1", "tqc")
+
+
+def test_auto_without_an_env_to_probe_is_refused():
+    with pytest.raises(InputError, match="Name an agent"):
+        settle(load_config("rps-league", {"agent.name": "auto"}))
+
+
+def test_the_written_config_repeats_the_run_and_the_first_command_resumes_it(tmp_path):
+    config = {"env": "CartPole-v1", "agent": "auto", "train": {"total_timesteps": 600, "eval_episodes": 2}}
+    first = Trainer(config, tmp_path / "first")
+    first.train()
+    assert first.choices[0].startswith("agent.name dqn: ")
+    again = Trainer(tmp_path / "first" / "config.yaml", tmp_path / "again")
+    again.train()
+    assert not again.choices
+    keys = ("env_steps", "loss", "eval/mean_return")
+    assert [[row.get(key) for key in keys] for row in untimed(rows_of(tmp_path / "again"))] == [
+        [row.get(key) for key in keys] for row in untimed(rows_of(tmp_path / "first"))
+    ]
+    resumed = Trainer(load_config(config, {"train.total_timesteps": 9_000}), tmp_path / "first", resume=True)
+    with resumed:
+        assert (resumed.env_steps, resumed.choices, resumed.config.agent) == (600, [], first.config.agent)
+
+
+def test_a_run_that_starts_from_weights_takes_their_agent_and_network(tmp_path):
+    short = {"total_timesteps": 100, "eval_episodes": 1}
+    agent = {"name": "ppo", "hidden": [8], "convolutions": False}
+    Trainer({"agent": agent, "train": short}, tmp_path / "old", env=Snake).train()
+    with Trainer({"train": {"total_timesteps": 5_000}}, tmp_path / "new", env=Snake, init_from=tmp_path / "old") as new:
+        obs = np.random.default_rng(0).integers(0, 4, (20, 10, 10), np.uint8)
+        np.testing.assert_array_equal(new.agent.policy.act(obs), load_policy(tmp_path / "old").act(obs))
