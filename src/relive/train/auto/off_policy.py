@@ -60,11 +60,16 @@ def choose_for_sac(name: str, task: Task, choices: Choices) -> int:
     choose_hidden(task, choices, 64 if is_small else 128, "a small network makes more updates in the time")
     choices.choose("", {"agent.batch_size": 128, "agent.temperature": 0.1, "agent.actor_interval": 2})
     steps = _choose_pace(task, choices, _SAC_PASSES, most_steps_an_update=4)
-    rate = schedule(3e-3 if is_small else 1e-3, 1e-4, schedule_steps(task, steps))
+    rate = schedule(3e-3 if is_small else 2e-3, 1e-4, schedule_steps(task, steps))
     choices.choose("bold at first and careful at the end", {"agent.learning_rate": rate})
     steady = {"agent.critic_layer_norm": True, "agent.tau": 0.01}
     choices.choose("they keep the values steady at a high learning rate", steady)
-    _choose_buffer(task, choices, steps, n_step=3)
+    choices.choose("", {"agent.target_entropy": -task.codec.control_count / 2})
+    can_fail = any(play.steps.terminated.any() for play in task.probe.plays)
+    if name == "tqc" and not choices.is_given("agent.value_quantiles"):
+        reason = "a mistake can end an episode, so it is cautious" if can_fail else "no mistake ends an episode"
+        choices.choose(reason, {"agent.dropped_quantiles": 3 if can_fail else 1})
+    _choose_buffer(task, choices, steps, n_step=3 if can_fail else 2)
     return steps
 
 

@@ -16,8 +16,9 @@ def quantile_term(value: Any, index: int, count: int, targets: Array, row: int, 
     """Return one quantile's part of the loss against `targets[row, :draws]`, and the slope of that part."""
     level, value = np.float32((index + 0.5) / count), np.float32(value)
     loss = slope = np.float32(0)
-    for draw in range(draws):
-        error = targets[row, draw] - value
+    # A whole row is a round number of vectors, so that is faster than stopping at `draws`.
+    for draw in range(targets.shape[1]):
+        error = (targets[row, draw] - value) * np.float32(draw < draws)
         clipped = _ONE if error > _ONE else -_ONE if error < -_ONE else error
         pull = (_ONE - level if error < 0 else level) * clipped
         loss += pull * (error - _HALF * clipped)
