@@ -20,6 +20,7 @@ _UPDATE_OVERHEAD_SECONDS = 150e-6
 _DQN_PASSES, _SAC_PASSES = 5, 14
 """The work of one transition in an update, in forward passes."""
 _MOST_BUFFER_BYTES = 2**30
+_EVEN_REWARDS = 3
 
 
 def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
@@ -41,6 +42,10 @@ def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
         {} if choices.is_given("agent.target_update_interval") else {"agent.tau": 0.02}
     )
     choices.choose("they keep the values steady at a high learning rate", steady)
+    # Quantiles learn a rare, large reward only slowly.
+    if max(play.largest_reward for play in task.probe.plays) <= _EVEN_REWARDS * task.reward_size:
+        reason = "rewards are of like size, and the spread of returns teaches more than their mean"
+        choices.choose(reason, {"agent.value_quantiles": 8})
     _choose_buffer(task, choices, steps, n_step=3)
     return steps
 
