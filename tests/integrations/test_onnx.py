@@ -12,6 +12,7 @@ PICTURE = spaces.Dict(screen=spaces.Box(0, 255, (36, 36, 3), np.uint8), level=sp
 HYBRID = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(2, 5, (2,), np.float32)])
 CASES = {
     "dqn-masked": ({"name": "dqn"}, lambda: Cue(WIDE, spaces.Discrete(3), masked=True)),
+    "dqn-recurrent": ({"name": "recurrent_dqn"}, lambda: Cue(WIDE, spaces.Discrete(3), delay=3, masked=True)),
     "ppo-pictures": ({"name": "ppo"}, lambda: Cue(PICTURE, HYBRID)),
     "ppo-recurrent": ({"name": "ppo", "gru_size": 8}, lambda: Cue(WIDE, UNIT, delay=3)),
     "sac": ({"name": "sac"}, lambda: Cue(WIDE, HYBRID[1])),
@@ -28,7 +29,7 @@ def test_onnxruntime_acts_as_the_policy_does(case, tmp_path, relive):
     relive("export", "run", "policy.onnx")
     policy, session = load_policy(tmp_path / "run"), onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     shapes = {part.name: part.shape for part in session.get_inputs()}
-    assert ("state" in shapes) == (case in ("ppo-recurrent", "belief"))
+    assert ("state" in shapes) == (case in ("dqn-recurrent", "ppo-recurrent", "belief"))
     policy.observation_space.seed(1)
     state = np.zeros((1, shapes.get("state", (1, 0))[1]), np.float32)
     for reward in np.float32([[0], [1], [-2], [0.5]]):

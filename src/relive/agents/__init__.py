@@ -24,6 +24,7 @@ from relive.agents.contrastive import Contrastive, ContrastiveConfig
 from relive.agents.dqn import DQN, DQNConfig, QPolicy
 from relive.agents.hybrid_dqn import HybridConfig, HybridDQN
 from relive.agents.ppo import PPO, PPOConfig
+from relive.agents.recurrent_dqn import RecurrentDQN, RecurrentDQNConfig
 from relive.agents.reinforce import Reinforce, ReinforceConfig
 from relive.agents.sac import SAC, Critics, SACConfig, SquashedPolicy
 from relive.agents.sac_belief_seq import BeliefConfig, BeliefSAC
@@ -63,6 +64,8 @@ __all__ = [
     "PPOConfig",
     "PolicyBase",
     "QPolicy",
+    "RecurrentDQN",
+    "RecurrentDQNConfig",
     "Reinforce",
     "ReinforceConfig",
     "SACConfig",
