@@ -4,9 +4,12 @@ extends: pointmaze-her
 env: {kwargs: {max_episode_steps: 200}}
 agent:
   name: contrastive
-  gamma: 0.99
-  learning_rate: {start: 2e-3, end: 2e-4, steps: 80_000}
+  gamma: 0.96
+  # One goal for a whole episode would leave the point at rest for most of it.
+  goal_switch_steps: 30
+  normalize_observations: true
+  learning_rate: {start: 3e-3, end: 3e-4, steps: 80_000}
   temperature: 0.4
   learn_temperature: true
   target_entropy: 0.9
-train: {total_timesteps: 80_000, update_frequency: 16, eval_kwargs: {max_episode_steps: 50}}
+train: {total_timesteps: 80_000, update_frequency: 32, eval_kwargs: {max_episode_steps: 50}}
