@@ -15,13 +15,14 @@ from relive.nets.skyline import Skyline
 
 GRID = spaces.Box(0, 3, (6, 7), np.uint8)
 CASES = {
-    "planes": (GRID, {"planes": [{"high": 3}], "filters": [[4, 3, 1]], "features": 0}),
-    "flat": (spaces.Box(-1, 1, (3, 3), np.int8), {"planes": [{"low": -1, "high": 1}]}),
-    "overflow": (spaces.Box(0, 9, (7, 7, 2), np.int64), {"planes": [{"high": 4}], "filters": [[4, 3, 2]]}),
-    "centred": (GRID, {"planes": [{"high": 3}], "centre": {"plane": 2, "radius": 2}}),
+    "planes": (GRID, {"planes": [{"values": [0, 1, 2, 3]}], "filters": [[4, 3, 1]], "features": 0}),
+    "flat": (spaces.Box(-1, 1, (3, 3), np.int8), {"planes": [{"values": [-1, 0, 1]}]}),
+    "overflow": (spaces.Box(0, 9, (7, 7, 2), np.int64), {"planes": [{"values": [0, 2, 4]}], "filters": [[4, 3, 2]]}),
+    "centred": (GRID, {"planes": [{"values": [0, 1, 2, 3]}], "centre": {"plane": 2, "radius": 2}}),
+    "flattened": (spaces.Box(0, 2, (25,), np.int64), {"planes": [{"values": [0, 1, 2]}], "centre": {"plane": 1}}),
     "in a dict": (
         spaces.Dict(grid=GRID, fuel=spaces.Box(0, 1, (1,))),
-        {"planes": [{"array": "grid", "high": 3}], "centre": {"array": "grid", "plane": 1}},
+        {"planes": [{"array": "grid", "values": [0, 1, 2, 3]}], "centre": {"array": "grid", "plane": 1}},
     ),
     "background": (spaces.Box(0, 255, (2, 40, 40), np.uint8), {"subtract_background": True, "filters": [[8, 6, 3]]}),
 }
@@ -58,8 +59,8 @@ def test_a_centred_board_exports(tmp_path):
 
 
 def test_a_value_beyond_the_planes_is_not_lost():
-    planes = Planes(spaces.Box(0, 99, (3,), np.int64), PlanesConfig(high=1))
-    expected = [[1, 0, 0], [0, 1, 0], [0, 0, np.log(5)]]
+    planes = Planes(spaces.Box(0, 99, (3,), np.int64), PlanesConfig(values=[0, 1]))
+    expected = [[1, 0, 0], [0, 1, 0], [0, 0, np.log(7)]]
     np.testing.assert_allclose(planes.numpy(np.array([[0, 1, 5]])).reshape(3, 3), expected, rtol=1e-6)
 
 
@@ -84,8 +85,11 @@ def test_a_skyline_looks_past_thin_lines():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"planes": [{"array": "board", "high": 3}]}, "agent.planes: the observation has no array 'board'"),
-        ({"centre": {"plane": 4}, "planes": [{"high": 3}]}, "has planes 0 to 3"),
+        (
+            {"planes": [{"array": "board", "values": [0, 1, 2, 3]}]},
+            "agent.planes: the observation has no array 'board'",
+        ),
+        ({"centre": {"plane": 4}, "planes": [{"values": [0, 1, 2, 3]}]}, "has planes 0 to 3"),
         ({"centre": {"plane": 0}}, "agent.planes"),
         ({"filters": [[4, 9, 2]]}, "too small"),
     ],

@@ -49,10 +49,76 @@ def chosen(env, **overrides):
     return settle(load_config({}, overrides), env).config
 
 
-def test_a_grid_becomes_planes_seen_from_the_player():
-    agent = chosen(Snake).agent
-    assert [(each.low, each.high) for each in agent.planes] == [(0, 3)]
-    assert agent.centre.plane == 2
+class Turning(Snake):
+    """Snake whose actions turn it, on a flattened grid of fractions."""
+
+    def __init__(self):
+        self.observation_space, self.action_space = spaces.Box(0, 1, (100,)), spaces.Discrete(3)
+
+    def reset(self, **options):
+        self.heading = 1
+        return super().reset(**options)
+
+    def step(self, action):
+        self.heading = (self.heading + action - 1) % 4
+        return super().step(self.heading)
+
+    def grid(self):
+        return (super().grid().ravel() / 3).astype(np.float32)
+
+
+class Bouncing(gym.Env):
+    """A ball that leaves no trail, and a paddle."""
+
+    observation_space, action_space = spaces.Box(0, 2, (9, 9), np.int64), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ball, self.speed, self.paddle = self.np_random.integers(1, 7, 2), self.np_random.choice([-1, 1], 2), 4
+        return self.step(1)[0], {}
+
+    def step(self, action):
+        self.paddle = np.clip(self.paddle + action - 1, 0, 8)
+        self.speed = np.where((self.ball == 0) | (self.ball == 7), np.sign(4 - self.ball), self.speed)
+        self.ball = self.ball + self.speed
+        grid = np.zeros((9, 9), np.int64)
+        grid[tuple(self.ball)], grid[8, self.paddle] = 1, 2
+        return grid, float(self.ball[0] == 7 and self.ball[1] == self.paddle), self.np_random.random() < 0.02, False, {}
+
+
+class SharesItsState(gym.Env):
+    observation_space, action_space = spaces.Box(0, 1e9, (1,)), spaces.Discrete(2)
+    position = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position[:] = 0
+        return self.position.copy(), {}
+
+    def step(self, action):
+        self.position += 1 + action
+        return self.position.copy(), float(action), bool(self.position > 20), False, {}
+
+
+@pytest.mark.parametrize(("env", "values"), [(Snake, [0, 1, 2, 3]), (Turning, [0, 1 / 3, 2 / 3, 1])])
+def test_a_grid_becomes_planes_seen_from_the_player(env, values):
+    agent = chosen(env).agent
+    assert (agent.name, agent.centre.plane) == ("dqn", 2)
+    assert agent.planes[0].values == pytest.approx(values)
+
+
+def test_a_ball_without_a_trail_needs_a_memory():
+    agent = chosen(Bouncing, **MILLION).agent
+    assert (agent.centre.plane, agent.gru_size) == (2, 64)
+
+
+def test_envs_that_cannot_simply_be_copied_get_few_copies():
+    assert chosen(SharesItsState, **MILLION).system.num_envs == 4
+    assert chosen(lambda port: Recall(0), env__kwargs={"port": "5000 + rank"}).system.num_envs == 1
+
+
+def test_goals_are_replayed_in_hindsight():
+    assert chosen("relive/PointMaze-v0", train__total_timesteps=5_000).replay.buffer_name == "HindsightReplayBuffer"
 
 
 def test_a_memory_is_chosen_only_where_the_past_helps():

@@ -20,7 +20,8 @@ class CentreConfig(Section):
     array: str = ""
     """The board's key in a dict observation, with dots between nested keys. Empty if it is the whole observation."""
     plane: Count
-    """The channel that marks the player's cell. With `agent.planes`, the planes of each value count in turn."""
+    """The channel that marks the player's cell, from 0. With `agent.planes`, the place of its value among the
+    `values`."""
     radius: PositiveCount = Field(default=10, le=256)
     """How many cells are seen each way. Whatever lies farther shows on the rim, in its direction."""
 

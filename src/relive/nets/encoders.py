@@ -28,8 +28,10 @@ from relive.spaces.leaves import (
     has_channels_last,
     is_board,
     is_image,
+    is_within_0_and_1,
     leaf_at,
     leaf_spaces,
+    square_side,
 )
 from relive.spaces.masks import ACTION_MASK
 
@@ -81,7 +83,8 @@ class Image(nn.Module):
 
     def __init__(self, space: Space[Any], channels: str, planes: Planes | None = None) -> None:
         super().__init__()
-        self._shape, self._scale = space.shape or (), byte_scale(space)
+        side = square_side(space)
+        self._shape, self._scale = (side, side) if side else space.shape or (), byte_scale(space)
         self._channels_last = has_channels_last(self._shape, channels)
         self.planes = planes
         count, height, width = self._channels_first(torch.zeros(1, *self._shape)).shape[1:]
@@ -104,16 +107,16 @@ class Image(nn.Module):
 
     def _channels_first(self, x: Tensor) -> Tensor:
         if len(self._shape) == 2:
-            return x[:, None]
+            return x.reshape(-1, 1, *self._shape)
         return x.movedim(-1, 1).flatten(1, -3) if self._channels_last else x
 
 
 class CentredBoard(Image):
     def __init__(self, space: Space[Any], channels: str, planes: Planes | None, config: CentreConfig) -> None:
-        if not (is_image(space) or is_board(space)):
+        if not (is_image(space) or is_board(space) or square_side(space)):
             raise InputError(f"agent.centre: {space} is not a board of at least 5 by 5 cells.")
-        if planes is None and isinstance(space, spaces.Box) and (space.low.min() < 0 or space.high.max() > 1):
-            raise InputError(f"agent.centre needs flags of 0 or 1, but the board is {space}. Set agent.planes too.")
+        if planes is None and not is_within_0_and_1(space):
+            raise InputError(f"agent.centre needs values from 0 to 1, but the board is {space}. Set agent.planes too.")
         super().__init__(space, channels, planes)
         self.centred = Centred(self.input_shape, config)
         self.size = self.centred.size

@@ -1,38 +1,30 @@
-"""Whole numbers as categories: one plane of flags for each value."""
+"""Numbers as categories: one plane of flags for each value."""
 
 import math
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
-from pydantic import model_validator
+from pydantic import Field
 from torch import Tensor, nn
 
 from relive.core.errors import InputError, suggest
 from relive.core.nested import Array
-from relive.core.settings import Section
-from relive.spaces.leaves import Path, leaf_spaces
+from relive.core.settings import Number, Section
+from relive.spaces.leaves import Path, is_control, leaf_spaces
 
 MOST_PLANES = 256
 
 
 class PlanesConfig(Section):
-    """An array of whole numbers that stand for kinds of things, such as the cells of a board."""
+    """An array whose numbers stand for kinds of things, such as the cells of a board."""
 
     array: str = ""
     """Its key in a dict observation, with dots between nested keys. Empty if it is the whole observation."""
-    low: int = 0
-    """The lowest value that gets a plane."""
-    high: int
-    """The highest value that gets a plane. If the space allows others, one more plane says how far out they lie."""
-
-    @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
-        if not 0 < self.high - self.low < MOST_PLANES:
-            raise ValueError(f"expected `high` above `low`, and at most {MOST_PLANES} values")
-        return self
+    values: list[Number] = Field(min_length=1, max_length=MOST_PLANES)
+    """The values that get a plane each. If the space allows others, one more plane shows them by their size."""
 
 
 def array_name(path: Path) -> str:
@@ -53,16 +45,17 @@ def by_path(space: Space[object], settings: Iterable[Any], key: str) -> dict[Pat
 
 
 class Planes(nn.Module):
-    """Maps whole numbers [B, ...] to flags [B, planes × cells], plane by plane."""
+    """Maps numbers [B, ...] to flags [B, planes × cells], plane by plane."""
 
     values: Tensor
 
     def __init__(self, space: spaces.Box, config: PlanesConfig) -> None:
         super().__init__()
-        self._low, self._high = config.low, config.high
-        self.categories = np.arange(config.low, config.high + 1, dtype=np.float32)
-        self.has_overflow = bool(space.low.min() < config.low or space.high.max() > config.high)
-        self.count = len(self.categories) + self.has_overflow
+        self.categories = np.array(list(dict.fromkeys(config.values)), np.float32)
+        lowest, highest = float(space.low.min()), float(space.high.max())
+        is_narrow = not is_control(space) and highest - lowest < MOST_PLANES
+        self.has_others = not (is_narrow and np.isin(np.arange(lowest, highest + 1), self.categories).all())
+        self.count = len(self.categories) + self.has_others
         self.cells = math.prod(space.shape)
         self.size = self.count * self.cells
         self.register_buffer("values", torch.tensor(self.categories), persistent=False)
@@ -70,16 +63,18 @@ class Planes(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, 1, self.cells).float()
         planes = (x == self.values[:, None]).float()
-        if self.has_overflow:
-            excess = x - x.clamp(self._low, self._high)
-            planes = torch.cat([planes, excess.sign() * (1 + excess.abs()).log()], 1)
+        if self.has_others:
+            others = (1 - planes.sum(1, keepdim=True)) * (1 - 2 * (x < 0).float()) * (2 + x.abs()).log()
+            planes = torch.cat([planes, others], 1)
         return planes.flatten(1)
 
     def numpy(self, x: Array) -> Array:
         x = np.asarray(x, np.float32).reshape(-1, 1, self.cells)
         planes = np.empty((len(x), self.count, self.cells), np.float32)
-        np.equal(x, self.categories[:, None], out=planes[:, : len(self.categories)], casting="unsafe")
-        if self.has_overflow:
-            excess = x[:, 0] - x[:, 0].clip(self._low, self._high)
-            planes[:, -1] = np.sign(excess) * np.log1p(np.abs(excess)) if excess.any() else 0
+        is_value = x == self.categories[:, None]
+        planes[:, : len(self.categories)] = is_value
+        if self.has_others:
+            planes[:, -1] = 0
+            if np.count_nonzero(is_value) < x.size:
+                planes[:, -1] = ~is_value.any(1) * np.where(x[:, 0] < 0, -1, 1) * np.log(2 + np.abs(x[:, 0]))
         return planes.reshape(len(x), self.size)

@@ -1,5 +1,6 @@
 """Walking over nested Gymnasium spaces and the batches that belong to them."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -76,6 +77,18 @@ def is_image(space: Space[Any]) -> bool:
 def is_board(space: Space[Any]) -> bool:
     """Two axes of at least 5 cells, whatever the dtype."""
     return isinstance(space, spaces.Box) and len(space.shape) == 2 and min(space.shape) >= 5
+
+
+def square_side(space: Space[Any]) -> int:
+    """Return the side of the square board that a vector could be a flattened one of, or 0."""
+    shape = space.shape or ()
+    side = math.isqrt(shape[0]) if isinstance(space, spaces.Box) and len(shape) == 1 else 0
+    return side if side >= 5 and side * side == shape[0] else 0
+
+
+def is_within_0_and_1(space: Space[Any]) -> bool:
+    """Say whether a board's values are, once bytes are scaled."""
+    return not isinstance(space, spaces.Box) or bool(space.low.min() >= 0 and space.high.max() * byte_scale(space) <= 1)
 
 
 def has_channels_last(shape: tuple[int, ...], setting: str) -> bool:

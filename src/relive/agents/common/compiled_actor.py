@@ -193,7 +193,7 @@ class CompiledActor:
                 raise NotFusableError("the board is centred on the player")
             planes = part if isinstance(part, Planes) else getattr(part, "planes", None)
             if planes is not None:
-                if planes.has_overflow:
+                if planes.has_others:
                     raise NotFusableError("the space allows values that agent.planes gives no plane")
                 cells = np.arange(planes.cells).reshape(array[:1].shape)
                 cells = part.channels_first(cells) if isinstance(part, Convolutions) else cells

@@ -77,7 +77,7 @@ class AgentConfig(Section):
     features: Annotated[Annotated[Count, Field(le=2**16)] | None, Formerly(None)] = None
     """The width of the dense layer after the convolutions; 0 for none. By default 512 for a large image, else 128."""
     planes: Annotated[list[PlanesConfig], Formerly([])] = Field(default_factory=list)
-    """Arrays of whole numbers to read as categories, with a plane of flags for each value (one-hot)."""
+    """Arrays whose numbers to read as categories, with a plane of flags for each value (one-hot)."""
     centre: Annotated[CentreConfig | None, Formerly(None)] = None
     """Shift a board of flags or planes so that the player is in the middle, and read it without convolutions."""
     channels: Annotated[Literal["auto", "first", "last", "shorter"], ANY_CASE, Formerly("shorter")] = "auto"

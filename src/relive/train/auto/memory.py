@@ -12,7 +12,8 @@ from relive.nets.optimizer import Adam
 from relive.spaces.codec import ActionCodec
 from relive.train.auto.probe import Play
 
-FEWEST_STEPS = 1_000
+_FEWEST_STEPS = 500
+_LARGEST_OBSERVATION = 2_000
 _STEPS_BACK = 8
 _MOST_FEATURES = 32
 _UPDATES, _BATCH_SIZE, _WIDTH, _RATE = 400, 128, 64, 5e-3
@@ -26,11 +27,14 @@ def gain_from_the_past(play: Play, observation_space: Space[object], codec: Acti
     """
     steps = play.steps
     encoder = Encoder(observation_space, convolutions=False)
-    now, after = _reduced(encoder.numpy(steps.obs), encoder.numpy(steps.next_obs))
+    if len(steps.reward) < _FEWEST_STEPS or encoder.size > _LARGEST_OBSERVATION:
+        return 0.0
+    whole = encoder.numpy(steps.obs)
+    now, after = _reduced(whole, encoder.numpy(steps.next_obs))
     choices = codec.choices(steps.action)
     flags = [choices[:, [position]] == np.arange(min(size, 32)) for position, size in enumerate(codec.sizes)]
     action = np.column_stack([*flags, codec.controls(steps.action)])
-    present = _standardized(np.column_stack([now, action]))
+    present = _standardized(np.column_stack([whole, action]))
     targets = _standardized(np.column_stack([_ranked(steps.reward), after - now]))
     everything = np.column_stack([present, _standardized(_past(now, action, play.ends))])
     gain = _errors(present, targets) - _errors(everything, targets)

@@ -4,7 +4,6 @@ import psutil
 
 from relive.core import nested
 from relive.train.auto.choices import Choices
-from relive.train.auto.inputs import has_board, has_large_image
 from relive.train.auto.probe import HELD_STEPS
 from relive.train.auto.sizes import (
     choose_env_count,
@@ -24,17 +23,16 @@ _EVEN_REWARDS = 3
 
 
 def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
-    space = task.probe.observation_space
-    is_small = not has_board(space) and (task.seconds or 0) < 60
+    is_small = not task.seen.has_board_or_image and (task.seconds or 0) < 60
     choose_hidden(task, choices, 64 if is_small else 128, "a small network makes more updates in the time")
     if choices.value("agent.features"):
         # The hidden layer takes the dense layer's place, so that it has LayerNorm.
         choices.data["agent"]["features"] = choices.value("agent.features") * choices.is_given("agent.features")
-    choices.choose("", {"agent.batch_size": 64 if has_large_image(space) else 128})
+    choices.choose("", {"agent.batch_size": 64 if task.seen.images else 128})
     steps = _choose_pace(task, choices, _DQN_PASSES, most_steps_an_update=16)
     total = schedule_steps(task, steps)
     settings = {
-        "agent.learning_rate": schedule(7e-4 if has_large_image(space) else 2e-3, 5e-5, total),
+        "agent.learning_rate": schedule(7e-4 if task.seen.images else 2e-3, 5e-5, total),
         "agent.epsilon": schedule(1, 0.01, 0.15 * total),
     }
     choices.choose("bold at first and careful at the end", settings)
@@ -43,7 +41,10 @@ def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
     )
     choices.choose("they keep the values steady at a high learning rate", steady)
     # Quantiles learn a rare, large reward only slowly.
-    if max(play.largest_reward for play in task.probe.plays) <= _EVEN_REWARDS * task.reward_size:
+    if (
+        max(play.largest_reward for play in task.probe.plays) <= _EVEN_REWARDS * task.reward_size
+        and task.codec.logit_count <= 32
+    ):
         reason = "rewards are of like size, and the spread of returns teaches more than their mean"
         choices.choose(reason, {"agent.value_quantiles": 8})
     _choose_buffer(task, choices, steps, n_step=3)
@@ -105,6 +106,10 @@ def _choose_buffer(task: Task, choices: Choices, steps: int, n_step: int) -> Non
         room = min(_MOST_BUFFER_BYTES, psutil.virtual_memory().total // 8) // row_bytes
         capacity = min(power_of_two(steps / 2, 2**14, 2**20), power_of_two(room, 2**10, 2**20))
         settings = {"replay.buffer_name": "ReplayBuffer", "replay.capacity": capacity, "replay.n_step": n_step}
+        if task.probe.has_goals:
+            hindsight = {"replay.buffer_name": "HindsightReplayBuffer", "replay.capacity": capacity}
+            choices.choose("the env can score a step for any goal", hindsight)
+            settings = {}
         choices.choose(
             "summing a few rewards carries them back sooner, and priorities do not pay for their time", settings
         )
@@ -119,6 +124,6 @@ def _choose_rewards_and_warm_up(task: Task, choices: Choices, steps: int) -> Non
         choices.choose(f"a typical reward is {task.reward_size:.2g}", {"agent.reward_scale": scale})
     warm_up = min(steps // 20, 20_000) if task.is_sparse else min(steps // 20, 5_000)
     choices.choose("", {"agent.learning_starts": warm_up})
-    if task.is_sparse and not task.is_countable:
+    if task.is_sparse and not task.seen.is_countable:
         runs = {"length": HELD_STEPS, "share": schedule(0.5, 0, schedule_steps(task, steps) / 2)}
         choices.choose("random play found almost no reward, and held actions lead farther", {"agent.random_runs": runs})

@@ -1,7 +1,6 @@
 """The rules for PPO."""
 
 from relive.train.auto.choices import Choices
-from relive.train.auto.inputs import has_board
 from relive.train.auto.sizes import (
     choose_env_count,
     choose_hidden,
@@ -19,7 +18,7 @@ _PASSES = 6
 def choose_for_ppo(name: str, task: Task, choices: Choices) -> int:
     is_long = task.seconds is not None and task.seconds >= 300
     choose_hidden(task, choices, 128 if is_long else 64, "a small network makes more updates in the time")
-    if has_board(task.probe.observation_space):
+    if task.seen.has_board_or_image:
         choices.choose("", {"agent.activation": "relu"})
     if task.needs_memory:
         choices.choose("a GRU keeps what the observation leaves out", {"agent.gru_size": 64})

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from relive.agents.common.exploration import RandomRuns
 from relive.config.schema import Config
@@ -15,10 +16,15 @@ from relive.core.nested import Array, Nested
 from relive.core.seeding import derive_seed
 from relive.core.steps import Steps
 from relive.envs import VectorSource
-from relive.envs.compiled.vector import CompiledVectorEnv
+from relive.envs.compiled.vector import CompiledVectorEnv, runs_as_batch
+from relive.envs.create import make_factory
+from relive.envs.goals import info_keys_read
 from relive.envs.making.global_generators import global_generators_restored
+from relive.envs.vector.group import is_well_known
 from relive.envs.vector.same_step import SameStepVectorEnv
 from relive.envs.workers.cost import StepCost, time_steps
+from relive.envs.workers.probe import find_sharing
+from relive.replay.buffers.hindsight import ACHIEVED, DESIRED
 from relive.spaces.codec import ActionCodec
 from relive.train.episodes import EpisodeStats
 from relive.train.sources.envs import Envs
@@ -70,6 +76,10 @@ class Probe:
     """With random actions that are held. Tried only if the first play found little."""
     is_compiled: bool
     cost: StepCost
+    has_goals: bool
+    """Whether the env can say what a step would have earned with another goal."""
+    copies: str
+    """Whether copies can run "together" in a process, only "apart" in one each, or the env has to run "alone"."""
 
     @property
     def random_return(self) -> float | None:
@@ -91,6 +101,7 @@ def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe
     rng = np.random.default_rng(seed)
     with closing(Envs(config, factory)) as envs, global_generators_restored():
         envs.seed_process()
+        copies = _how_copies_run(config, factory)
         with closing(envs.for_training(range(1))) as source:
             codec = ActionCodec(source.action_space, config.agent.action_range)
 
@@ -105,7 +116,31 @@ def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe
             second = _play(source, hold, seed + 1, steps, seconds) if _found_little(first, codec) else None
             is_compiled = isinstance(source.envs, CompiledVectorEnv)
             cost = _cost(source, first)
-            return Probe(source.observation_space, source.action_space, first, second, is_compiled, cost)
+            spaces = source.observation_space, source.action_space
+            return Probe(*spaces, first, second, is_compiled, cost, _has_goals(source), copies)
+
+
+def _how_copies_run(config: Config, factory: Any) -> str:
+    env = config.env
+    # Numbered ports or files, and windows, are each a thing that the user has to provide for.
+    if "rank" in repr([env.kwargs, env.wrappers]) or env.kwargs.get("render_mode") == "human":
+        return "alone"
+    if env.isolate is True or env.step_timeout is not None:
+        return "apart"
+    if env.isolate is False or env.mode == "native":
+        return "together"
+    recipe = make_factory(env if factory is None else factory, env, config.imports)
+    sharing = None if is_well_known(recipe) or runs_as_batch(recipe) else find_sharing(recipe)
+    return "together" if sharing is None else "apart" if sharing.kind == "state" else "alone"
+
+
+def _has_goals(source: VectorSource) -> bool:
+    space, envs = source.observation_space, source.envs
+    if not (isinstance(space, Dict) and {ACHIEVED, DESIRED} <= space.keys()):
+        return False
+    if isinstance(envs, CompiledVectorEnv):
+        return hasattr(envs.get_attr("unwrapped")[0], "compute_reward")
+    return isinstance(envs, SameStepVectorEnv) and envs.apply(info_keys_read, "compute_reward") is not None
 
 
 def _cost(source: VectorSource, play: Play) -> StepCost:

@@ -10,7 +10,7 @@ from relive.agents import get_policy_class
 from relive.config.loading import takes_keys
 from relive.core import nested
 from relive.train.auto.choices import Choices
-from relive.train.auto.inputs import choose_inputs, has_board, has_large_image
+from relive.train.auto.inputs import choose_inputs
 from relive.train.auto.off_policy import choose_for_dqn, choose_for_recurrent_dqn, choose_for_sac
 from relive.train.auto.on_policy import choose_for_ppo
 from relive.train.auto.sizes import choose_reporting
@@ -42,19 +42,26 @@ def choose_agent(task: Task, choices: Choices) -> str:
 
 
 def choose_the_rest(name: str, task: Task, choices: Choices) -> None:
-    choose_inputs(task.probe, task.codec, choices)
+    choose_inputs(task.seen, choices)
     _choose_gamma(task, choices)
     steps = RULES[name](name, task, choices)
-    if task.is_sparse and _can_count(task) and (task.is_countable or name == "ppo" or not _holding_helped(task)):
+    if (
+        task.is_sparse
+        and _can_count(task)
+        and not task.probe.has_goals
+        and (task.seen.is_countable or name == "ppo" or not _holding_helped(task))
+    ):
         _choose_bonus(name, task, choices)
     choose_reporting(task, steps, choices)
 
 
 def _by_merit(task: Task) -> list[tuple[str, str]]:
-    codec, space = task.codec, task.probe.observation_space
+    codec = task.codec
     steps = task.steps_at(_PPO_SECONDS_A_STEP)
     about = f"about {float(f'{steps:.1g}'):,.0f} steps"
     is_discrete = isinstance(task.probe.action_space, spaces.Discrete)
+    if task.probe.has_goals and (is_discrete or not codec.logit_count):
+        return [("dqn" if is_discrete else "tqc", "it can replay each step with the goals that were reached")]
     if task.needs_memory:
         remembers = f"earlier steps explain {task.gain_from_the_past:.0%} of what happens next, so it needs a memory"
         return [("recurrent_dqn", remembers)] * (is_discrete and steps < _ENOUGH_FOR_PPO) + [("ppo", remembers)]
@@ -70,7 +77,7 @@ def _by_merit(task: Task) -> list[tuple[str, str]]:
         return [("ppo", "rewards are rare and states recur, so it can follow a bonus for new ones")]
     if task.is_sparse:
         return [("dqn", "rewards are rare, and it replays the few that it finds")]
-    if has_board(space) or has_large_image(space):
+    if task.seen.has_board_or_image:
         return [("dqn", "the network is dear, and it gets more from each pass")]
     if steps >= 2 * _ENOUGH_FOR_PPO:
         return [plenty]
@@ -89,7 +96,7 @@ def _takes_given_keys(name: str, choices: Choices) -> bool:
 def _choose_gamma(task: Task, choices: Choices) -> None:
     lengths = task.probe.jitter.lengths
     horizon, reason = 100.0, "it looks about 100 steps ahead, as suits a task with continuous states"
-    if task.is_countable or has_board(task.probe.observation_space):
+    if task.seen.is_countable or task.seen.has_board_or_image:
         horizon, reason = 50.0, "one step changes much here, so it looks about 50 steps ahead"
     if len(lengths) > 2 and min(lengths) == max(lengths) < 2 * horizon:
         horizon, reason = max(lengths[0] / 2, 10), f"episodes last only {lengths[0]} steps"
@@ -99,7 +106,7 @@ def _choose_gamma(task: Task, choices: Choices) -> None:
 def _can_count(task: Task) -> bool:
     """Say whether states recur often enough for a count of visits to mean something."""
     numbers = sum(leaf[0].size for _, leaf in nested.named_leaves(task.probe.jitter.steps.obs, ""))
-    return task.is_countable or numbers <= _MOST_COUNTED_NUMBERS
+    return task.seen.is_countable or numbers <= _MOST_COUNTED_NUMBERS
 
 
 def _holding_helped(task: Task) -> bool:
@@ -109,7 +116,7 @@ def _holding_helped(task: Task) -> bool:
 
 def _choose_bonus(name: str, task: Task, choices: Choices) -> None:
     bonus: dict[str, Any] = {"weight": 0.005 * (task.reward_size or 1) if name == "ppo" else 0.02}
-    if not task.is_countable:
+    if not task.seen.is_countable:
         seen = [play.steps.next_obs for play in task.probe.plays]
         leaves = [leaf.reshape(len(leaf), -1) for _, leaf in nested.named_leaves(nested.concatenate(seen), "")]
         bonus["cell_size"] = [float(f"{spread / 2 or 0.25:.2g}") for spread in np.column_stack(leaves).std(0)]

@@ -16,6 +16,7 @@ from relive.runs.policies import read_policy, stored_sections
 from relive.spaces.codec import ActionCodec
 from relive.train.assembly import limited_threads
 from relive.train.auto.choices import Choices
+from relive.train.auto.observations import Observations
 from relive.train.auto.probe import probe_env
 from relive.train.auto.rules import RULES, choose_agent, choose_the_rest
 from relive.train.auto.task import Task
@@ -91,7 +92,8 @@ def _probed_task(config: Config, factory: Any) -> Task:
     seconds = min(_SHARE_OF_A_PLAY * (settings.max_seconds or math.inf), _MOST_SECONDS_OF_A_PLAY)
     probe = probe_env(config, factory, int(min(_PROBE_STEPS, most_steps / 10)), seconds)
     codec = ActionCodec(probe.action_space, config.agent.action_range)
-    return Task(probe, codec, settings.max_seconds, most_steps, config.agent.action_range is not None)
+    seen = Observations(probe, codec, config.agent.channels)
+    return Task(probe, codec, seen, settings.max_seconds, most_steps, config.agent.action_range is not None)
 
 
 def _with(choices: Choices, name: str | None, layers: list[Layer], given: Config, init_from: PathLike | None) -> Config:

@@ -10,10 +10,10 @@ from torch import nn
 from relive.agents import AgentConfig, BasePolicy
 from relive.nets.encoders import Convolutions
 from relive.train.auto.choices import Choices
-from relive.train.auto.inputs import has_board
 from relive.train.auto.task import MOST_SLOW_ENVS, Task
 
 _FEWEST_STEPS_OF_AN_ENV = 2_000
+_MOST_PROCESSES = 4
 
 
 def power_of_two(value: float, lowest: int, highest: int) -> int:
@@ -31,7 +31,7 @@ def schedule_steps(task: Task, expected: int) -> int:
 
 def choose_hidden(task: Task, choices: Choices, width: int, reason: str) -> None:
     has_dense_layer = choices.value("agent.features") or choices.value("agent.subtract_background")
-    is_large = has_board(task.probe.observation_space) and not has_dense_layer
+    is_large = task.seen.has_board_or_image and not has_dense_layer
     choices.choose(reason, {"agent.hidden": [width] if has_dense_layer else [max(width, 128 * is_large), width]})
 
 
@@ -60,6 +60,11 @@ def choose_env_count(task: Task, choices: Choices, steps: int, most: int) -> int
     if task.is_slow:
         most, each = min(most, MOST_SLOW_ENVS), 200
         reason = f"a step takes {task.env_seconds * 1e3:,.0f} ms, so several run side by side"
+    if task.probe.copies == "alone":
+        choices.choose("each copy of the env needs something to itself, such as a port", {"system.num_envs": 1})
+        return int(choices.value("system.num_envs"))
+    if task.probe.copies == "apart":
+        most, reason = min(most, _MOST_PROCESSES), "each copy of the env needs a process of its own"
     count = power_of_two(steps / each / math.sqrt(2), 1, most)
     if task.seconds is None:
         count = math.gcd(count, steps)  # The run then ends on the very step that was asked for.
@@ -75,5 +80,5 @@ def choose_reporting(task: Task, steps: int, choices: Choices) -> None:
         choices.choose("", {"train.log_interval": interval, "train.checkpoint_interval": 0})
         if task.seconds is None:
             choices.choose("", {"train.eval_interval": steps // 10})
-    if (count := int(choices.value("system.num_envs"))) >= 8:
+    if (count := int(choices.value("system.num_envs"))) >= 8 and task.probe.copies == "together":
         choices.choose("", {"train.eval_episodes": 32, "train.eval_envs": min(count, 16)})

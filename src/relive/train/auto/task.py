@@ -7,8 +7,8 @@ import numpy as np
 
 from relive.core.cores import usable_cores
 from relive.spaces.codec import ActionCodec
-from relive.train.auto.inputs import has_board, is_countable
-from relive.train.auto.memory import FEWEST_STEPS, gain_from_the_past
+from relive.train.auto.memory import gain_from_the_past
+from relive.train.auto.observations import Observations
 from relive.train.auto.probe import Probe
 
 MOST_SLOW_ENVS = 8
@@ -24,6 +24,7 @@ _MULTIPLICATIONS_A_SECOND = 25e9
 class Task:
     probe: Probe
     codec: ActionCodec
+    seen: Observations
     seconds: float | None
     """The budget in time. Without one no rule reads a clock, so that a seed always gives the same settings."""
     most_steps: float
@@ -60,15 +61,11 @@ class Task:
         return self.probe.held is not None
 
     @cached_property
-    def is_countable(self) -> bool:
-        return is_countable(self.probe)
-
-    @cached_property
     def gain_from_the_past(self) -> float:
-        """0 where it cannot be told: a probe holds too few steps to learn a board's or an image's rules from."""
+        """0 where it cannot be told: a probe holds too few steps to learn all the rules of a board or an image from."""
         probe = self.probe
-        if has_board(probe.observation_space) or len(probe.jitter.steps.reward) < FEWEST_STEPS:
-            return 0.0
+        if self.seen.has_board_or_image:
+            return self.seen.pieces.gain_from_the_past
         return gain_from_the_past(probe.jitter, probe.observation_space, self.codec)
 
     @property
