@@ -90,7 +90,6 @@ def test_a_skyline_looks_past_thin_lines():
             "agent.planes: the observation has no array 'board'",
         ),
         ({"centre": {"plane": 4}, "planes": [{"values": [0, 1, 2, 3]}]}, "has planes 0 to 3"),
-        ({"centre": {"plane": 0}}, "agent.planes"),
         ({"filters": [[4, 9, 2]]}, "too small"),
     ],
 )

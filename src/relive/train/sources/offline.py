@@ -58,7 +58,9 @@ class OfflineSource(BlockSource):
             if "observation" not in known:
                 known["observation"] = observation_space_of(episodes.states)
             if "action" not in known:
-                known["action"] = action_space_of(episodes.actions, only_choices=isinstance(config.agent, DQNConfig))
+                known["action"] = action_space_of(
+                    episodes.actions, only_choices=isinstance(config.agent, DQNConfig | RecurrentDQNConfig)
+                )
             episodes = replace(
                 episodes,
                 states=fitted(episodes.states, known["observation"], "obs", clip=False),
