@@ -13,6 +13,7 @@ from relive.agents import BaseAgent
 from relive.agents.common.buffers import build_buffer
 from relive.agents.common.off_policy import OffPolicyAgent, OffPolicyConfig
 from relive.agents.dqn import DQNConfig
+from relive.agents.recurrent_dqn import RecurrentDQNConfig
 from relive.agents.sac_belief_seq import STORED_MEMORY
 from relive.config.schema import Config
 from relive.core import nested
