@@ -19,7 +19,7 @@ from tests.train.helpers import rows_of, trainer
 PLAN = {
     "agent": {"name": "dqn", "hidden": [4], "batch_size": 4, "learning_starts": 10},
     "replay": {"capacity": 1_000},
-    "train": {"update_frequency": 50, "eval_episodes": 2, "tensorboard": False},
+    "train": {"update_frequency": 50, "eval_episodes": 2, "tensorboard": False, "choose_settings": False},
 }
 
 

@@ -33,6 +33,8 @@ class Origin:
     layers: list[Layer] = field(default_factory=list, compare=False)
     values: dict[str, Any] = field(default_factory=dict, compare=False)
     """The config as it was loaded. Any difference from it was assigned later."""
+    is_stored: bool = field(default=False, compare=False)
+    """Whether it continues a stored run, and so leaves nothing to choose."""
 
 
 class Config(Section):

@@ -83,8 +83,9 @@ def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config | None:
         stored.data.pop("ray", None)  # Leaving the section out is the only way to go on without a cluster.
     load_code_of([stored, *given])
     stored.data = as_meant(stored.data)
-    # A stored run goes on as it was, so nothing is left to choose.
-    return resolve([*given, Layer({"train": {"choose_settings": False}})], stored)
+    config = resolve(given, stored)
+    config._origin.is_stored = True
+    return config
 
 
 def as_stored(layer: Layer) -> Layer:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,14 @@ def test_an_exception_reaches_the_caller(write_game, setting, monkeypatch):
     monkeypatch.setenv("RELIVE_COMPILE", setting)
     with pytest.raises(KeyError, match="'no such move', 1"):
         first_reward(write_game(line="if action: raise KeyError('no such move', action)"))
+
+
+def test_an_exception_reaches_the_caller_from_cached_code_too(write_game):
+    code = "import sys; from tests.envs.compiled.test_compiled_mistakes import first_reward; first_reward(sys.argv[1])"
+    command = [sys.executable, "-c", code, write_game(line="if action: raise KeyError('no such turn', action)")]
+    for _ in range(2):
+        done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[3])
+        assert "KeyError: ('no such turn', 1)" in done.stderr
 
 
 def test_dividing_by_zero_raises_as_in_python(write_game):

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 _LOADED: dict[str, tuple[Any, list[object]]] = {}
 """The compiled functions of this process by digest, with the objects whose ids are part of it."""
+_TRANSLATORS: list[object] = []
+"""Kept alive, since Numba needs their functions' environments to pass on an error, and caches only living ones."""
 
 
 class MachineBatch(Batch):
@@ -103,6 +105,7 @@ class MachineBatch(Batch):
 
             self_type = SelfType(f"Self_{digest}", self._attributes)
             translator = Translator(self.envs[0], self_type, digest, self._checks_bounds)
+            _TRANSLATORS.append(translator)
             LoopWriter(context, builder, self, translator, self._attributes.table.itemsize).write(args[0])
             return context.get_dummy_value()
 

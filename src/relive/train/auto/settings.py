@@ -40,6 +40,8 @@ class Settled:
 
 def settle(config: Config, factory: Any = None, init_from: PathLike | None = None, *, has_env: bool = True) -> Settled:
     """Probe the env and choose what the config leaves open, if it asks for that. `factory` stands in for `env.id`."""
+    if config._origin.is_stored:
+        return Settled(config)
     layers = layers_of(config)
     name = AUTO if config.agent.name == AUTO else agent_name(without_auto(layers))
     has_env = has_env and config.source_name == "env" and (factory is not None or config.env.id is not None)
