@@ -111,7 +111,6 @@ def test_a_wrong_action_is_refused(action):
 @pytest.mark.parametrize("agent", ["reinforce", "dqn", "ppo"])
 def test_each_agent_learns_from_pixels(agent, tmp_path):
     short = {"env__kwargs": {"max_episode_steps": 5, "image_size": 48}, "env__mode": "sync", "train__eval_episodes": 1}
-    short["system__num_envs"] = 4
     short |= {"agent__learning_starts": 20} if agent == "dqn" else {"train__update_frequency": 24}
     report = trainer(tmp_path, "suika-pixels", agent__name=agent, train__total_timesteps=48, **short).train()
     assert report.metrics["updates"] > 0

@@ -79,7 +79,7 @@ def test_a_skyline_looks_past_thin_lines():
     image[:, 6:, 1] = 128
     heights, colours = Skyline(4, 2, 0, 8).surface(image)
     torch.testing.assert_close(heights.ravel(), torch.tensor([0.1, 0.4, 0.1, 0.1]))
-    assert not colours[0, 1].any()
+    assert colours[0, 0].tolist() == [63, 42, 63, 63]
 
 
 @pytest.mark.parametrize(

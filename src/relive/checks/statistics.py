@@ -36,10 +36,12 @@ class Scaling(NamedTuple):
     normalizes_observations: bool = False
     reward_scale: float = 1.0
     reward_clip: float | None = None
+    normalizes_returns: bool = False
 
     @classmethod
     def of(cls, agent: "AgentConfig") -> Self:
-        return cls(bool(agent.normalize_observations), agent.reward_scale, agent.reward_clip)
+        normalizes_returns = agent.normalize_rewards and getattr(agent, "normalize_advantages", False)
+        return cls(bool(agent.normalize_observations), agent.reward_scale, agent.reward_clip, normalizes_returns)
 
 
 class _Range:
@@ -189,7 +191,7 @@ class StepStatistics:
     def _reward_size(self) -> Iterator[Finding]:
         raw = max(-self.rewards.low[0], self.rewards.high[0])
         size = min(raw * abs(self._scaling.reward_scale), self._scaling.reward_clip or np.inf)
-        if _is_extreme(size, _LARGE_REWARD):
+        if _is_extreme(size, _LARGE_REWARD) and not self._scaling.normalizes_returns:
             problem = f"The largest reward has size {raw:.3g}, and values are learned best from rewards near 1."
             advice = f"Scale the rewards, or set agent.reward_scale: {10.0 ** -round(np.log10(raw)):g}."
             yield Finding("warning", "reward-size", problem, advice)

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor, nn
 
 _SOLID = 60
-"""A pixel is solid if its colours differ from the air's by this much in all, out of 255 each."""
-_DEPTHS = (1, 2, 5)
+"""A pixel is solid if the sum of its three colours differs from the air's by this much."""
+_DEPTHS = (1, 2)
 """The rows below a column's top at which its colour is read."""
+_LEVELS = 4
+"""Of each of red, green and blue. Kinds of things are told apart sooner from a palette than from shades."""
 _FEATURES, _REACH = 16, 4
-_HEIGHT_UNITS = 8.0
+_HEIGHT_UNITS, _CONTEXT_GAIN = 8.0, 4.0
 
 
 class Skyline(nn.Module):
@@ -26,28 +28,31 @@ class Skyline(nn.Module):
         self.register_buffer("columns", torch.linspace(0, width - 1, 2 * actions).round().long(), persistent=False)
         self.register_buffer("depths", torch.tensor(_DEPTHS)[:, None], persistent=False)
         self.register_buffer("places", torch.linspace(-1, 1, 2 * actions)[:, None], persistent=False)
-        self.colours = nn.Linear(3 * len(_DEPTHS), _FEATURES)
+        self.colours = nn.Embedding(len(_DEPTHS) * _LEVELS**3, _FEATURES)
+        nn.init.normal_(self.colours.weight, std=0.3)
         self.context = nn.Linear(context, _FEATURES) if context else None
         self.neighbours = nn.Conv1d(_FEATURES + 2, outputs, 2 * _REACH + 2, stride=2, padding=_REACH)
 
     def forward(self, image: Tensor, context: Tensor | None) -> Tensor:
         heights, colours = self.surface(image)
-        features = self.colours(colours)
+        features = self.colours(colours).sum(1)
         if self.context is not None:
-            features = features + self.context(context)[:, None]
+            # A product, since what a colour is worth depends on what is about to fall on it.
+            features = features * (_CONTEXT_GAIN * self.context(context)[:, None])
         # Only differences in height matter to where a thing comes to rest.
         relief = _HEIGHT_UNITS * (heights - heights.mean(1, keepdim=True))
-        columns = torch.cat([features.relu(), relief, self.places.expand_as(relief)], 2)
+        columns = torch.cat([features, relief, self.places.expand_as(relief)], 2)
         return self.neighbours(columns.transpose(1, 2)).transpose(1, 2) + heights.mean(1, keepdim=True)
 
     def surface(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each column's height [B, columns, 1] from 0 to 1, and the colours just below it [B, columns, 9]."""
+        """Return each column's height [B, columns, 1], from 0 to 1, and its colours' numbers [B, 2, columns]."""
         pixels = image.index_select(2, self.columns).float()
-        rows = pixels.shape[1]
-        is_solid = (pixels - pixels[:, :1, :1]).abs().sum(3) > _SOLID
+        rows, brightness = pixels.shape[1], pixels @ pixels.new_ones(3)
+        is_solid = (brightness - brightness[:, :1, :1]).abs() > _SOLID
         # A line of one pixel is a marking, not a thing. The bottom stops whatever falls that far.
         is_top = torch.cat([is_solid[:, :-1] & is_solid[:, 1:], torch.ones_like(is_solid[:, :1])], 1)
         top = is_top.float().argmax(1)
         below = (top[:, None] + self.depths).clamp(max=rows - 1)
-        colours = pixels.gather(1, below[..., None].expand(-1, -1, -1, 3)).transpose(1, 2).flatten(2)
-        return 1 - top[..., None] / rows, (colours - 128) / 32
+        levels = (pixels.gather(1, below[..., None].expand(-1, -1, -1, 3)) * (_LEVELS / 256)).long()
+        colours = (levels[..., 0] * _LEVELS + levels[..., 1]) * _LEVELS + levels[..., 2]
+        return 1 - top[..., None] / rows, colours + _LEVELS**3 * torch.arange(len(_DEPTHS), device=top.device)[:, None]

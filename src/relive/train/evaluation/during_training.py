@@ -149,7 +149,8 @@ class Evaluator:
             self._try_long_episode(play_up_to, self._source.num_envs)
             if limit.steps > before:
                 result = play_up_to(episodes, max_steps=limit.steps, give_up_after=limit.give_up_after)
-        if result.cut_episodes and not (limit.is_chosen or result.out_of_time):
+        # A few cut episodes among many that end are only long, and the report counts them.
+        if 2 * result.cut_episodes >= result.episodes and not (limit.is_chosen or result.out_of_time):
             self._endless.in_evaluation(limit.steps)
         return result
 

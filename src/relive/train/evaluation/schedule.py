@@ -81,6 +81,9 @@ class TimedSchedule(EvaluationSchedule):
         start = running_time()
         with global_generators_restored():
             times = _time_turns(self._evaluator, self._learner, start + _REHEARSAL_SHARE * self._budget.seconds)
+            if len(times) == 2:  # The episodes ended at once, and their only timed turn has loaded kernels.
+                start = running_time()
+                times = _time_turns(self._evaluator, self._learner, start)
         if len(times) > 1:
             self._setup_seconds = times[0] - start
             self._turn_seconds = median_low(later - earlier for earlier, later in pairwise(times))
@@ -110,6 +113,9 @@ class TimedSchedule(EvaluationSchedule):
     def note(self, seconds: float, *, was_cut: bool) -> None:
         self._used += seconds
         self._latest_seconds = 2 * seconds if was_cut else seconds
+        if not was_cut and (turns := self._evaluator.expected_turns(self._learner)):
+            # A rehearsal is short, and its turns may have been slowed by things that happen only once.
+            self._turn_seconds = min(self._turn_seconds, seconds / turns)
 
     def _look_ahead(self) -> None:
         budget, steps = self._budget, self._learner.env_steps
