@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from benchmarks.learning.hobby_snake import Snake
 from relive import InputError, Trainer, load_config, load_policy
+from relive.runs.report.runs import group_by_config, read_runs
 from relive.train.auto.settings import settle
 from tests.train.helpers import rows_of, untimed
 
@@ -144,6 +145,37 @@ def test_what_the_user_sets_is_kept_and_decides_the_agent():
     assert config.system.num_envs == 3
     config = chosen("CartPole-v1", replay__alpha=0.3, train__total_timesteps=5_000)
     assert (config.replay.buffer_name, config.replay.alpha) == ("PrioritizedReplayBuffer", 0.3)
+
+
+def test_keys_that_the_default_agent_reads_differently_reach_the_chosen_one():
+    config = chosen("CartPole-v1", train__update_frequency=2e3, **MILLION)
+    assert (config.agent.name, config.train.update_frequency, config.agent.batch_size) == ("ppo", 2_000, 256)
+    config = chosen("Pendulum-v1", replay__alpha=0.3, train__total_timesteps=500)
+    assert (config.agent.name, config.replay.buffer_name, config.replay.alpha) == (
+        "tqc",
+        "PrioritizedReplayBuffer",
+        0.3,
+    )
+    named = {"replay.buffer_name": "PrioritizedReplayBuffer", "train.total_timesteps": 500}
+    assert chosen("Pendulum-v1", **named).replay.buffer_name == "PrioritizedReplayBuffer"
+
+
+def test_a_short_probe_does_not_take_rewards_for_rare():
+    assert not chosen("Pendulum-v1", train__total_timesteps=40).agent.random_runs
+
+
+def test_the_printed_network_is_the_one_that_is_built():
+    settled = settle(load_config({}, {"agent.centre": None, "train.total_timesteps": 2_000}), Snake)
+    assert settled.config.agent.features == 0
+    assert any("agent.features 0:" in line for line in settled.choices)
+    assert chosen(Snake, agent__centre=None, agent__hidden=[], train__total_timesteps=2_000).agent.features == 128
+
+
+def test_all_seeds_get_the_settings_of_the_first_and_resume_with_them(tmp_path, relive):
+    command = ("train", "--env", "Pendulum-v1", "--agent", "auto", "--run-dir", "all", "--set", "train.eval_episodes=1")
+    assert relive(*command, "--seeds", 0, 1, "--set", "train.total_timesteps=50").count("Chosen for") == 1
+    assert relive(*command, "--seeds", 0, 1, 2, "--resume").count("finished already") == 2
+    assert len(group_by_config(read_runs([tmp_path / "all"]))) == 1
 
 
 def test_a_named_agent_gets_the_rules_under_a_budget_in_time_and_a_preset_never():

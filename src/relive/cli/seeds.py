@@ -6,6 +6,9 @@ from typing import Any
 
 from relive.cli.quoting import quoted
 from relive.cli.training import config_from, run_training
+from relive.config.budget import is_chosen
+from relive.config.loading import layers_of
+from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import write_csv
 from relive.runs.folder import RunFolder
@@ -50,6 +53,9 @@ def train_seeds(
                 goes_on = resume and run.config_file.exists()
                 if not run_training(preset, file, overrides | {"train.seed": seed}, run.path, goes_on, init_from):
                     return
+                if config_from(None, run.config_file, {}).train.choose_settings is False:
+                    # Seeds are comparable only with the same settings, and each probe would choose its own.
+                    preset, file, overrides = None, run.config_file, _beside_stored(overrides, config)
                 result = evaluate_run(run.path, episodes=episodes, seed=seed, trust=True, show_progress=print)
                 record_fresh_score(run, result.summary())
                 marks = {"cut_episodes": result.cut_episodes, "sampled": int(result.sampled)}
@@ -63,3 +69,13 @@ def train_seeds(
     print(f"Interquartile mean, with its 95% interval: {score}")
     write_csv(parent / "seeds.csv", rows)
     print(f"Wrote {parent / 'seeds.csv'} and {write_report([parent])}")
+
+
+def _beside_stored(overrides: dict[str, Any], given: Config) -> dict[str, Any]:
+    """Return the overrides that still apply on top of a run's config.yaml."""
+    kept = {
+        key: value for key, value in overrides.items() if key not in ("agent", "agent.name", "train.choose_settings")
+    }
+    if is_chosen("eval_interval", layers_of(given)):
+        kept["train.eval_interval"] = given.train.eval_interval
+    return kept

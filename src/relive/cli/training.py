@@ -47,13 +47,14 @@ def run_training(
     init_from: Path | None,
 ) -> bool:
     """Return whether the run is finished."""
-    if preset is None and file is None and "env.id" in overrides:
-        overrides = {"train.choose_settings": True} | overrides
     run = run_to_resume(_layers(preset, file, overrides), run_dir) if resume else None
+    is_new = not (run and run.numbered_checkpoints())
+    if is_new and preset is None and file is None and "env.id" in overrides:
+        overrides = {"train.choose_settings": True} | overrides
     config = config_from(preset, file, overrides, run)
     if run is not None:
         run_dir = run.path
-    if init_from is not None and not (run and run.numbered_checkpoints()):
+    if init_from is not None and is_new:
         config = config_for_weights(config, init_from)
     compiling.on_first = lambda: print(_COMPILING, file=sys.stderr)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)

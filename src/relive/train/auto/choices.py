@@ -13,8 +13,14 @@ class Choices:
         """`given` are the user's sections. `inherited` are keys that stored weights will decide."""
         self.given = given
         self.data: dict[str, Any] = {}
-        self.lines: list[str] = []
+        self._lines: list[str] = []
+        self._minor: list[str] = []
         self._inherited = inherited
+
+    @property
+    def lines(self) -> list[str]:
+        """Each choice with its reason. Those that have none of their own share the last line."""
+        return self._lines + [f"{', '.join(self._minor)}: they go with the choices above"] * bool(self._minor)
 
     def is_given(self, *keys: str) -> bool:
         return any(key in self._inherited or Layer(dict(self.given)).has(key.split(".")) for key in keys)
@@ -28,8 +34,11 @@ class Choices:
         for key, value in own.items():
             section, name = key.split(".")
             self.data = merged(self.data, {section: {name: value}})
-        if own and reason:
-            self.lines.append(f"{', '.join(f'{key} {_shown(value)}' for key, value in own.items())}: {reason}")
+        shown = [f"{key} {_shown(value)}" for key, value in own.items()]
+        if not reason:
+            self._minor += shown
+        elif own:
+            self._lines.append(f"{', '.join(shown)}: {reason}")
 
 
 def _shown(value: Any) -> str:

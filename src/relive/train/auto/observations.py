@@ -66,7 +66,15 @@ class Observations:
 
 
 def _is_large_image(space: Any) -> bool:
-    return is_image(space) and sorted(space.shape)[-2] >= LARGE_IMAGE
+    return is_image(space) and sorted(space.shape)[-2] >= LARGE_IMAGE and not _declares_kinds(space)
+
+
+def _declares_kinds(space: Any) -> bool:
+    """Say whether it is one plane of whole numbers with a few values, and so a board however large it is."""
+    if not (is_board(space) and space.dtype.kind in "iu"):
+        return False
+    count = int(space.high.max()) - int(space.low.min()) + 1
+    return 2 < count <= _MOST_DECLARED_VALUES and count * int(space.low.size) <= _MOST_FLAGS
 
 
 def _is_whole(values: Array) -> bool:

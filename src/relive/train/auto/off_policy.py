@@ -25,9 +25,6 @@ _EVEN_REWARDS = 3
 def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
     is_small = not task.seen.has_board_or_image and (task.seconds or 0) < 60
     choose_hidden(task, choices, 64 if is_small else 128, "a small network makes more updates in the time")
-    if choices.value("agent.features"):
-        # The hidden layer takes the dense layer's place, so that it has LayerNorm.
-        choices.data["agent"]["features"] = choices.value("agent.features") * choices.is_given("agent.features")
     choices.choose("", {"agent.batch_size": 64 if task.seen.images else 128})
     steps = _choose_pace(task, choices, _DQN_PASSES, most_steps_an_update=16)
     total = schedule_steps(task, steps)
@@ -45,7 +42,8 @@ def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
         max(play.largest_reward for play in task.probe.plays) <= _EVEN_REWARDS * task.reward_size
         and task.codec.logit_count <= 32
     ):
-        reason = "rewards are of like size, and the spread of returns teaches more than their mean"
+        reason = "rewards are of like size, and " * bool(task.reward_size)
+        reason += "the spread of returns teaches more than their mean"
         choices.choose(reason, {"agent.value_quantiles": 8})
     _choose_buffer(task, choices, steps, n_step=3)
     return steps
@@ -124,6 +122,7 @@ def _choose_rewards_and_warm_up(task: Task, choices: Choices, steps: int) -> Non
         choices.choose(f"a typical reward is {task.reward_size:.2g}", {"agent.reward_scale": scale})
     warm_up = min(steps // 20, 20_000) if task.is_sparse else min(steps // 20, 5_000)
     choices.choose("", {"agent.learning_starts": warm_up})
-    if task.is_sparse and not task.seen.is_countable:
+    # Ray's actors act by the policy alone, and so hold no actions.
+    if task.is_sparse and not task.seen.is_countable and "ray" not in choices.given:
         runs = {"length": HELD_STEPS, "share": schedule(0.5, 0, schedule_steps(task, steps) / 2)}
         choices.choose("random play found almost no reward, and held actions lead farther", {"agent.random_runs": runs})

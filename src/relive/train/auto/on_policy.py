@@ -30,7 +30,7 @@ def choose_for_ppo(name: str, task: Task, choices: Choices) -> int:
 
     rollout = power_of_two(steps / 300, 128, 16_384)
     count = choose_env_count(task, choices, steps, min(rollout // 32, 256 if task.probe.is_compiled else 64))
-    rollout = max(rollout, 16 * count)
+    rollout = choices.value("train.update_frequency", max(rollout, 16 * count))
     sizes = {"train.update_frequency": rollout, "agent.batch_size": power_of_two(rollout / 8, 64, 1_024)}
     choices.choose(f"the budget then holds some {max(1, steps // rollout):,} rollouts", sizes)
 

@@ -19,6 +19,7 @@ from relive.envs import VectorSource
 from relive.envs.compiled.vector import CompiledVectorEnv, runs_as_batch
 from relive.envs.create import make_factory
 from relive.envs.goals import info_keys_read
+from relive.envs.making.factory import fill_rank
 from relive.envs.making.global_generators import global_generators_restored
 from relive.envs.vector.group import is_well_known
 from relive.envs.vector.same_step import SameStepVectorEnv
@@ -35,6 +36,7 @@ _PURPOSE = 102
 _FEWEST_STEPS = 4
 _MOST_BYTES = 2**26
 _FEW_REWARDS = 5
+_STEPS_FOR_A_REWARD = 100
 
 
 @dataclass
@@ -123,7 +125,8 @@ def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe
 def _how_copies_run(config: Config, factory: Any) -> str:
     env = config.env
     # Numbered ports or files, and windows, are each a thing that the user has to provide for.
-    if "rank" in repr([env.kwargs, env.wrappers]) or env.kwargs.get("render_mode") == "human":
+    kwargs = [env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)]
+    if repr(fill_rank(kwargs, 0)) != repr(kwargs) or env.kwargs.get("render_mode") == "human":
         return "alone"
     if env.isolate is True or env.step_timeout is not None:
         return "apart"
@@ -153,7 +156,10 @@ def _cost(source: VectorSource, play: Play) -> StepCost:
 
 
 def _found_little(play: Play, codec: ActionCodec) -> bool:
-    return play.signals < _FEW_REWARDS or only_effort_costs(play, codec)
+    # A slow env or a short run allows only a few steps, and so only a few rewards.
+    return play.signals < min(_FEW_REWARDS, len(play.steps.reward) / _STEPS_FOR_A_REWARD) or only_effort_costs(
+        play, codec
+    )
 
 
 def only_effort_costs(play: Play, codec: ActionCodec) -> bool:

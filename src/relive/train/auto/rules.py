@@ -42,7 +42,7 @@ def choose_agent(task: Task, choices: Choices) -> str:
 
 
 def choose_the_rest(name: str, task: Task, choices: Choices) -> None:
-    choose_inputs(task.seen, choices)
+    choose_inputs(name, task.seen, choices)
     _choose_gamma(task, choices)
     steps = RULES[name](name, task, choices)
     if (
@@ -99,7 +99,7 @@ def _choose_gamma(task: Task, choices: Choices) -> None:
     if task.seen.is_countable or task.seen.has_board_or_image:
         horizon, reason = 50.0, "one step changes much here, so it looks about 50 steps ahead"
     if len(lengths) > 2 and min(lengths) == max(lengths) < 2 * horizon:
-        horizon, reason = max(lengths[0] / 2, 10), f"episodes last only {lengths[0]} steps"
+        horizon, reason = max(lengths[0] / 2, 10), f"episodes last only {lengths[0]} step{'s' * (lengths[0] > 1)}"
     choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3)})
 
 

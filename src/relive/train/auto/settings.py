@@ -11,6 +11,8 @@ from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.settings import former_values
+from relive.replay import ReplayBuffer
+from relive.replay.registry import buffer_arguments
 from relive.runs.continuing import config_for_weights
 from relive.runs.policies import read_policy, stored_sections
 from relive.spaces.codec import ActionCodec
@@ -53,7 +55,7 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
     if not (has_env and _wants_choices(config, name, layers)):
         return Settled(config)
 
-    given, inherited = chosen_settings(layers), frozenset[str]()
+    given, inherited = _given(config, layers), frozenset[str]()
     # A kind of buffer that only one agent reads has named that agent already.
     is_named = name not in (None, AUTO) or config.agent.name not in (AUTO, *RULES)
     name = config.agent.name if is_named else None
@@ -61,6 +63,8 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
         name = name or POLICY_REGISTRY.canonical(stored_sections(read_policy(init_from))["agent"]["name"])
         inherited = _keys_of_weights(name)
     choices = Choices(given, inherited)
+    if not is_named and given.get("replay", {}).keys() - buffer_arguments(ReplayBuffer).keys():
+        choices.choose("it takes the keys that you set", {"replay.buffer_name": config.replay["buffer_name"]})
     if name is not None and name not in RULES:
         return Settled(_with(choices, name, layers, config, init_from))
 
@@ -80,6 +84,14 @@ def _wants_choices(config: Config, name: str | None, layers: list[Layer]) -> boo
     if name in (None, AUTO):
         return True
     return config.train.max_seconds is not None and not any(layer.is_preset for layer in layers)
+
+
+def _given(config: Config, layers: list[Layer]) -> dict[str, Any]:
+    """Return the user's keys with their checked values, since a layer may hold a count as 1e3."""
+    given, checked = chosen_settings(layers), config.model_dump()
+    for section in given.keys() & {"agent", "system", "train"}:
+        given[section] = {key: checked[section].get(key, value) for key, value in given[section].items()}
+    return given
 
 
 def _keys_of_weights(name: str) -> frozenset[str]:
@@ -102,5 +114,9 @@ def _with(choices: Choices, name: str | None, layers: list[Layer], given: Config
     """Return the config of the user's layers and the choices, which says that nothing is left to choose."""
     data = choices.data | {"agent": choices.data.get("agent", {}) | ({"name": name} if name else {})}
     data["train"] = data.get("train", {}) | {"step_limit": given.train.step_limit, "choose_settings": False}
-    config = resolve([*without_auto(layers), Layer(data)])
+    layers = without_auto(layers)
+    if name and agent_name(layers) is None:
+        # A name that came after the user's keys would drop those that mean something else to the default agent.
+        layers.insert(0, Layer({"agent": {"name": name}}))
+    config = resolve([*layers, Layer(data)])
     return config if init_from is None else config_for_weights(config, init_from)

@@ -30,7 +30,7 @@ def schedule_steps(task: Task, expected: int) -> int:
 
 
 def choose_hidden(task: Task, choices: Choices, width: int, reason: str) -> None:
-    has_dense_layer = choices.value("agent.features") or choices.value("agent.subtract_background")
+    has_dense_layer = choices.value("agent.features") is not None or choices.value("agent.subtract_background")
     is_large = task.seen.has_board_or_image and not has_dense_layer
     choices.choose(reason, {"agent.hidden": [width] if has_dense_layer else [max(width, 128 * is_large), width]})
 
