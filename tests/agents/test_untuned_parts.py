@@ -10,6 +10,7 @@ from torch import nn
 
 from relive.agents.common.exploration import RandomRuns
 from relive.agents.common.formulas import huber, quantile_loss
+from relive.agents.common.remote_actor import ActorSpec, PolicyUpdate, RemoteActor
 from relive.nets.optimizer import Adam
 from relive.replay import TransitionBatch
 from relive.spaces.codec import ActionCodec
@@ -93,3 +94,16 @@ def test_held_actions_take_their_share_of_the_steps_and_stay_legal():
     assert is_held.mean() == pytest.approx(0.3, abs=0.04)
     assert set(actions[is_held]) == {1, 2, 4}
     assert (actions[1:] == actions[:-1])[is_held[:-1]].mean() == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_remote_actor_holds_actions_as_long_as_the_learner_would():
+    runs = {"length": 1_000, "share": {"start": 1, "end": 0, "steps": 100}}
+    agent, _ = build("dqn", partial(AlwaysPays, spaces.Discrete(9)), random_runs=runs, epsilon=1, learning_starts=0)
+
+    def distinct_actions(paced_steps):
+        agent.paced_steps = paced_steps
+        actor = RemoteActor(ActorSpec.of(agent), seed=0)
+        actor.follow(PolicyUpdate.of(agent, 0, greedy=False))
+        return len({int(actor.act(np.ones((1, 1), np.float32), np.arange(1))[0]) for _ in range(30)})
+
+    assert distinct_actions(0) == 1 < distinct_actions(100)

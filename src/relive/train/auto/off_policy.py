@@ -122,7 +122,6 @@ def _choose_rewards_and_warm_up(task: Task, choices: Choices, steps: int) -> Non
         choices.choose(f"a typical reward is {task.reward_size:.2g}", {"agent.reward_scale": scale})
     warm_up = min(steps // 20, 20_000) if task.is_sparse else min(steps // 20, 5_000)
     choices.choose("", {"agent.learning_starts": warm_up})
-    # Ray's actors act by the policy alone, and so hold no actions.
-    if task.is_sparse and not task.seen.is_countable and "ray" not in choices.given:
+    if task.is_sparse and not task.seen.is_countable:
         runs = {"length": HELD_STEPS, "share": schedule(0.5, 0, schedule_steps(task, steps) / 2)}
         choices.choose("random play found almost no reward, and held actions lead farther", {"agent.random_runs": runs})

@@ -157,9 +157,8 @@ def _cost(source: VectorSource, play: Play) -> StepCost:
 
 def _found_little(play: Play, codec: ActionCodec) -> bool:
     # A slow env or a short run allows only a few steps, and so only a few rewards.
-    return play.signals < min(_FEW_REWARDS, len(play.steps.reward) / _STEPS_FOR_A_REWARD) or only_effort_costs(
-        play, codec
-    )
+    enough = min(_FEW_REWARDS, len(play.steps.reward) / _STEPS_FOR_A_REWARD)
+    return play.signals < enough or only_effort_costs(play, codec)
 
 
 def only_effort_costs(play: Play, codec: ActionCodec) -> bool:
