@@ -22,14 +22,13 @@ def main() -> None:
 
 
 def _table(records: dict[str, list[dict]]) -> str:
-    rows = [("Run", "Measure", "Steps", "Seconds", "Seeds 0, 1, 2", "Median", "Bar"), ("---",) * 7]
+    rows = [("Run", "Measure", "Steps", "Seconds", "Seeds 0, 1, 2", "Median"), ("---",) * 6]
     for name, task in TASKS.items():
         scores, digits = [run["score"] for run in records[name]], 1 if task.measure == "mean_return" else 3
         median, seconds = statistics.median(scores), statistics.median(run["seconds"] for run in records[name])
-        bar = "" if task.bar is None else f"≥ {task.bar:g}, {'met' if median >= task.bar else '**missed**'}"
         cost = f"{records[name][0]['env_steps']:,}", f"{seconds:.0f}"
         shown = ", ".join(f"{score:.{digits}f}" for score in scores)
-        rows.append((f"`{name}`", _label(task.measure), *cost, shown, f"**{median:.{digits}f}**", bar))
+        rows.append((f"`{name}`", _label(task.measure), *cost, shown, f"**{median:.{digits}f}**"))
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
@@ -45,7 +44,6 @@ def _curves(records: dict[str, list[dict]]) -> Figure:
                 panel.plot(*curve, color=f"C{colour}", alpha=0.25, linewidth=1)
             medians = [statistics.median(scores) for scores in zip(*(curve[1] for curve in curves), strict=True)]
             panel.plot(curves[0][0], medians, color=f"C{colour}", label=name.split("-", 2)[-1] if colour else "preset")
-        panel.axhline(TASKS[preset].bar, color="0.3", linestyle=":")
         panel.set(title=preset, xlabel="env steps", ylabel=_label(TASKS[preset].measure))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         if len(names) > 1:
