@@ -43,6 +43,8 @@ class ColumnNetwork(nn.Module):
             raise InputError(f"agent.context: the observation has no {key!r}. {suggest(key, parts)}")
         if not config.hidden:
             raise InputError("agent.hidden: column_dqn needs at least one layer.")
+        if config.subtract_background and main == IMAGE:
+            raise InputError("agent.subtract_background: column_dqn reads the colours of an image as they are.")
         if config.value_quantiles > 1:
             raise InputError("agent.value_quantiles: column_dqn learns only each action's mean value.")
         context = spaces.Dict({key: parts[key] for key in self._keys if key != "action_mask"})
@@ -82,11 +84,6 @@ class ColumnNetwork(nn.Module):
 
 class ColumnPolicy(QPolicy):
     config: ColumnConfig
-
-    def __init__(self, observation_space: Any, action_space: Space[Any], config: ColumnConfig) -> None:
-        if config.subtract_background and COLUMNS not in observation_space.spaces:
-            raise InputError("agent.subtract_background: column_dqn reads the colours of an image as they are.")
-        super().__init__(observation_space, action_space, config)
 
     def new_network(self, outputs: int) -> Any:
         return ColumnNetwork(self, self.config)
