@@ -3,6 +3,7 @@ env: {id: CartPole-v1}
 system: {num_envs: 8}
 agent:
   name: ppo
+  normalize_rewards: false
   gamma: 0.98
   gae_lambda: 0.8
   batch_size: 256

@@ -3,6 +3,7 @@ env: {id: InvertedPendulum-v5}
 system: {num_envs: 8}
 agent:
   name: ppo
+  normalize_rewards: false
   normalize_observations: true
   reward_scale: 0.1
   initial_log_std: -1

@@ -3,6 +3,7 @@ env: {id: LunarLander-v3}
 system: {num_envs: 16}
 agent:
   name: ppo
+  normalize_rewards: false
   gamma: 0.999
   gae_lambda: 0.97
   batch_size: 256

@@ -11,7 +11,16 @@ from relive.nets.encoders import Image
 from relive.nets.fused.convolution import LARGE_IMAGE
 from relive.nets.planes import Planes, PlanesConfig, array_name
 from relive.spaces.codec import ActionCodec
-from relive.spaces.leaves import Path, is_board, is_image, is_within_0_and_1, leaf_at, leaf_spaces, square_side
+from relive.spaces.leaves import (
+    Path,
+    is_board,
+    is_control,
+    is_image,
+    is_within_0_and_1,
+    leaf_at,
+    leaf_spaces,
+    square_side,
+)
 from relive.spaces.masks import ACTION_MASK
 from relive.train.auto.pieces import Pieces, follow_pieces
 from relive.train.auto.probe import Probe
@@ -93,6 +102,8 @@ def _categories(space: Any, seen: Array) -> list[float]:
     is_flags = (
         values.tolist() == [0, highest] and is_within_0_and_1(space) and not (is_board(space) or square_side(space))
     )
+    # Several channels of fractions have told the kinds apart already.
+    is_flags |= is_control(space) and len(space.shape) > 2 and is_within_0_and_1(space)
     if not is_grid or is_flags or not 1 < len(values) <= _MOST_SEEN_VALUES:
         return []
     if _is_whole(values) and highest - lowest < _MOST_DECLARED_VALUES:
