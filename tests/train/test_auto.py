@@ -191,7 +191,7 @@ def test_auto_with_a_preset_keeps_only_its_env():
 
 def test_auto_without_an_env_to_probe_is_refused():
     with pytest.raises(InputError, match="Name an agent"):
-        settle(load_config("rps-league", {"agent.name": "auto"}))
+        settle(load_config({"offline": {"path": "data.npz"}, "agent": {"name": "auto"}}))
 
 
 def test_the_written_config_repeats_the_run_and_the_first_command_resumes_it(tmp_path):

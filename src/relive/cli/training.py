@@ -80,7 +80,7 @@ def run_training(
         print(f"This run is finished already. {how_to_extend(trainer)}")
     else:
         print(_time_spent(report))
-    if config.league:
+    if trainer.config.league:
         print(f"Rate its snapshots with: relive tournament {folder}")
     elif config.server and not config.env.id:
         print(f"Let it play with: relive serve --policy {folder}")

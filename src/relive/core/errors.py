@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A config, name or file was refused. The command line prints the message and exits with 2."""
 
 
+class IsAGameError(InputError):
+    """What was to be an env is a game of several players."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Return a sentence with the valid choice nearest to `name`, or with all of them if none is near."""
     by_folded = {choice.casefold(): choice for choice in sorted(choices)}

@@ -1,7 +1,10 @@
 """Opens the source that a config names. Each kind is imported only for a run that uses it."""
 
+from typing import Any
+
 from relive.config.schema import Config
 from relive.core.steps import Source
+from relive.train.auto.choices import Choices
 from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import BlockSource
 
@@ -24,3 +27,10 @@ def open_source(config: Config, envs: Envs) -> BlockSource | Source:
 
         return cluster_of_envs(config, envs)
     return envs.for_training()
+
+
+def choose_for_game(config: Config, factory: Any, name: str | None, choices: Choices) -> str:
+    """Add the settings for a league's game to `choices`, and return the agent's name."""
+    from relive.league.auto import settings
+
+    return settings.choose_for_game(config, factory, name, choices)

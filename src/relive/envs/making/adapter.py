@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from relive.core.arguments import accepts, parameters_of
-from relive.core.errors import InputError
+from relive.core.errors import InputError, IsAGameError
 from relive.core.nested import Nested
 from relive.envs.making.lookup import ADD_A_LEAGUE
 from relive.envs.vector.infos import Info
@@ -28,7 +28,7 @@ def as_gymnasium(env: Any, name: str) -> Env:
         env.close()
         raise InputError(f"{name} returned a vector env. Return one env, or give it to VectorSource as it is.")
     if not isinstance(env, gym.Env) and callable(getattr(env, "action_space", None)) and hasattr(env, "unwrapped"):
-        raise InputError(f"{name} is a game of several players. {ADD_A_LEAGUE}")
+        raise IsAGameError(f"{name} is a game of several players. {ADD_A_LEAGUE}")
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
         raise InputError(f"{name} returned a {type(env).__name__}, not a gymnasium.Env.")
     result: Env = env if isinstance(env, gym.Env) else _DuckTyped(env)

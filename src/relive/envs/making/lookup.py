@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from relive.core.errors import InputError, suggest
+from relive.core.errors import InputError, IsAGameError, suggest
 from relive.core.imports import how_to_install, import_module, import_object
 
 ATARI_IDS = re.compile(r"(^|:)ALE/|NoFrameskip-v\d$", re.IGNORECASE)
@@ -49,7 +49,7 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
         from relive.envs.making.game_ids import is_game
 
         if is_game(name):
-            raise InputError(f"{name} is a PettingZoo game. {ADD_A_LEAGUE}")
+            raise IsAGameError(f"{name} is a PettingZoo game. {ADD_A_LEAGUE}")
         classes = (key for key, value in vars(module).items() if _is_env_class(value)) if module else ()
         raise InputError(f"Unknown environment {name!r}. {suggest(name, [*gym.registry, *classes])}")
     return spec

@@ -8,7 +8,7 @@ from relive.agents import POLICY_REGISTRY, get_policy_cfg_class
 from relive.config.layers import Layer
 from relive.config.loading import AUTO, agent_name, chosen_settings, layers_of, resolve, without_auto
 from relive.config.schema import Config
-from relive.core.errors import InputError
+from relive.core.errors import InputError, IsAGameError
 from relive.core.files import PathLike
 from relive.core.settings import former_values
 from relive.replay import ReplayBuffer
@@ -22,6 +22,7 @@ from relive.train.auto.observations import Observations
 from relive.train.auto.probe import probe_env
 from relive.train.auto.rules import RULES, choose_agent, choose_the_rest
 from relive.train.auto.task import Task
+from relive.train.composition import choose_for_game
 
 _PROBE_STEPS = 4_000
 _SHARE_OF_A_PLAY = 0.02
@@ -46,7 +47,7 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
         return Settled(config)
     layers = layers_of(config)
     name = AUTO if config.agent.name == AUTO else agent_name(without_auto(layers))
-    has_env = has_env and config.source_name == "env" and (factory is not None or config.env.id is not None)
+    has_env = has_env and config.source_name in ("env", "league") and (factory is not None or config.env.id is not None)
     if name == AUTO and not (has_env and config.train.choose_settings is not False):
         cause = "train.choose_settings is false" if has_env else "only a run that steps its own envs has one to probe"
         raise InputError(
@@ -63,13 +64,20 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
         name = name or POLICY_REGISTRY.canonical(stored_sections(read_policy(init_from))["agent"]["name"])
         inherited = _keys_of_weights(name)
     choices = Choices(given, inherited)
+    if config.league is not None:
+        with limited_threads(1):
+            name = choose_for_game(config, factory, name, choices)
+        return Settled(_with(choices, name, layers, config, init_from), choices.lines)
     if not is_named and given.get("replay", {}).keys() - buffer_arguments(ReplayBuffer).keys():
         choices.choose("it takes the keys that you set", {"replay.buffer_name": config.replay["buffer_name"]})
     if name is not None and name not in RULES:
         return Settled(_with(choices, name, layers, config, init_from))
 
     with limited_threads(1):
-        task = _probed_task(config, factory)
+        try:
+            task = _probed_task(config, factory)
+        except IsAGameError:
+            return settle(_with_league(layers), factory, init_from)
         name = name or choose_agent(task, choices)
         if name and not POLICY_REGISTRY[name].unsupported(task.probe.observation_space, task.probe.action_space):
             choose_the_rest(name, task, choices)
@@ -81,15 +89,19 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
 def _wants_choices(config: Config, name: str | None, layers: list[Layer]) -> bool:
     if config.train.choose_settings is not None:
         return config.train.choose_settings
-    if name in (None, AUTO):
+    if name == AUTO or (name is None and config.league is None):
         return True
     return config.train.max_seconds is not None and not any(layer.is_preset for layer in layers)
+
+
+def _with_league(layers: list[Layer]) -> Config:
+    return resolve([*layers, Layer({"league": {}, "train": {"choose_settings": True}})])
 
 
 def _given(config: Config, layers: list[Layer]) -> dict[str, Any]:
     """Return the user's keys with their checked values, since a layer may hold a count as 1e3."""
     given, checked = chosen_settings(layers), config.model_dump()
-    for section in given.keys() & {"agent", "system", "train"}:
+    for section in given.keys() & {"agent", "system", "train", "league"}:
         given[section] = {key: checked[section].get(key, value) for key, value in given[section].items()}
     return given
 
