@@ -132,7 +132,6 @@ def test_a_running_game_keeps_its_opponent_when_the_pool_is_refreshed(tmp_path):
     [
         ("conect_four_v3", {}, "connect_four_v3"),
         ("tests.toys:Counter", {}, "needs a PettingZoo game"),
-        (DOUBLES, {}, "league.sides must divide"),
         (DOUBLES, {"league__sides": {"a": ["red_0"], "b": ["blue_0"]}}, "must be on one side"),
         (AMBUSH, {"league__shared_policy": True}, "different spaces"),
         (AMBUSH, {"league__scripted": {"connect4-tactical": 0.1}}, "plays only"),

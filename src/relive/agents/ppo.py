@@ -11,6 +11,7 @@ from torch import Tensor
 
 from relive.agents.common import actor_critic
 from relive.agents.common.base import training
+from relive.agents.common.central_critic import CentralCritic
 from relive.agents.common.estimators import ESTIMATORS, advantages, value_offset
 from relive.agents.common.exploration import DiversityConfig, VisitCounts
 from relive.agents.common.kernels.ppo import METRICS, PPOKernel, Targets
@@ -71,6 +72,7 @@ class PPO(OnPolicyAgent):
 
     config_class = PPOConfig
     loss_kernel: PPOKernel
+    central_critic: CentralCritic | None = None
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
@@ -81,6 +83,10 @@ class PPO(OnPolicyAgent):
             self.optimizer.clipped_apart = self.policy.critic
         self.visit_counts = VisitCounts(self.config.diversity, self.policy.codec) if self.config.diversity else None
 
+    def use_state(self, state_space: Space[Any]) -> None:
+        """From now on take values from a critic that also reads the game's state, which comes with each step."""
+        self.central_critic = CentralCritic(self, state_space)
+
     def update(self) -> dict[str, float]:
         config = self.config
         if (steps := self.take_steps(finished_only=False)) is None:
@@ -90,6 +96,8 @@ class PPO(OnPolicyAgent):
             steps.reward = steps.reward + config.diversity.weight * self.visit_counts.bonus(steps.obs, steps.action)
         learner = self.loss_kernel if self.is_fused else TorchPPO(self)
         log_prob, value, next_value = learner.evaluate_steps(steps)
+        if self.central_critic is not None:
+            value, next_value = self.central_critic.values(steps)
         if config.normalize_rewards:
             offset = value_offset(steps.reward, value, next_value, steps.terminated, config.gamma)
             value, next_value = value + offset, next_value + offset
@@ -106,7 +114,10 @@ class PPO(OnPolicyAgent):
         results = self._learn_for_epochs(learner, steps, targets, rate)
         self.end_update(steps)
         means = (float(sum(column)) / len(results) for column in zip(*results, strict=True))
-        return dict(zip(METRICS, means, strict=True)) | {"learning_rate": rate}
+        metrics = dict(zip(METRICS, means, strict=True)) | {"learning_rate": rate}
+        if self.central_critic is not None:
+            metrics["central_value_loss"] = self.central_critic.learn(steps, returns, rate)
+        return metrics
 
     def _learn_for_epochs(self, learner: Any, steps: Trajectories, targets: Targets, rate: float) -> list[Any]:
         """Return the `METRICS` of each minibatch of the last epoch."""

@@ -46,16 +46,23 @@ class OfflineConfig(Section):
 
 
 class LeagueConfig(Section):
-    """Self-play in a two-sided PettingZoo game. Steps count the learner's own moves."""
+    """Self-play or cooperation in a PettingZoo game. Steps count the learner's own moves."""
 
     sides: dict[str, _Players] = Field(default_factory=dict)
-    """Each side's players, as in `{red: [red_0, red_1], blue: [...]}`. Not needed in a game of two."""
+    """Each side's players, as in `{red: [red_0, red_1], blue: [...]}`. By default each player is a side."""
+    cooperative: Annotated[bool, Formerly(False)] = False
+    """Put all players on one side, which has no opponent."""
     shared_policy: bool | None = None
-    """Whether one policy plays both sides. By default it does if they have the same spaces and number of players."""
+    """Whether one policy plays every side, or every player of a cooperative game. By default it does if all have the
+    same spaces, and the sides are of one size."""
+    central_critic: Annotated[bool, Formerly(False)] = False
+    """Whether PPO's critic also reads `env.state()`. The policy still acts on its own observation."""
+    share_later_rewards: Annotated[bool, Formerly(False)] = False
+    """Whether a player who is out learns from the rewards that its team goes on to earn."""
     outcome: str = "return"
     """What decides a game: the higher `return`, `final_reward` or `info.KEY`, or your own `module:function`."""
     alternation_steps: PositiveCount = 20_000
-    """Steps from one snapshot of the policy to the next. Sides with policies of their own get half each."""
+    """Steps from one snapshot of the policy to the next. Sides with policies of their own share them equally."""
     assignment: Annotated[Literal["per_env", "per_episode", "per_rollout", "single"], ANY_CASE] = "per_env"
     """How opponents from the pool are assigned to games: one for each env (`per_env`), a new one for each game
     (`per_episode`), or the same for all envs until the next update (`per_rollout`) or snapshot (`single`)."""
@@ -84,11 +91,15 @@ class LeagueConfig(Section):
     """How many snapshots are kept in memory. The whole pool of opponents always is."""
     eval_opponent: str = "random"
     """The scripted opponent that evaluations play against."""
+    workers: Annotated[Count, Field(le=1_024), Formerly(0)] = 0
+    """Further processes that share the stepping of the games with this one. They help if a game is slow."""
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
-        if len(self.sides) not in (0, 2):
-            raise ValueError("sides must name exactly two")
+        if self.cooperative and len(self.sides) > 1:
+            raise ValueError("a cooperative game has one side, so leave out sides")
+        if (self.cooperative or len(self.sides) == 1) and (self.scripted or self.current_share):
+            raise ValueError("a cooperative game has no opponents, so leave out scripted and current_share")
         if sum(self.scripted.values()) + self.current_share > 1 + 1e-9:
             raise ValueError("the shares of scripted and current_share add up to more than 1")
         return self

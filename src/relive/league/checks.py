@@ -130,7 +130,7 @@ def check_game(config: Config, scaling: Scaling, clock: Clock) -> Iterator[Resul
     yield from run_checks(subject, [check_copies], report)
     if not report.has_errors:
         clock.tick()
-        yield from _check_league(config, players)
+        yield from _check_league(config)
         clock.tick()
         yield from _check_with_pettingzoo(make)
 
@@ -139,9 +139,9 @@ def _seat(make: Callable[[int], Any], players: list[Any], player: Any, rank: int
     return Seat(make(rank), players, player)
 
 
-def _check_league(config: Config, players: list[Any]) -> Iterator[Finding]:
+def _check_league(config: Config) -> Iterator[Finding]:
     if config.league is None:
-        advice = "Add `league: {}` to the config." if len(players) == 2 else "Name two sides under league.sides."
+        advice = "Add `league: {}` to the config."
         yield Finding("note", "league", "A game is trained by self-play, which needs a league section.", advice)
         return
     try:

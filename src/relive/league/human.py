@@ -1,4 +1,4 @@
-"""A person at the terminal as one of two players."""
+"""A person at the terminal as one side of a game."""
 
 from typing import Any
 
@@ -65,12 +65,14 @@ def _play(game: Game, players: list[Any], side: str | None, seed: int | None, sa
     if side not in (None, *game.sides):
         raise InputError(f"--side: the game has no side {side!r}. {suggest(side or '', game.sides)}")
     own = game.sides.index(side or game.sides[0])
-    players[own] = Person(game.spaces[own][1])
+    for number, role in enumerate(game.roles):
+        if role.side == own:
+            players[number] = Person(game.spaces[number][1])
 
     def show(table: Table) -> None:
         for player in game.players[own]:
             if player in table.waiting or (not table.waiting and player == game.players[own][0]):
-                print(f"\n{_view(table, player, game.spaces[own][1])}")
+                print(f"\n{_view(table, player, game.spaces[game.role_of[player]][1])}")
 
     probe = game.new_table(0)
     has_text = "ansi" in getattr(probe.env, "metadata", {}).get("render_modes", ())
@@ -79,7 +81,8 @@ def _play(game: Game, players: list[Any], side: str | None, seed: int | None, sa
     print(f"You play {game.sides[own]}.")
     try:
         (played,) = referee.play(players, 1, int(np.random.default_rng(seed).integers(2**31)))
-        print({1: "You win.", 0.5: "A draw.", 0: "You lose."}[abs(own - played.score)])
+        verdict = {1: "You win.", 0.5: "A draw.", 0: "You lose."}[played.score_of(own)]
+        print(f"The team's return is {played.returns[0]:g}." if game.is_cooperative else verdict)
     except EOFError:
         print("\nYou left the game.")
     finally:

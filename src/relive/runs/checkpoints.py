@@ -20,10 +20,11 @@ from relive.replay import SnapshotError, load
 from relive.replay.buffers.common import StoredBuffer
 from relive.replay.snapshots.contents import FUNCTIONS
 from relive.replay.snapshots.file import NewerSnapshotError
-from relive.runs.folder import BUFFER_FILES, POLICY_FILE, STATE_FILE, RunFolder
+from relive.runs.folder import POLICY_FILE, STATE_FILE, RunFolder, buffer_file
 from relive.runs.policies import read_policy, require_inputs_in_order, side_of, stored_sections, write_policy
 from relive.runs.state_files import DamagedError, read_state, write_state
 
+_LEAGUE_RULES = ("sides", "cooperative", "shared_policy", "outcome", "central_critic", "share_later_rewards")
 _FREE_TO_CHANGE = (
     "name",
     "imports",
@@ -36,7 +37,7 @@ _FREE_TO_CHANGE = (
     "offline.path",
     "ray",
     *(f"server.{key}" for key in ServerConfig.model_fields if not key.endswith("_space")),
-    *(f"league.{key}" for key in LeagueConfig.model_fields if key not in ("sides", "shared_policy", "outcome")),
+    *(f"league.{key}" for key in LeagueConfig.model_fields if key not in _LEAGUE_RULES),
 )
 """Keys that nothing stored depends on. The agent declares its own. `train.seed` is the exception within its section."""
 
@@ -91,8 +92,8 @@ def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAge
     with run.new_checkpoint(progress.env_steps, config.train.keep_checkpoints) as folder:
         write_policy(folder / POLICY_FILE, agents, config, progress.env_steps)
         write_state(folder / STATE_FILE, state)
-        for agent, name in zip(agents.values(), BUFFER_FILES if has_buffer else (), strict=False):
-            agent.buffer.save(folder / name)
+        for number, agent in enumerate(agents.values() if has_buffer else ()):
+            agent.buffer.save(folder / buffer_file(number))
 
 
 def save_progress(run: RunFolder, progress: Progress) -> None:
@@ -155,10 +156,10 @@ def _restore(folder: Path, config: Config, agents: Mapping[str, BaseAgent]) -> P
     if conflict := _conflict(policy, config):
         raise InputError(f"Cannot resume: {conflict}. To start a new run from its weights, use --init-from.")
     states = [state["agent"], *state.get("other_agents", [])]
-    for (side, agent), own_state, name in zip(agents.items(), states, BUFFER_FILES, strict=False):
+    for number, ((side, agent), own_state) in enumerate(zip(agents.items(), states, strict=False)):
         require_inputs_in_order(side_of(policy, side), agent)
         if state["has_buffer"]:
-            agent.use_buffer(_loaded(agent.buffer, folder / name))
+            agent.use_buffer(_loaded(agent.buffer, folder / buffer_file(number)))
         elif agent.buffer is not None and "buffer" not in own_state:
             if _is_in_agent_state(agent.buffer):
                 own_state["buffer"] = agent.buffer.state_dict()

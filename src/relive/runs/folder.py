@@ -20,9 +20,12 @@ from relive.core.files import PathLike, remove, rename, sync_directory, write_te
 
 RUNS = Path("runs")
 POLICY_FILE, STATE_FILE = "policy.safetensors", "state.safetensors"
-BUFFER_FILES = ("buffer.relive", "buffer-2.relive")
-"""The second is that of a league's other side."""
 _LIBRARIES = ("numpy", "numba", "torch", "gymnasium")
+
+
+def buffer_file(number: int) -> str:
+    """Return the name of an agent's buffer in a checkpoint. Only a league has agents after number 0."""
+    return f"buffer-{number + 1}.relive" if number else "buffer.relive"
 
 
 class RunFolder:

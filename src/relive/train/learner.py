@@ -22,6 +22,8 @@ class Learner:
         self.agents = agents
         self.agent = next(iter(agents.values()))
         """The one that acts. A source with several sides chooses it."""
+        self.partners: list[BaseAgent] = []
+        """Other agents that act in the same games, and update whenever `agent` does."""
         self.pacer = pacer
         self.controls = controls
         self.run = run
@@ -37,10 +39,10 @@ class Learner:
         self.acting_seconds = 0.0
         """The part of the running `collect` that went into choosing actions."""
 
-    def choose_actions(self, obs: Nested, env_ids: Array) -> Nested:
-        """Return the agent's actions [N, ...] for the streams `env_ids` [N]."""
+    def choose_actions(self, obs: Nested, env_ids: Array, agent: BaseAgent | None = None) -> Nested:
+        """Return the actions [N, ...] of the agent, or of a partner, for the streams `env_ids` [N]."""
         start = running_time()
-        actions = self.agent.select_action(obs, self.controls.greedy, env_ids=env_ids)
+        actions = (self.agent if agent is None else agent).select_action(obs, self.controls.greedy, env_ids=env_ids)
         self.acting_seconds += running_time() - start
         return actions
 
@@ -68,25 +70,27 @@ class Learner:
             return
         if not self.controls.learning:
             pacer.unspent_steps %= pacer.frequency
-            agent.skip_update()
+            for each in (*self.partners, agent):
+                each.skip_update()
             return
         updates = pacer.take_updates(due)
         for done in range(updates):
             if done and agent.interrupt_check is not None and agent.interrupt_check():
                 break
-            self._update()
+            for each in (*self.partners, agent):
+                self._update(each)
         pacer.version += updates > 0
 
-    def _update(self) -> None:
+    def _update(self, agent: BaseAgent) -> None:
         try:
-            metrics = self.agent.update() or {}
+            metrics = agent.update() or {}
             if not math.isfinite(sum(metrics.values())):
                 raise FloatingPointError(
                     ", ".join(f"{key} is {x}" for key, x in metrics.items() if not math.isfinite(x))
                 )
         except FloatingPointError as error:
             raise NotFiniteError(
-                f"Stopped at update {self.agent.updates + 1:,}, step {self.env_steps:,}: {error}. "
+                f"Stopped at update {agent.updates + 1:,}, step {self.env_steps:,}: {error}. "
                 "The last checkpoint is unchanged. Try a lower agent.learning_rate, or scale the rewards."
             ) from error
         self.metrics.update(metrics)

@@ -13,7 +13,7 @@ from relive.agents.common.base import TAG, BaseAgent
 from relive.agents.common.config import Activation, AgentConfig
 from relive.agents.common.old_on_policy import refuse_old_pick
 from relive.agents.common.policy import BasePolicy, Exploration, streams_of
-from relive.agents.common.rollout import Rollout, Trajectories
+from relive.agents.common.rollout import ENV_STATES, Rollout, Trajectories
 from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
@@ -112,6 +112,8 @@ class OnPolicyAgent(BaseAgent):
         block[ACTED] = np.array(record[ACTED]) if ACTED in record else self._record_of(block["action"])
         if self.error_watcher is not None:
             block[TAG] = np.array(extras[TAG])
+        if ENV_STATES in extras:
+            block[ENV_STATES] = nested.copy(extras[ENV_STATES])
         self.rollout.add(block | {"stream": streams})
         self.env_steps += len(streams)
 
@@ -157,6 +159,7 @@ class OnPolicyAgent(BaseAgent):
             tags=columns.get(TAG),
             action=columns["action"],
             stream=columns["stream"],
+            env_states=columns.get(ENV_STATES),
         )
 
     def end_update(self, steps: Trajectories) -> None:

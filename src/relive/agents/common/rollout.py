@@ -9,6 +9,9 @@ from relive.agents.common.old_columns import AsDict
 from relive.core import nested
 from relive.core.nested import Array, Nested
 
+ENV_STATES = "env_states"
+"""The key of `Trajectories.env_states` in a source's extras."""
+
 
 @dataclass
 class Trajectories(AsDict):
@@ -34,6 +37,8 @@ class Trajectories(AsDict):
     action: Nested = None
     """As the env took them."""
     stream: Array | None = None
+    env_states: Nested = None
+    """A game's `state()` before and after each step, as a pair, if a central critic reads them."""
 
 
 class Rollout:

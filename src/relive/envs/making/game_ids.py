@@ -1,10 +1,14 @@
 """The names of PettingZoo's games. Importing this imports PettingZoo, so do it only where a game is in question."""
 
 import re
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pettingzoo
+
+_MPE_IDS = re.compile(r"(?:mpe2?[./])?((?:simple|collect_treasure)\w*)")
 
 
 def bundled_games() -> dict[str, str]:
@@ -20,10 +24,13 @@ def registered_games() -> list[Any]:
 
 
 def registered_game(game_id: str) -> Any:
-    """Return a spec, or None. Accept any letter case, and a missing version as the newest."""
-    wanted = _folded(game_id)
+    """Return a spec, or None. Accept any letter case, a missing version as the newest, and MPE2's short names."""
+    wanted = {_folded(game_id)}
+    if (mpe := _MPE_IDS.fullmatch(_folded(game_id))) and find_spec("mpe2"):
+        import_module("mpe2")  # The particle games have left PettingZoo, and register as they are imported.
+        wanted.add(f"mpe/{mpe[1]}")
     matches = [
-        spec for spec in registered_games() if wanted in (_folded(spec.id), re.sub(r"_v\d+$", "", _folded(spec.id)))
+        spec for spec in registered_games() if wanted & {_folded(spec.id), re.sub(r"_v\d+$", "", _folded(spec.id))}
     ]
     return max(matches, key=lambda spec: spec.version or 0, default=None)
 

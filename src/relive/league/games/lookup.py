@@ -4,6 +4,7 @@ import importlib
 import warnings
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from gymnasium.envs.registration import load_env_creator
@@ -17,13 +18,14 @@ from relive.envs.making.lookup import explain_missing_packages
 def find_game(name: str) -> Callable[..., Any]:
     """Take one of PettingZoo's own, such as `connect_four_v3`, a registered id, or `module:Name`.
 
-    `Name` is a class or a factory, or an id that importing the module registers.
+    `Name` is a class, a factory, a module that has one, or an id that importing the module registers.
     """
     module_name, _, game_id = name.rpartition(":")
     module = import_module(module_name, name) if module_name else None
     spec = registered_game(game_id)
     if module is not None and (spec is None or hasattr(module, game_id)):
-        return import_object(name)
+        found = import_object(name)
+        return _game_in(found) if isinstance(found, ModuleType) else found
     if spec is not None and not str(spec.entry_point).startswith("pettingzoo."):
         return _creator(spec)
     families = bundled_games()
@@ -33,11 +35,19 @@ def find_game(name: str) -> Callable[..., Any]:
             warnings.simplefilter("ignore", DeprecationWarning)
             module = importlib.import_module(f"pettingzoo.{families[short]}.{short}")
         # The classic games' wrappers only catch illegal moves, which masks rule out, and they double the cost.
-        return module.raw_env if families[short] == "classic" else getattr(module, "parallel_env", module.env)
+        return module.raw_env if families[short] == "classic" else _game_in(module)
     if spec is None:
         known = [*families, *(spec.id for spec in registered_games())]
         raise InputError(f"Unknown game {name!r}. {suggest(short, known)} Name your own as module:Name.")
     return _creator(spec)
+
+
+def _game_in(module: ModuleType) -> Callable[..., Any]:
+    """Return the factory of a module that is laid out as PettingZoo's own games are."""
+    for name in ("parallel_env", "env"):
+        if callable(make := getattr(module, name, None)):
+            return make
+    raise InputError(f"{module.__name__} is a module with no `parallel_env` or `env`. Name a class as module:Name.")
 
 
 def _creator(spec: Any) -> Callable[..., Any]:

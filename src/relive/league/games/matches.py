@@ -1,4 +1,4 @@
-"""Games between two fixed players."""
+"""Games between fixed players."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from relive.core.jit import running_time
 from relive.core.nested import Nested
 from relive.core.seeding import derive_seed
 from relive.league.games.game import Game
+from relive.league.games.outcome import Ranks, score_of
 from relive.league.games.protocol import seeded_draws
 from relive.league.games.table import Table
 
@@ -20,10 +21,21 @@ MAX_TABLES = 50
 class Played(NamedTuple):
     score: float
     """Side 0's: 1 for a win, 0.5 for a draw."""
-    returns: tuple[float, float]
-    moves: tuple[int, int]
+    returns: tuple[float, ...]
+    """By side, as are `moves` and `ranks`."""
+    moves: tuple[int, ...]
     was_cut: bool
     """Whether the game was still running at the turn limit."""
+    ranks: Ranks
+
+    def score_of(self, side: int) -> float:
+        """Return 1 if a side has won alone, 0.5 if it shares the first place, and 0 if it has lost."""
+        return score_of(self.ranks, side)
+
+    def place_of(self, side: int) -> float:
+        """Return a side's place, from 1. Sides that tie get the mean of the places that they take up."""
+        rank = self.ranks[side]
+        return rank + (self.ranks.count(rank) + 1) / 2
 
 
 @dataclass
@@ -46,11 +58,14 @@ class Referee:
     _tables: list[Table] = field(default_factory=list)
 
     def play(self, players: Sequence[Any], games: int, seed: int) -> list[Played]:
-        """`players` are two policies, by side. The openings depend on the seed alone."""
+        """`players` has a policy for each of the game's roles, which are usually its sides.
+
+        The openings depend on the seed alone.
+        """
         while len(self._tables) < min(games, self.max_tables):
             self._tables.append(self.game.new_table(self.first_rank + len(self._tables), **self.env_kwargs))
-        for side, player in enumerate(players):
-            player.rng = np.random.default_rng(derive_seed(seed, side))
+        for role, player in enumerate(players):
+            player.rng = np.random.default_rng(derive_seed(seed, role))
         rng, played = np.random.default_rng(seed), list[Played]()
         with seeded_draws(seed):
             while len(played) < games:
@@ -65,7 +80,7 @@ class Referee:
             table.close()
 
     def _play_round(self, players: Sequence[Any], tables: list[Table], rng: np.random.Generator) -> list[Played]:
-        game, counts = self.game, np.zeros((len(tables), 2), int)
+        game, counts = self.game, np.zeros((len(tables), len(self.game.sides)), int)
         for player in players:
             player.reset()
         for table in tables:
@@ -79,31 +94,30 @@ class Referee:
             if turn and running_time() >= self.deadline:
                 self.ran_out_of_time = True
                 break
-            for side, player in enumerate(players):
-                movers = [(row, name) for row in moves for name in tables[row].waiting if game.seats[name][0] == side]
-                for (row, name), action in zip(movers, self._ask(player, side, tables, movers), strict=True):
+            for role, player in enumerate(players):
+                movers = [(row, name) for row in moves for name in tables[row].waiting if game.role_of[name] == role]
+                for (row, name), action in zip(movers, self._ask(player, role, tables, movers), strict=True):
                     moves[row][name] = action
-                    counts[row, side] += 1
+                    counts[row, game.roles[role].side] += 1
             for row, actions in moves.items():
                 tables[row].play(actions)
-        return [
-            Played(
-                0.5 if table.waiting else game.score(table),
-                (game.side_mean(table.returns, 0), game.side_mean(table.returns, 1)),
-                (first, second),
-                bool(table.waiting),
-            )
-            for table, (first, second) in zip(tables, counts.tolist(), strict=True)
-        ]
+        return [self._result(table, moves) for table, moves in zip(tables, counts.tolist(), strict=True)]
 
-    def _ask(self, player: Any, side: int, tables: list[Table], movers: list[tuple[int, Any]]) -> Any:
+    def _result(self, table: Table, moves: list[int]) -> Played:
+        game = self.game
+        ranks = (0,) * len(game.sides) if table.waiting else game.ranks(table)
+        returns = tuple(game.side_mean(table.returns, side) for side in range(len(game.sides)))
+        return Played(score_of(ranks, 0), returns, tuple(moves), bool(table.waiting), ranks)
+
+    def _ask(self, player: Any, role: int, tables: list[Table], movers: list[tuple[int, Any]]) -> Any:
         if not movers:
             return []
-        game, (observations, actions) = self.game, self.game.layouts[side]
+        game, (observations, actions) = self.game, self.game.layouts[role]
         obs = observations.zeros(len(movers))
         for position, (row, name) in enumerate(movers):
             observations.write(obs, position, tables[row].waiting[name])
-        # One policy may play both sides, so their streams differ.
-        streams = np.array([(2 * row + side) * game.team_size + game.seats[name][1] for row, name in movers])
+        # One policy may play several sides, so their streams differ.
+        side, sides = game.roles[role].side, len(game.sides)
+        streams = np.array([(sides * row + side) * game.team_size + game.seats[name][1] for row, name in movers])
         reward = np.array([tables[row].last_rewards[name] for row, name in movers])
         return actions.rows(player.act(obs, deterministic=self.deterministic, env_ids=streams, reward=reward))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 from pettingzoo import AECEnv
 
 from relive.core.errors import InputError
@@ -94,3 +95,16 @@ def space_of(env: Any, kind: str, player: Any) -> Space[Any]:
     if not isinstance(space, Space):
         raise InputError(f"The game needs a method `{kind}_space(self, agent)` that returns a Gymnasium space.")
     return space
+
+
+def state_space_of(env: Any, name: str) -> Space[Any]:
+    """Return the space of a running game's `state()`. Without a `state_space`, the state must be one array."""
+    try:
+        state = env.state()
+    except NotImplementedError:
+        raise InputError(f"league.central_critic: {name} has no `state()` method. Add one, or unset the key.") from None
+    if isinstance(declared := getattr(env, "state_space", None), Space):
+        return declared
+    if np.asarray(state).dtype.kind not in "biuf":
+        raise InputError(f"league.central_critic: the state of {name} is no array, so the game needs a `state_space`.")
+    return Box(-np.inf, np.inf, np.shape(state), np.float32)

@@ -86,6 +86,18 @@ class Table:
             self.returns[player] = self.returns.get(player, 0.0) + read_reward(rewards[player], player)
         return arrivals
 
+    def state(self) -> Nested:
+        """Return the game's own view of everything, which no player need have."""
+        return self.env.state()
+
+    def earnings(self) -> dict[Any, float]:
+        """Return each player's rewards so far. Unlike `returns`, they include those that it has yet to be told of."""
+        earned = dict(self.returns)
+        for player in self.env.agents if self.is_turn_based else ():
+            if player not in self.waiting:
+                earned[player] = earned.get(player, 0.0) + read_reward(self.env._cumulative_rewards[player], player)
+        return earned
+
     def close(self) -> None:
         self.env.close()
 

@@ -1,6 +1,7 @@
 """How the learner has done against each opponent in training."""
 
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ _REMEMBERED_GAMES = 200
 
 
 def label(side: str, opponent: str) -> str:
-    """Name an opponent. `side` is the one that it plays, or "" for either."""
+    """Name an opponent. `side` names those that it plays, or is "" for any."""
     return f"{side}/{opponent}" if side else opponent
 
 
@@ -53,10 +54,12 @@ class Records:
         return (wins + 1) / (games + 2)
 
     def end_alternation(self, env_steps: int, rivals: Mapping[str, str]) -> None:
-        """Rate each side by its games against the snapshots of its rival."""
+        """Rate each side by its games against snapshots. `rivals` has what the labels call each one's other sides."""
         elo = dict.fromkeys(rivals, 0.0)
         for side, rival in rivals.items() if self.history else ():
-            known = {label(rival, snapshot_name(k)): entry["elo"][rival] for k, entry in enumerate(self.history)}
+            others = [name for name in rivals if name != side] or [side]
+            strengths = (fmean(entry["elo"][name] for name in others) for entry in self.history)
+            known = {label(rival, snapshot_name(index)): strength for index, strength in enumerate(strengths)}
             games = [(known[name], *result) for name, result in self._results.items() if name in known]
             elo[side] = performance(np.reshape(games, (-1, 4)), self.history[-1]["elo"][side])
         self.history.append({"env_steps": env_steps, "elo": elo, "results": self._results})

@@ -1,4 +1,4 @@
-"""A league's policies against a scripted player, from both sides."""
+"""A league's policies against a scripted player, from every side."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +32,9 @@ def against_script(
     deadline: float = math.inf,
     **options: Any,
 ) -> Evaluation:
-    """Each side's policy plays half of the games against `league.eval_opponent`.
+    """Each side plays an equal share of the games, with `league.eval_opponent` on all other sides.
+
+    `policies` has one for each of the game's roles. A cooperative game has no opponent, and so no win rate.
 
     Before every turn, `on_step` is told how many games are done. Games end at the `running_time` of `deadline`.
     `options` go to the referee.
@@ -44,31 +46,50 @@ def against_script(
     options.setdefault("max_turns", config.train.eval_max_steps)
     if on_step is not None:
         options["on_turn"] = lambda _: on_step(result.episodes)
+    sides = len(game.sides)
+    places = list[float]()
     with closing(Referee(game, **options)) as referee:
         result.sampled = not referee.deterministic
-        for side in range(min(2, episodes)):
-            players = [deepcopy(policies[side]), scripted_player(config.league.eval_opponent, *game.spaces[1 - side])]
-            # The first side leaves half of the time to the second.
-            referee.deadline = deadline if side else (running_time() + deadline) / 2
-            games = referee.play(players[:: -1 if side else 1], (episodes + 1 - side) // 2, derive_seed(seed, side))
+        for side in range(min(sides, episodes)):
+            players = [
+                deepcopy(policy) if role.side == side else scripted_player(config.league.eval_opponent, *spaces)
+                for role, policy, spaces in zip(game.roles, policies, game.spaces, strict=True)
+            ]
+            # Each side leaves the later ones their shares of the time.
+            now = running_time()
+            referee.deadline = now + (deadline - now) / (sides - side)
+            games = referee.play(players, len(range(side, episodes, sides)), derive_seed(seed, side))
             result.returns += [played.returns[side] for played in games]
-            result.lengths += [played.moves[side] for played in games]
+            movers = game.team_size if game.is_cooperative else 1
+            result.lengths += [math.ceil(played.moves[side] / movers) for played in games]
             result.cut_episodes += sum(played.was_cut for played in games)
-            scores[f"{game.sides[side]}/"] = [abs(side - played.score) for played in games]
+            scores[f"{game.sides[side]}/"] = [played.score_of(side) for played in games]
+            places += [played.place_of(side) for played in games]
         result.out_of_time = referee.ran_out_of_time
-    for prefix, column in ({"": [score for part in scores.values() for score in part]} | scores).items():
-        rates = {"win_rate": np.equal(column, 1).mean(), "loss_rate": np.equal(column, 0).mean()}
-        result.info |= {prefix + name: float(rate) for name, rate in rates.items()}
+    if sides > 1:
+        result.info |= _rates({"": [score for part in scores.values() for score in part]} | scores)
+    if sides > 2:
+        result.info["mean_place"] = float(np.mean(places))
     return result
 
 
+def _rates(scores: Mapping[str, list[float]]) -> dict[str, float]:
+    """Return the shares of wins and losses, under the prefixes that `scores` has as keys."""
+    return {
+        prefix + name: float(np.equal(column, score).mean())
+        for prefix, column in scores.items()
+        for name, score in (("win_rate", 1), ("loss_rate", 0))
+    }
+
+
 def policies_of(stored: Mapping[str, Any], game: Game, *, trust: bool) -> list[Any]:
-    """Build a policy file's policy for each side of the game."""
-    sides = [side_of(stored, name if "sides" in stored else None) for name in game.sides]
-    for own, spaces in zip(sides, game.spaces, strict=True):
+    """Build a policy file's policy for each role of the game."""
+    roles = [side_of(stored, role.name if "sides" in stored else None) for role in game.roles]
+    for own, spaces in zip(roles, game.spaces, strict=True):
         require_spaces(own, *spaces)
-    first = build_policy(sides[0], trust=trust)
-    return [first, build_policy(sides[1], trust=trust) if "sides" in stored else first]
+    if "sides" in stored:
+        return [build_policy(own, trust=trust) for own in roles]
+    return [build_policy(roles[0], trust=trust)] * len(roles)
 
 
 def evaluate_stored(

@@ -25,7 +25,10 @@ class Standings:
 
     entrants: Sequence[Entrant]
     results: Array
-    """[entrants, entrants, 3]: wins, draws and losses of entrant i on side 0 against entrant j on side 1."""
+    """[entrants, entrants, 3]: wins, draws and losses of entrant i on side 0 against entrant j on side 1.
+
+    Among more sides, they count how often i finished ahead of, level with and behind j on the next side.
+    """
     sides: Sequence[str] = ()
     """The names of the two sides, if each gets ratings of its own."""
     new_games: int = 0

@@ -17,6 +17,7 @@ from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.league.games.game import Game
 from relive.league.games.matches import Referee
+from relive.league.games.outcome import score_against
 from relive.league.pool.snapshots import snapshot_files
 from relive.league.rating.evaluation import policies_of
 from relive.league.rating.pairing import pairs_across
@@ -48,7 +49,7 @@ def run_tournament(
 ) -> Standings:
     """Rate the snapshots of league runs, or single policy files, in the first one's game.
 
-    Each pair plays `episodes` games, half from each side. `cache` is a file that keeps their results.
+    Each pair plays `episodes` games, with the sides shared out evenly. `cache` is a file that keeps their results.
     """
     if min(window_size, anchors, every) < 1 or episodes < 2 or episodes % 2:
         raise InputError("window size, anchors and every must be at least 1, and episodes even, for the two sides.")
@@ -64,7 +65,12 @@ def run_tournament(
         if greedy and not opening_moves:
             warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
         game, entrants, digests = Game(config), [], []
-        if not game.is_shared:  # Only a snapshot's own two sides tie every rating to the others.
+        if game.is_cooperative:
+            raise InputError(
+                f"{game.name} was played as one team, with nobody to beat. `relive eval` gives its return."
+            )
+        rated_apart = game.sides if len(game.sides) == 2 and not game.is_shared else ()
+        if rated_apart:  # Only a snapshot's own two sides tie every rating to the others.
             pairs += [(entrant, entrant) for entrant in range(len(files))]
         for (name, run), file in entries.items():
             entrants.append(Entrant(name, run, read_policy(file)["env_steps"]))
@@ -83,12 +89,30 @@ def run_tournament(
                 for first, second in (pair, pair[::-1]):
                     key = _digest(digests[first], digests[second], rules, episodes, opening_moves, greedy, seed)
                     if key not in known:
-                        games = referee.play([policies(first)[0], policies(second)[1]], episodes // 2, pair_seed)
-                        known[key] = [sum(played.score == score for played in games) for score in (1, 0.5, 0)]
+                        scores = _meet(referee, policies(first), policies(second), episodes // 2, pair_seed)
+                        known[key] = [scores.count(score) for score in (1, 0.5, 0)]
                         _add_to_cache(cache, key, known[key])
-                        new_games += len(games)
+                        new_games += len(scores)
                     results[first, second] = known[key]
-        return Standings(entrants, results, () if game.is_shared else game.sides, new_games)
+        return Standings(entrants, results, rated_apart, new_games)
+
+
+def _meet(referee: Referee, first: list[Any], second: list[Any], games: int, seed: int) -> list[float]:
+    """Play two entrants' policies, by role. Return whether the first finished ahead (1), level (0.5) or behind (0).
+
+    Among three or more sides, the two take neighbouring ones all round the table, and copies of one or the other fill
+    the rest. Only the two are compared, so that each game is one independent result, as the statistics assume.
+    """
+    count = len(referee.game.sides)
+    seatings = [(0, first)] if count == 2 else [(side, filler) for filler in (first, second) for side in range(count)]
+    scores = []
+    for number, (side, filler) in enumerate(seatings):
+        neighbour = (side + 1) % count
+        seated = {side: first, neighbour: second}
+        players = [seated.get(role.side, filler)[index] for index, role in enumerate(referee.game.roles)]
+        played = referee.play(players, len(range(number, games, len(seatings))), seed + number)
+        scores += [score_against(each.ranks, side, neighbour) for each in played]
+    return scores
 
 
 def _entries(runs: Sequence[PathLike], every: int) -> dict[tuple[str, str], Path]:

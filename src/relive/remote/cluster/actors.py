@@ -59,10 +59,10 @@ class ActorPool:
             self._prepare(slot, env_seed)
         self._all_ready()
 
-    def dispatch(self, update: Callable[[], PolicyUpdate], plan: Plan | None, turns: int) -> None:
+    def dispatch(self, updates: Callable[[], Mapping[str, PolicyUpdate]], plan: Plan | None, turns: int) -> None:
         """Ask every idle actor for a shipment."""
         if idle := [slot for slot in self.slots if slot not in self.busy.values()]:
-            shared = self._ray.put(update())
+            shared = self._ray.put(updates())
             new_plan = self._ray.put(plan) if any(slot.plan is not plan for slot in idle) else None
             for slot in idle:
                 block = slot.handle.collect.remote(slot.ready, shared, None if slot.plan is plan else new_plan, turns)

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -45,34 +45,39 @@ class Collector:
         if env_seed is not None:
             self._source.restart(env_seed)
 
-    def collect(self, _prepared: Any, update: PolicyUpdate, plan: Plan | None, turns: int) -> Shipment:
-        """`plan` is a league's, or None while the last one holds."""
+    def collect(self, _prepared: Any, updates: Mapping[str, PolicyUpdate], plan: Plan | None, turns: int) -> Shipment:
+        """`updates` has the agents that are to act, by name. `plan` is a league's, or None while the last one holds."""
         source = self._source
+        actors = {name: self._actors[name] for name in updates}
         if plan is not None:
-            if plan.side != self._side:
-                self._actors[plan.side].forget(np.arange(source.num_envs))
+            for actor in actors.values() if plan.side != self._side else ():
+                actor.forget(np.arange(source.num_envs))
             self._side = plan.side
             source.follow(plan)
-        actor = self._actors[self._side]
-        actor.follow(replace(update, exploration=update.exploration._replace(**self._exploration)))
-        turns_after_cuts = [(NO_STREAMS, list[Steps]())]
+        for name, update in updates.items():
+            actors[name].follow(replace(update, exploration=update.exploration._replace(**self._exploration)))
+        turns_after_cuts = {name: [(NO_STREAMS, list[Steps]())] for name in actors}
         with limited_threads(1):
             for _ in range(turns):
-                steps = self._step(actor)
-                if len(source.cut_env_ids):
-                    actor.forget(source.cut_env_ids)
-                    turns_after_cuts.append((source.cut_env_ids + self._first_stream, []))
-                if len(steps.env_ids):
-                    actor.finish(steps)
-                    turns_after_cuts[-1][1].append(replace(steps, env_ids=steps.env_ids + self._first_stream))
+                for name, steps in self._step(actors).items():
+                    if len(source.cut_env_ids):
+                        actors[name].forget(source.cut_env_ids)
+                        turns_after_cuts[name].append((source.cut_env_ids + self._first_stream, []))
+                    if len(steps.env_ids):
+                        actors[name].finish(steps)
+                        turns_after_cuts[name][-1][1].append(replace(steps, env_ids=steps.env_ids + self._first_stream))
         blocks = [
-            Block(Steps.joined(parts), [len(part.env_ids) for part in parts], cuts) for cuts, parts in turns_after_cuts
+            Block(Steps.joined(parts), [len(part.env_ids) for part in parts], cuts, name)
+            for name in actors
+            for cuts, parts in turns_after_cuts[name]
         ]
         return Shipment(blocks, source.take_results() if isinstance(source, Games) else [])
 
-    def _step(self, actor: RemoteActor) -> Steps:
+    def _step(self, actors: Mapping[str, RemoteActor]) -> dict[str, Steps]:
+        source = self._source
+        choosers = {name: actor.act for name, actor in actors.items()}
         try:
-            return self._source.collect(actor.act)
+            return source.turn(choosers) if hasattr(source, "turn") else {"": source.collect(choosers[""])}
         except NotFiniteError as error:  # The source counts its envs from 0.
             cause = re.sub(r"(?<=of env )\d+", lambda env: str(int(env[0]) + self._first_stream), str(error))
             raise NotFiniteError(cause) from None

@@ -12,7 +12,7 @@ import numpy as np
 
 from relive.agents import BaseAgent
 from relive.agents.common.on_policy import OnPolicyAgent
-from relive.agents.common.remote_actor import ActorSpec
+from relive.agents.common.remote_actor import ActorSpec, PolicyUpdate
 from relive.config.schema import Config
 from relive.core import nested
 from relive.core.errors import InputError
@@ -33,15 +33,19 @@ class ClusterSource(ActingSource):
     """Off-policy actors run freely, at most two blocks ahead of the learner. PPO and leagues go in rounds.
 
     `open_ranks` runs in each actor, and builds its share of the envs or games, with `team_size` streams each.
+    In a turn, `movers` of those take a step.
     """
 
-    def __init__(self, config: Config, open_ranks: Callable[[range], Source], team_size: int = 1) -> None:
+    def __init__(
+        self, config: Config, open_ranks: Callable[[range], Source], team_size: int = 1, movers: int = 1
+    ) -> None:
         assert config.ray is not None
         if config.ray.epsilon_ladder and not hasattr(config.agent, "epsilon"):
             raise InputError(f"ray.epsilon_ladder: {config.agent.name} has no epsilon.")
         self._config = config
         self._block_steps = config.ray.block_steps
         self._team_size = team_size
+        self._steps_of_a_turn = config.env_count * movers
         self._blocks: deque[Block] = deque()
         self._round: dict[int, Shipment] = {}
         self._plan: Plan | None = None
@@ -104,14 +108,15 @@ class ClusterSource(ActingSource):
 
     def _dispatch(self, learner: Learner) -> None:
         config = self._config
-        steps = config.train.update_frequency if self._is_on_policy else self._block_steps * config.env_count
-        turns = max(-(-int(min(steps, learner.last_step - learner.env_steps)) // config.env_count), 1)
-        self.actors.dispatch(learner.policy_update, self._plan, turns)
+        steps = config.train.update_frequency if self._is_on_policy else self._block_steps * self._steps_of_a_turn
+        turns = max(-(-int(min(steps, learner.last_step - learner.env_steps)) // self._steps_of_a_turn), 1)
+        self.actors.dispatch(partial(_policy_updates, learner), self._plan, turns)
 
     def _receive(self) -> None:
         for slot, shipment in self.actors.receive(_SECONDS_BETWEEN_LOOKS):
             streams = np.arange(slot.ranks.start * self._team_size, slot.ranks.stop * self._team_size)
-            self._round[slot.number] = shipment or Shipment([Block.none(cuts=streams)], [])
+            cuts = [Block(Steps.none(), (), streams, side) for side in self._specs]
+            self._round[slot.number] = shipment or Shipment(cuts, [])
         if not (self._goes_in_rounds and self.actors.busy):
             self._end_round()
 
@@ -134,8 +139,17 @@ class ClusterSource(ActingSource):
         if turns >= len(block.sizes):
             return block
         rows = ends[turns - 1]
-        self._blocks.appendleft(Block(block.steps.rows(slice(rows, None)), block.sizes[turns:]))
-        return Block(block.steps.rows(slice(rows)), block.sizes[:turns], block.cuts)
+        self._blocks.appendleft(Block(block.steps.rows(slice(rows, None)), block.sizes[turns:], side=block.side))
+        return Block(block.steps.rows(slice(rows)), block.sizes[:turns], block.cuts, block.side)
+
+
+def _policy_updates(learner: Learner) -> dict[str, PolicyUpdate]:
+    """Return how each agent that is learning acts now."""
+    return {
+        side: PolicyUpdate.of(agent, learner.pacer.version, learner.controls.greedy)
+        for side, agent in learner.agents.items()
+        if agent is learner.agent or agent in learner.partners
+    }
 
 
 def cluster_of_envs(config: Config, envs: Envs) -> ClusterSource:

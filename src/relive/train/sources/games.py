@@ -7,17 +7,19 @@ class Plan(NamedTuple):
     """Whom new games are played against. A running game keeps its opponent."""
 
     side: str
-    """The learner. A shared policy is called "", and changes sides after every game."""
+    """The learner. A shared policy is called "", and moves on to the next side after every game."""
     probabilities: dict[str, float]
     dealt: list[str] | None
     """The opponent of each table, by rank. With None every game draws one by `probabilities`."""
-    weights: dict[str, dict[str, Any] | None]
-    """Each opponent's. A scripted one has none."""
+    weights: dict[str, dict[str, Any]]
+    """For each policy on the other sides, each opponent's weights. A scripted one has None."""
     tags: dict[str, int]
     """What the steps against each opponent are marked with."""
 
 
 class GameResult(NamedTuple):
+    """How the learner finished against one other side."""
+
     opponent: str
     score: float
     """The learner's: 1 for a win, 0.5 for a draw and 0 for a loss."""
