@@ -9,6 +9,7 @@ from typing import Any
 import pettingzoo
 
 _MPE_IDS = re.compile(r"(?:mpe2?[./])?((?:simple|collect_treasure)\w*)")
+OPENSPIEL_PREFIX = re.compile(r"open_?spiel/", re.IGNORECASE)
 
 
 def bundled_games() -> dict[str, str]:
@@ -41,6 +42,8 @@ def short_name(game_id: str) -> str:
 
 
 def is_game(game_id: str) -> bool:
+    if OPENSPIEL_PREFIX.match(game_id):
+        return True
     return short_name(game_id) in bundled_games() or registered_game(game_id) is not None
 
 

@@ -29,6 +29,7 @@ _EXTRAS = {
     "gymnasium_robotics": "robotics",
     "minatar": "minatar",
     "mujoco": "mujoco",
+    "pyspiel": "openspiel",
 }
 _PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
 _PACKAGES |= {suite: suite for suite in _SUITES if suite not in _EXTRAS}

@@ -184,4 +184,8 @@ def make_game(make: Callable[..., Any], name: str, settings: EnvConfig, rank: in
             env = wrap(env, **options)
     if not isinstance(env, AECEnv | ParallelEnv):
         raise InputError(f"A league needs a PettingZoo game, but {name} gave a {type(env).__name__}.")
+    if any(cls.__name__ == "OpenSpielCompatibilityV0" for cls in type(env.unwrapped).__mro__):
+        from relive.league.games.openspiel import repair
+
+        repair(env.unwrapped)
     return env

@@ -11,15 +11,19 @@ from gymnasium.envs.registration import load_env_creator
 
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module, import_object
-from relive.envs.making.game_ids import bundled_games, registered_game, registered_games, short_name
+from relive.envs.making.game_ids import OPENSPIEL_PREFIX, bundled_games, registered_game, registered_games, short_name
 from relive.envs.making.lookup import explain_missing_packages
 
 
 def find_game(name: str) -> Callable[..., Any]:
-    """Take one of PettingZoo's own, such as `connect_four_v3`, a registered id, or `module:Name`.
+    """Take one of PettingZoo's own, such as `connect_four_v3`, a registered id, `openspiel/NAME`, or `module:Name`.
 
     `Name` is a class, a factory, a module that has one, or an id that importing the module registers.
     """
+    if prefix := OPENSPIEL_PREFIX.match(name):
+        with explain_missing_packages(name):
+            from relive.league.games.openspiel import OpenSpielGame
+        return partial(OpenSpielGame, name[prefix.end() :])
     module_name, _, game_id = name.rpartition(":")
     module = import_module(module_name, name) if module_name else None
     spec = registered_game(game_id)
