@@ -1,0 +1,1 @@
+"""Games made with Godot and its RL Agents plugin, as the env `godot`."""
