@@ -1,6 +1,7 @@
 """The checks that a training run makes on its own first steps."""
 
 import warnings
+from collections.abc import Mapping
 
 from gymnasium import Space
 
@@ -23,7 +24,11 @@ class EnvWatch:
     It only reads the steps, so a seeded run is the same with and without it.
     """
 
-    def __init__(self, observation_space: Space[Nested], streams: int, scaling: Scaling) -> None:
+    def __init__(
+        self, observation_space: Space[Nested], streams: int, scaling: Scaling, advice: Mapping[str, str] | None = None
+    ) -> None:
+        """`advice` replaces the usual advice for some kinds of finding."""
+        self._advice = advice or {}
         self.is_on = True
         self._statistics = StepStatistics(observation_space, scaling)
         self._most_steps = min(_STEPS_PER_STREAM * streams, _MOST_STEPS)
@@ -57,4 +62,5 @@ class EnvWatch:
         for finding in self._statistics.findings():
             if finding.check not in self._warned:
                 self._warned.add(finding.check)
-                warnings.warn(f"{finding.problem} {finding.advice} `relive check` tests the env in full.", stacklevel=2)
+                advice = self._advice.get(finding.check, finding.advice)
+                warnings.warn(f"{finding.problem} {advice} `relive check` tests the env in full.", stacklevel=2)

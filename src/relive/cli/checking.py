@@ -35,7 +35,10 @@ def check(
     """Tell whether an env or a game is fit to train on. Exits with 1 if it has errors."""
     from relive.checks.supervisor import run_supervised
 
-    report = run_supervised(partial(run_checks, preset, config, env, settings), seconds)
+    # A Godot game runs in a process of its own already, and may connect only long after `seconds`.
+    report = None if _is_godot(env) else run_supervised(partial(run_checks, preset, config, env, settings), seconds)
+    if report is None or _is_godot(report.facts.get("env")):
+        report = _check_godot(preset, config, env, settings, seconds)
     if as_json:
         findings = [finding._asdict() for finding in report.findings]
         print(json.dumps({"ok": not report.has_errors, **report.facts, "findings": findings}))
@@ -43,6 +46,24 @@ def check(
         _print_report(report)
     if report.has_errors:
         raise typer.Exit(1)
+
+
+def _is_godot(env_id: object) -> bool:
+    """`envs.godot.settings.is_godot` without its imports, which would delay every check."""
+    return str(env_id).lower() == "godot"
+
+
+def _check_godot(
+    preset: str | None, file: Path | None, env_id: str | None, settings: list[str] | None, seconds: float
+) -> Report:
+    from relive.checks.godot import check_godot
+    from relive.checks.statistics import Scaling
+
+    relive.train  # noqa: B018  The package's own import is the quick one.
+    from relive.cli.training import config_from
+
+    config = config_from(preset, file, options.overrides_from(settings, {"env.id": env_id}))
+    return check_godot(config.env, Scaling.of(config.agent), seconds)
 
 
 def run_checks(
@@ -73,6 +94,8 @@ def run_checks(
     if config.env.id is None:
         raise InputError("env.id is not set, so there is no env to check. Name one with --env.")
     yield Fact("env", config.env.id)
+    if _is_godot(config.env.id):
+        return
     scaling = Scaling.of(config.agent)
     if config.league is None and (subject := open_env(config.env, config.imports, scaling, clock)):
         yield from check_env(subject)
@@ -100,7 +123,8 @@ def _print_report(report: Report) -> None:
 
 def _facts(report: Report) -> Iterator[str]:
     facts = report.facts
-    rows = {name.replace("_", " "): facts.get(name) for name in ("env", "players", "observation_space", "action_space")}
+    names = ("env", "players", "agents", "observation_space", "action_space")
+    rows = {name.replace("_", " "): facts.get(name) for name in names}
     if "steps" in facts:
         play = f"{facts['episodes']:,} episodes in {facts['steps']:,} steps"
         if "mean_return" in facts:

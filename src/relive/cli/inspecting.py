@@ -12,6 +12,7 @@ from relive.agents import POLICY_REGISTRY, get_policy_class
 from relive.config.layers import PRESETS, preset_names
 from relive.core.errors import InputError
 from relive.envs import VectorSource
+from relive.envs.godot.opening import sharing_games
 from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
@@ -40,6 +41,7 @@ def print_evaluation(run: Path, as_json: bool, **options: Any) -> None:
         print(f"  {key}: {value:.4g}")
 
 
+@sharing_games()
 def print_verification(config: Config) -> bool:
     if config.env.id is None and config.source_name == "env":
         config = load_config(config, {"env.id": _stand_in_env(config)})

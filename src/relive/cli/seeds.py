@@ -11,6 +11,7 @@ from relive.config.loading import layers_of
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.files import write_csv
+from relive.envs.godot.opening import sharing_games
 from relive.runs.folder import RunFolder
 from relive.runs.report import write_report
 from relive.runs.report.runs import read_runs, record_fresh_score
@@ -47,7 +48,7 @@ def train_seeds(
     rows, episodes = [], config.train.eval_episodes or 10
     try:
         # Also between two runs, a signal ends the command in the usual way.
-        with Interrupts().listening():
+        with Interrupts().listening(), sharing_games():
             for seed, run in runs.items():
                 print(f"Seed {seed}")
                 goes_on = resume and run.config_file.exists()

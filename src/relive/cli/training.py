@@ -11,6 +11,9 @@ from relive.config.layers import Layer, layers_from
 from relive.config.loading import resolve
 from relive.core.errors import InputError
 from relive.core.jit import compiling
+from relive.envs.godot.connection import GameError
+from relive.envs.godot.settings import is_godot
+from relive.runs.checkpoints import has_spent_budget
 from relive.runs.clock import PARTS
 from relive.runs.continuing import as_stored, config_for_weights, resumed_config, run_to_resume
 from relive.runs.folder import RunFolder
@@ -56,6 +59,10 @@ def run_training(
         run_dir = run.path
     if init_from is not None and is_new:
         config = config_for_weights(config, init_from)
+    if run is not None and is_godot(config.env.id) and has_spent_budget(run, config):
+        # Said now, since a trainer would first wait for the game.
+        print("This run is finished already. Extend it with a larger --minutes or train.total_timesteps.")
+        return True
     compiling.on_first = lambda: print(_COMPILING, file=sys.stderr)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
     folder, report = quoted(trainer.run_dir), None
@@ -74,6 +81,11 @@ def run_training(
                 show(report)
     except KeyboardInterrupt:
         sys.exit(f"Interrupted. Continue from the last checkpoint with: relive train --resume --run-dir {folder}")
+    except GameError as error:
+        if not trainer.env_steps:
+            raise
+        saved = f"The run is saved at step {trainer.env_steps:,}."
+        raise GameError(f"{error}\n{saved} Continue with: relive train --resume --run-dir {folder}") from None
     if not trainer.is_finished:
         print(f"Stopped at step {trainer.env_steps:,}. Continue with: relive train --resume --run-dir {folder}")
     elif report is None:
@@ -86,6 +98,8 @@ def run_training(
         print(f"Let it play with: relive serve --policy {folder}")
     else:
         print(f"Evaluate it with: relive eval {folder}")
+    if is_godot(config.env.id):
+        print(f"Export it for the plugin with: relive export {folder} policy.onnx --format godot")
     return trainer.is_finished
 
 

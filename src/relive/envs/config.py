@@ -30,7 +30,8 @@ class EnvConfig(Section):
     """Which environment to run, and how."""
 
     id: str | None = None
-    """A Gymnasium id, `module:Id-v0` to import the module first, or `module:Name` of a class or factory."""
+    """A Gymnasium id, `module:Id-v0` to import the module first, `module:Name` of a class or factory, or
+    `godot` for a game with the Godot RL Agents plugin."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of each env. "5000 + rank" becomes an int, and "{rank}" in a string the env's number."""
     wrappers: list[WrapperConfig] = Field(default_factory=list)

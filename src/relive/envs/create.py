@@ -14,6 +14,8 @@ from relive.core.imports import import_module
 from relive.core.seeding import first_env_seed
 from relive.envs.compiled.vector import CompiledVectorEnv, runs_as_batch
 from relive.envs.config import EnvConfig, Mode, WrapperConfig
+from relive.envs.godot.opening import open_godot
+from relive.envs.godot.settings import is_godot
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.lookup import find_env, find_wrapper
 from relive.envs.vector.native import create_native
@@ -38,6 +40,7 @@ def create_env(
     `config` supplies the other settings. A `mode` other than "auto" overrides the config's.
     The envs have the ranks from `first_rank` on, and `seed` applies as they are built and at their first reset.
     `imports` are modules or .py files to load first, here and in workers.
+    For the id "godot", `num_envs` counts games, and the result has a row for each of their agents.
     """
     settings = _settings(env, config)
     mode = _checked_mode(mode)
@@ -46,6 +49,8 @@ def create_env(
     _require_count("first_rank", first_rank, 0)
     if seed is not None:
         first_env_seed(seed)  # Refuses a bad one before any env starts.
+    if is_godot(settings.id if isinstance(env, EnvConfig | Mapping) else env):
+        return open_godot(settings, num_envs, seed)
     factory = make_factory(env, settings, [imports] if isinstance(imports, str) else list(imports))
     ranks = range(first_rank, first_rank + num_envs)
     wants_workers = settings.isolate is True or (mode == "auto" and settings.step_timeout is not None)

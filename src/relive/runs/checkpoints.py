@@ -16,6 +16,7 @@ from relive.config.schema import Config
 from relive.config.sections import LeagueConfig, ServerConfig
 from relive.config.values import is_same
 from relive.core.errors import InputError
+from relive.envs.godot.settings import CONNECTION_KEYS, is_godot
 from relive.replay import SnapshotError, load
 from relive.replay.buffers.common import StoredBuffer
 from relive.replay.snapshots.contents import FUNCTIONS
@@ -102,6 +103,16 @@ def save_progress(run: RunFolder, progress: Progress) -> None:
     write_state(file, read_state(file) | {"progress": vars(progress)})
 
 
+def has_spent_budget(run: RunFolder, config: Config) -> bool:
+    """Say whether the newest checkpoint has used up the config's steps or seconds, without building an agent."""
+    for folder in reversed(run.numbered_checkpoints().values()):
+        with suppress(DamagedError, FileNotFoundError):
+            progress, limits = read_state(folder / STATE_FILE)["progress"], config.train
+            has_steps = limits.step_limit and progress["env_steps"] >= config.total_steps
+            return has_steps or progress.get("budget", {}).get("spent", 0) >= (limits.max_seconds or float("inf"))
+    return False
+
+
 def restore_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent]) -> Progress | None:
     """Load the newest whole checkpoint into the agents and return its progress, or None if there never was one."""
     damaged: dict[Path, Exception] = {}
@@ -128,6 +139,8 @@ def _conflict(policy: Mapping[str, Any], config: Config) -> str | None:
     absent = dict.fromkeys(SECTIONS)
     stored, current = stored_sections(policy), override_layers(config.model_dump())[0].data
     free_keys = (*_FREE_TO_CHANGE, *(f"agent.{key}" for key in resumable_keys(config.agent)))
+    if is_godot(config.env.id):
+        free_keys += tuple(f"env.kwargs.{key}" for key in CONNECTION_KEYS)
     for key, before, now in _differences(absent | stored, absent | current, ""):
         if key == "train.seed" or not any(f"{key}.".startswith(f"{free}.") for free in free_keys):
             return f"{key} is {now!r:.200}, but the checkpoint has {before!r:.200}"

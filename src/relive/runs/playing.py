@@ -9,6 +9,7 @@ from relive.config.loading import code_references, load_config
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.imports import imports_limited
+from relive.envs.godot.settings import CODE_KEYS, is_godot
 from relive.runs.policies import stored_sections
 
 
@@ -32,4 +33,14 @@ def config_to_play(stored: Mapping[str, Any], overrides: Mapping[str, Any], *, t
         config = load_config(data, overrides)
         if config.env.id is None:
             raise InputError("This run names no env. Give one with --set env.id=NAME.")
+        if is_godot(config.env.id) and config.env.kwargs.get("env_path") and not trust:
+            _refuse_stored_program(config.env.kwargs, changes.get("env", {}).get("kwargs", {}))
         yield config
+
+
+def _refuse_stored_program(kwargs: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    if any(kwargs.get(key) and key not in given for key in CODE_KEYS):
+        raise InputError(
+            f"This run launches a program ({kwargs['env_path']}). If you trust it, pass --trust, or trust=True in "
+            "Python. To play in the editor instead, add --set env.kwargs.env_path=null."
+        )

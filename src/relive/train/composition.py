@@ -3,6 +3,7 @@
 from typing import Any
 
 from relive.config.schema import Config
+from relive.core.errors import InputError
 from relive.core.steps import Source
 from relive.train.auto.choices import Choices
 from relive.train.sources.envs import Envs
@@ -10,6 +11,8 @@ from relive.train.sources.protocol import BlockSource
 
 
 def open_source(config: Config, envs: Envs) -> BlockSource | Source:
+    if envs.are_godot and (config.league or config.server or config.ray):
+        raise InputError("A Godot game connects to the trainer itself, so leave out `league`, `server` and `ray`.")
     if config.offline:
         from relive.train.sources.offline import OfflineSource
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from relive.agents import BaseAgent
+from relive.checks.godot import GODOT_ADVICE
 from relive.checks.statistics import Scaling
 from relive.checks.watch import EnvWatch
 from relive.config.schema import Config
@@ -20,6 +21,7 @@ from relive.core.nested import Array
 from relive.core.seeding import derive_seed
 from relive.core.steps import NO_STREAMS, Source, Steps
 from relive.envs import VectorSource
+from relive.envs.godot.opening import sharing_games
 from relive.envs.making.global_generators import global_generators_restored
 from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoint, save_progress
 from relive.runs.clock import Clock
@@ -36,6 +38,7 @@ from relive.train.control import Controls
 from relive.train.diagnosis.random_play import RandomPlay
 from relive.train.diagnosis.watch import LearningWatch
 from relive.train.episodes import mean_info
+from relive.train.evaluation.by_training import TrainingScore
 from relive.train.evaluation.during_training import Evaluator
 from relive.train.evaluation.endless import LONG_EPISODE, EndlessWarning, declared_time_limit
 from relive.train.evaluation.episodes import EvaluationProgress
@@ -78,12 +81,6 @@ class Trainer:
         init_from: PathLike | None = None,
     ) -> None:
         self._started_at = running_time()
-        settled = settle(config_for_run(config, run_dir, resume, init_from), env, init_from, has_env=source is None)
-        self.config = settled.config
-        self.choices = settled.choices
-        """What was chosen for the env, each with its reason in a line."""
-        self.random_return = settled.random_return
-        """The mean return of random play. Unless it is set before training starts, the run measures it."""
         self._saved_at = self._reported_at = self._evaluated_at = 0
         self._interrupts = Interrupts()
         self._latest_metrics: dict[str, float] = {}
@@ -95,11 +92,22 @@ class Trainer:
         self.show_progress: Callable[[str], object] = lambda line: None
         """Is given a line of text every few seconds of a long evaluation."""
         self._resources = ExitStack()
-        try:
-            self._open(run_dir, Envs(self.config, env), source, resume, init_from)
-        except BaseException:
-            self._resources.close()
-            raise
+        config = config_for_run(config, run_dir, resume, init_from)
+        if run_dir is not None:  # Before the probe, which may have to wait for a game.
+            RunFolder(run_dir).check_free(resume=resume)
+        with sharing_games() as self._games:
+            self._waited_before = self._games.waited_seconds
+            settled = settle(config, env, init_from, has_env=source is None)
+            self.config = settled.config
+            self.choices = settled.choices
+            """What was chosen for the env, each with its reason in a line."""
+            self.random_return = settled.random_return
+            """The mean return of random play. Unless it is set before training starts, the run measures it."""
+            try:
+                self._open(run_dir, Envs(self.config, env), source, resume, init_from)
+            except BaseException:
+                self._resources.close()
+                raise
 
     @property
     def agent(self) -> BaseAgent:
@@ -226,7 +234,8 @@ class Trainer:
         self._controls = Controls(self._run, self.agents, config)
         self._learner = Learner(self.agents, pacer, self._controls, self._run)
         progress = restore_checkpoint(self._run, config, self.agents) if resume else None
-        self._start(progress)
+        self._started_at += self._games.waited_seconds - self._waited_before
+        self._start(progress, envs)
         self._start_diagnosis(progress, is_untrained=progress is None and init_from is None)
 
     def _open_source(self, envs: Envs, own: Any) -> None:
@@ -240,7 +249,7 @@ class Trainer:
         self._acting_source = self._blocks if isinstance(self._blocks, ActingSource) else None
         self.config = envs.truthful_config(self.source)
 
-    def _start(self, progress: Progress | None) -> None:
+    def _start(self, progress: Progress | None, envs: Envs) -> None:
         config = self.config
         resumed = None if progress is None else self._continue_from(progress)
         self.budget = Budget(config, self._learner, self._started_at, progress)
@@ -249,6 +258,7 @@ class Trainer:
         self.mailbox = Mailbox(self._run)
         self._controls.restore(self.env_steps)
         self._evaluator.keep_best_in(self._run)
+        self._training_score = TrainingScore(self._evaluator.best, self._learner) if envs.has_no_spare else None
         if self._evaluator.best.is_outdated:
             self._is_solved = False
         self._run.describe(config)
@@ -262,7 +272,8 @@ class Trainer:
         self._rounds = Rounds(self._blocks, self._learner) if isinstance(self._blocks, CompiledSource) else None
         self._watch: EnvWatch | None = None
         if isinstance(self.source, VectorSource) and not self.env_steps:
-            self._watch = EnvWatch(self.source.observation_space, self.source.num_envs, Scaling.of(config.agent))
+            scaling, advice = Scaling.of(config.agent), GODOT_ADVICE if envs.are_godot else None
+            self._watch = EnvWatch(self.source.observation_space, self.source.num_envs, scaling, advice)
         self._clock = Clock(None if progress is None else progress.seconds)
         self._look_due = 0.0
         self._save_due = running_time() + config.train.checkpoint_seconds
@@ -368,7 +379,8 @@ class Trainer:
             return
         spec = self.source.envs.spec if isinstance(self.source, VectorSource) else None
         expected = max(LONG_EPISODE, declared_time_limit(self.config, spec, in_evaluation=False))
-        steps_per_env = self.env_steps // self.config.env_count
+        streams = self.source.num_envs if isinstance(self.source, VectorSource) else self.config.env_count
+        steps_per_env = self.env_steps // streams
         if steps_per_env > expected or (self.is_finished and self._endless.blocks_learning):
             self._endless.in_training(steps_per_env)
 
@@ -431,6 +443,10 @@ class Trainer:
         evaluation = {} if deadline is None else self._evaluate(deadline)
         if deadline is not None and not evaluation and self.is_finished:
             return None
+        if self._training_score is not None:
+            self._training_score.offer_if_due(self.budget.share)
+            goal = self.config.train.stop_return
+            self._is_solved = goal is not None and self._training_score.score >= goal
         self._reported_end = self.is_finished
         self._has_unsaved_time = self.budget.is_timed
         return self._report(evaluation)
@@ -480,6 +496,8 @@ class Trainer:
         """Save for the last time, with the steps that are still on their way."""
         for block in self._acting_source.drain() if self._acting_source else ():
             self._learner.store(block)
+        if self._training_score is not None and self.env_steps:
+            self._training_score.offer()
         self._save()
 
     def _save(self) -> None:

@@ -15,10 +15,6 @@ from relive.envs.godot.game import Game, Turn
 from relive.envs.godot.settings import GODOT, GodotSettings
 from relive.envs.vector.infos import RESTARTED, Info, batch_infos
 
-TIME_LIMIT_ADVICE = (
-    'If it is one, return {"truncated": true} from get_info when time runs out, '
-    "or set env.kwargs.time_limit to that length."
-)
 _OWN_KEYS = ("final_obs", "final_info", RESTARTED)
 
 

@@ -29,6 +29,10 @@ class Choices:
         section, name = key.split(".")
         return self.given.get(section, {}).get(name, self.data.get(section, {}).get(name, default))
 
+    def note(self, line: str) -> None:
+        """Say why something was not chosen."""
+        self._lines.append(line)
+
     def choose(self, reason: str, settings: Mapping[str, Any]) -> None:
         own = {key: value for key, value in settings.items() if not self.is_given(key)}
         for key, value in own.items():

@@ -27,7 +27,7 @@ from relive.envs.workers.cost import StepCost, time_steps
 from relive.envs.workers.probe import find_sharing
 from relive.replay.buffers.hindsight import ACHIEVED, DESIRED
 from relive.spaces.codec import ActionCodec
-from relive.train.episodes import EpisodeStats
+from relive.train.episodes import EpisodeStats, Finished
 from relive.train.sources.envs import Envs
 
 HELD_STEPS = 20
@@ -35,13 +35,15 @@ HELD_STEPS = 20
 _PURPOSE = 102
 _FEWEST_STEPS = 4
 _MOST_BYTES = 2**26
+_MOST_SHARING_STREAMS = 8
+"""More streams than this get no fewer steps each, so that their episodes can end."""
 _FEW_REWARDS = 5
 _STEPS_FOR_A_REWARD = 100
 
 
 @dataclass
 class Play:
-    """The steps of one env, in order of time."""
+    """The steps of one env in order of time, or those of a game's agents one after the other."""
 
     steps: Steps
     returns: list[float]
@@ -82,6 +84,8 @@ class Probe:
     """Whether the env can say what a step would have earned with another goal."""
     copies: str
     """Whether copies can run "together" in a process, only "apart" in one each, or the env has to run "alone"."""
+    godot_agents: int = 0
+    """How many agents step together, if the env is a Godot game."""
 
     @property
     def random_return(self) -> float | None:
@@ -103,8 +107,9 @@ def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe
     rng = np.random.default_rng(seed)
     with closing(Envs(config, factory)) as envs, global_generators_restored():
         envs.seed_process()
-        copies = _how_copies_run(config, factory)
-        with closing(envs.for_training(range(1))) as source:
+        copies = "alone" if envs.are_godot else _how_copies_run(config, factory)
+        # Training goes on with the very games that are opened here.
+        with closing(envs.for_training(None if envs.are_godot else range(1))) as source:
             codec = ActionCodec(source.action_space, config.agent.action_range)
 
             def jitter(obs: Nested, env_ids: Array) -> Nested:
@@ -117,9 +122,10 @@ def probe_env(config: Config, factory: Any, steps: int, seconds: float) -> Probe
             first = _play(source, jitter, seed, steps, seconds)
             second = _play(source, hold, seed + 1, steps, seconds) if _found_little(first, codec) else None
             is_compiled = isinstance(source.envs, CompiledVectorEnv)
-            cost = _cost(source, first)
+            agents = source.num_envs if envs.are_godot else 0
+            cost = StepCost(first.seconds_per_step, 0.0, 0) if agents else _cost(source, first)
             spaces = source.observation_space, source.action_space
-            return Probe(*spaces, first, second, is_compiled, cost, _has_goals(source), copies)
+            return Probe(*spaces, first, second, is_compiled, cost, _has_goals(source), copies, agents)
 
 
 def _how_copies_run(config: Config, factory: Any) -> str:
@@ -173,16 +179,27 @@ def only_effort_costs(play: Play, codec: ActionCodec) -> bool:
 
 def _play(source: VectorSource, choose: Any, seed: int, most_steps: int, seconds: float) -> Play:
     source.restart(seed)
-    stats, parts, returns, lengths = EpisodeStats(), list[Steps](), [], []
+    stats, parts = EpisodeStats(), list[Steps]()
+    episodes: list[list[Finished]] = [[] for _ in range(source.num_envs)]
+    most_turns = most_steps // min(source.num_envs, _MOST_SHARING_STREAMS)
     start = running_time()
-    while len(parts) < _FEWEST_STEPS or (len(parts) < most_steps and running_time() - start < seconds):
+    while len(parts) < _FEWEST_STEPS or (len(parts) < most_turns and running_time() - start < seconds):
         parts.append(source.collect(choose))
         stats.abandon(source.cut_env_ids)
         for episode in stats.add(parts[-1]):
-            returns.append(episode.total_reward)
-            lengths.append(episode.length)
-        if len(parts) == 1:
-            size = sum(leaf.nbytes for _, leaf in nested.named_leaves(parts[0].obs, ""))
-            most_steps = min(most_steps, _MOST_BYTES // max(size, 1))
-    seconds_per_step = (running_time() - start) / len(parts)
-    return Play(Steps.joined(parts), returns, lengths, seconds_per_step)
+            episodes[episode.stream].append(episode)
+        if len(parts) <= 2:  # A game's first turn may have no steps.
+            size = sum(leaf.nbytes for _, leaf in nested.named_leaves(parts[-1].obs, ""))
+            most_turns = min(most_turns, _MOST_BYTES // max(size, 1))
+    seconds_per_step = (running_time() - start) / len(parts) / source.num_envs
+    # Each stream counts with equally many episodes. Taking all that ended would favour short ones.
+    counted = [episode for of_each in zip(*episodes, strict=False) for episode in of_each]
+    returns, lengths = [each.total_reward for each in counted], [each.length for each in counted]
+    return Play(_stream_by_stream(Steps.joined(parts)), returns, lengths, seconds_per_step)
+
+
+def _stream_by_stream(steps: Steps) -> Steps:
+    """Return the steps as one env would have taken them, with a cut where the next stream begins."""
+    steps = steps.rows(np.argsort(steps.env_ids, kind="stable"))
+    steps.truncated[:-1] |= (steps.env_ids[1:] != steps.env_ids[:-1]) & ~steps.terminated[:-1]
+    return steps

@@ -44,6 +44,11 @@ def choose_agent(task: Task, choices: Choices) -> str:
 def choose_the_rest(name: str, task: Task, choices: Choices) -> None:
     choose_inputs(name, task.seen, choices)
     _choose_gamma(task, choices)
+    if task.probe.godot_agents and task.hides_state and not choices.is_given("agent.gru_size"):
+        choices.note(
+            f"no memory, which Godot's plugin cannot run: but earlier steps explain {task.gain_from_the_past:.0%} "
+            "of what happens next, so get_obs may leave something out, such as a velocity"
+        )
     steps = RULES[name](name, task, choices)
     if (
         task.is_sparse

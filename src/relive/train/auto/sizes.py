@@ -54,7 +54,9 @@ def multiplications(task: Task, choices: Choices) -> int:
 
 
 def choose_env_count(task: Task, choices: Choices, steps: int, most: int) -> int:
-    """Return `system.num_envs`: as many as leave each env a few whole episodes."""
+    """Return `system.num_envs`: as many as leave each env a few whole episodes. A Godot game has its agents."""
+    if task.probe.godot_agents:
+        return task.probe.godot_agents
     each = max(_FEWEST_STEPS_OF_AN_ENV, 10 * min(task.probe.episode_length, 1_000))
     reason = "one pass of the network serves them all"
     if task.is_slow:
@@ -80,5 +82,5 @@ def choose_reporting(task: Task, steps: int, choices: Choices) -> None:
         choices.choose("", {"train.log_interval": interval, "train.checkpoint_interval": 0})
         if task.seconds is None:
             choices.choose("", {"train.eval_interval": steps // 10})
-    if (count := int(choices.value("system.num_envs"))) >= 8 and task.probe.copies == "together":
+    if task.probe.copies == "together" and (count := int(choices.value("system.num_envs"))) >= 8:
         choices.choose("", {"train.eval_episodes": 32, "train.eval_envs": min(count, 16)})

@@ -46,7 +46,7 @@ class Task:
     @property
     def step_seconds(self) -> float:
         """The time that collecting one step will take, with slow envs running side by side."""
-        if self.is_slow:
+        if self.is_slow and not self.probe.godot_agents:
             return max(self.env_seconds / MOST_SLOW_ENVS, self.probe.cost.busy_seconds / usable_cores())
         return self.env_seconds + (0 if self.probe.is_compiled else _STORING_SECONDS)
 
@@ -69,8 +69,13 @@ class Task:
         return gain_from_the_past(probe.jitter, probe.observation_space, self.codec)
 
     @property
-    def needs_memory(self) -> bool:
+    def hides_state(self) -> bool:
         return self.gain_from_the_past > _GAIN_THAT_NEEDS_MEMORY
+
+    @property
+    def needs_memory(self) -> bool:
+        """Whether to give the policy a memory. Godot's plugin could not run an export of it."""
+        return self.hides_state and not self.probe.godot_agents
 
     @cached_property
     def reward_size(self) -> float:

@@ -48,6 +48,11 @@ class BestPolicy:
         measured = {"eval_actions": "sampled" if result.sampled else "greedy", "eval_max_steps": self.max_steps}
         self._write(agent, env_steps, score, measured)
 
+    def offer_unevaluated(self, agent: BaseAgent, env_steps: int, score: float | None) -> None:
+        """`score` comes from training episodes. A policy without one replaces only another that has none."""
+        if self.is_outdated or (-math.inf if score is None else score) >= self._score:
+            self._write(agent, env_steps, score, {})
+
     def replace(self, agent: BaseAgent, env_steps: int, result: Evaluation, max_steps: int) -> None:
         """Take a policy whose evaluation the clock cut. It has no score, so any later one that has replaces it."""
         if self._file.exists():

@@ -47,10 +47,10 @@ class Evaluator:
         self._source: VectorSource | None = None
         self._limit = EpisodeLimit(config)
         self._had_trial = False
-        self.is_on = config.train.eval_episodes > 0 and envs.exist
+        self.is_on = config.train.eval_episodes > 0 and envs.exist and not envs.has_no_spare
         self.gap_warning: str | None = None
         """Set while the latest evaluation shows sampled actions far ahead of greedy ones."""
-        if config.train.stop_return is not None and not self.is_on:
+        if config.train.stop_return is not None and not (self.is_on or envs.has_no_spare):
             raise InputError("train.stop_return goes by evaluations, which need an env and train.eval_episodes.")
 
     @property

@@ -9,6 +9,7 @@ import gymnasium as gym
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.envs import VectorSource, create_env
+from relive.envs.godot.settings import is_godot
 from relive.envs.making.global_generators import global_generators_restored, seed_global_generators
 from relive.envs.vector.atari import ONE_LIFE_OPTIONS
 from relive.envs.vector.same_step import SameStepVectorEnv
@@ -32,11 +33,17 @@ class Envs:
         self.policy_space: gym.Space[Any] | None = None
         """The observations of a stored policy that the run goes on with. It may know nothing of the env's masks."""
         self.exist = factory is not None or config.env.id is not None
+        self.are_godot = is_godot(config.env.id if factory is None else factory)
         self.info_keys = list(config.env.info_keys)
         self._training: EnvSource | None = None
         self._as_in_training: list[Any] = []
         """The vector envs made so far with the kwargs of training."""
         self._resources = ExitStack()
+
+    @property
+    def has_no_spare(self) -> bool:
+        """Whether training has taken the only env that there is."""
+        return self.are_godot and self._training is not None
 
     def for_training(self, ranks: range | None = None, mode: str = "auto") -> EnvSource:
         ranks = ranks or range(self._config.env_count)
@@ -93,6 +100,8 @@ class Envs:
         return [envs for envs in self._as_in_training if isinstance(envs, SameStepVectorEnv) and not envs.closed]
 
     def _open_spare(self) -> SameStepVectorEnv:
+        if self.are_godot:
+            raise InputError("This agent or buffer calls methods of its env, and a Godot game has none.")
         rank = self._config.env_count + self._config.train.eval_envs
         spare: SameStepVectorEnv = self._create(1, rank, {}, mode="sync", isolate=False)
         self._resources.callback(spare.close)
