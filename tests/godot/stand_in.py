@@ -104,12 +104,11 @@ class Game:
     place: a message, raw bytes, or None to hang up.
     """
 
-    def __init__(self, port, kind=Collector, agents=8, seed=0, is_old=False, tamper=None, delay=0.0):
+    def __init__(self, port, kind=Collector, agents=8, seed=0, is_old=False, tamper=None):
         self.port = port
         self.agents = [kind(random.Random(1_000 * seed + number)) for number in range(agents)]
         self.is_old = is_old
         self.tamper = tamper
-        self.delay = delay
         self.turns = 0
         self.was_closed = False
 
@@ -140,7 +139,7 @@ class Game:
             self.was_closed = message["type"] == "close"
 
     def connect(self):
-        """A person presses Play `delay` seconds after the trainer has begun to wait."""
+        """Press Play as soon as the trainer waits."""
         for _ in range(6_000):
             try:
                 connection = socket.create_connection(("127.0.0.1", self.port))
@@ -148,7 +147,6 @@ class Game:
                 time.sleep(0.02)
                 continue
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            time.sleep(self.delay)
             return connection
         raise TimeoutError
 

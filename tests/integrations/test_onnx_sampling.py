@@ -1,10 +1,13 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
 
 from relive.agents import get_policy_class
-from relive.integrations.onnx import _random_observations, export_onnx
+from relive.core.errors import InputError
+from relive.integrations.onnx import export_onnx
+from relive.integrations.onnx_checks import _random_observations
 from tests.train.helpers import trainer
 from tests.train.test_scores import PPO, PaysForChange
 
@@ -32,3 +35,33 @@ def test_the_check_draws_ordinary_observations_from_the_widest_spaces(dtype):
     batch = _random_observations(space, np.random.default_rng(0))
     assert all(map(space.contains, batch))
     assert 0 < np.abs(batch).max() <= 3
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_logits_and_values_are_the_policys_own(name, tmp_path):
+    space = spaces.Dict(obs=spaces.Box(-1, 1, (3,)), action_mask=spaces.MultiBinary(3))
+    settings = {"hidden": [4], "reward_scale": 0.5, "normalize_rewards": False}
+    settings |= {"dueling": True} if name == "dqn" else {"gru_size": 2}
+    policy = get_policy_class(name)(space, spaces.Discrete(3), settings, seed=0).policy
+    export_onnx(policy, tmp_path / "policy.onnx", logits=True, values=True)
+    obs = {"obs": np.float32([[0.5, -1, 1]]), "action_mask": np.int8([[1, 0, 1]])}
+    inputs = {f"obs.{key}": part for key, part in obs.items()}
+    inputs |= {"state": np.ones((1, 2), "f")} if name == "ppo" else {}
+    logits, value = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["logits", "value"], inputs)
+    with torch.no_grad():
+        if name == "ppo":
+            features = policy.features(policy.tensors(obs), torch.ones(1, 2))
+            own_logits, own_value = policy.actor.mlp(features), 2 * policy.critic(features)[:, 0]
+        else:
+            own_logits = 2 * policy(policy.tensors(obs))
+            own_value = own_logits[:, [0, 2]].amax(1)
+    np.testing.assert_allclose(logits[:, [0, 2]], own_logits[:, [0, 2]], atol=1e-5)
+    np.testing.assert_allclose(value, own_value, atol=1e-5)
+    assert logits[0, 1] < -1e8
+
+
+@pytest.mark.parametrize("extra", ["logits", "values"])
+def test_an_output_that_the_policy_lacks_is_refused(extra, tmp_path):
+    policy = get_policy_class("sac")(spaces.Box(-1, 1), spaces.Box(-1, 1), {"hidden": [4]}, seed=0).policy
+    with pytest.raises(InputError, match=f"--{extra}"):
+        export_onnx(policy, tmp_path / "policy.onnx", **{extra: True})

@@ -1,6 +1,7 @@
 """The commands that start from a run folder, and their flags."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -105,17 +106,28 @@ def export(
     checkpoint: options.Checkpoint = "best",
     side: options.Side = None,
     sample: SampleOrGreedy = None,
+    layout: Annotated[
+        str, typer.Option("--format", metavar="onnx|godot", help="With godot, what the RL Agents plugin loads.")
+    ] = "onnx",
+    logits: Annotated[bool, typer.Option("--logits", help="Also put out the score of each choice.")] = False,
+    values: Annotated[bool, typer.Option("--values", help="Also put out the return that is expected.")] = False,
     trust: options.Trust = False,
 ) -> None:
     """Write a policy as ONNX, with its observation transform inside."""
-    from relive.integrations.onnx import export_onnx
+    from relive.core.errors import InputError, suggest
+    from relive.integrations.onnx import export_godot, export_onnx
     from relive.runs.policies import read_policy
     from relive.train import load_policy
     from relive.train.evaluation.sampling import stored_way
 
+    writers = {"onnx": partial(export_onnx, logits=logits, values=values), "godot": partial(export_godot)}
+    if (layout := layout.lower()) not in writers:
+        raise InputError(f"--format: unknown format {layout!r}. {suggest(layout, writers)}")
+    if layout == "godot" and (logits or values):
+        raise InputError("Godot's plugin reads only `output`, which holds the logits. Leave out --logits and --values.")
     policy = load_policy(run, checkpoint=checkpoint, side=side, trust=trust)
     if sample is None:
         sample = stored_way(run, read_policy(run, checkpoint)) == "sampled"
-    signature = export_onnx(policy, file, deterministic=not sample)
+    signature = writers[layout](policy, file, deterministic=not sample)
     way = "draws its actions at random (--greedy takes the best)" if sample else "takes the best actions"
     print(f"Wrote {file}, and onnxruntime agrees with the policy. It {way}.", *signature, sep="\n  ")

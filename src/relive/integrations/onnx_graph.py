@@ -1,7 +1,8 @@
 """A policy's `act` as one torch module, from raw observations to actions within the space."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,19 +10,40 @@ from torch import Tensor, nn
 from relive.agents.common.actor_critic import ActorCritic
 from relive.agents.common.policy import GREEDY, LAST_CONTROLS, LAST_REWARD, BasePolicy
 from relive.core.errors import InputError
+from relive.core.nested import Nested
 from relive.nets.fused.modules import allow_fusing
 from relive.nets.ops import TorchOps
 from relive.spaces.leaves import assemble, choices_of, is_control, leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 
 
+class Decision(NamedTuple):
+    """One step of a policy, up to where its actions are read off."""
+
+    obs: Nested
+    """Normalised."""
+    legal: Tensor | None
+    output: Tensor
+    state: dict[str, Tensor]
+    """The next one."""
+    scores: Tensor
+    controls: Any
+    """[B, C] before clipping, or None."""
+
+
 class ActingGraph(nn.Module):
-    """Takes each array of the observation, then any `state` and `reward`. Returns the action's, then any state.
+    """Takes each array of the observation, then any `state` and `reward`. Returns the action's, extras and state.
 
     `state` [B, size] joins the parts of the policy's state, except for the last reward.
     """
 
-    def __init__(self, policy: Any, *, samples: bool = False) -> None:
+    def __init__(
+        self,
+        policy: Any,
+        *,
+        samples: bool = False,
+        extras: Mapping[str, Callable[[Any, Decision], Tensor]] | None = None,
+    ) -> None:
         super().__init__()
         if getattr(type(policy), "step", None) not in (BasePolicy.step, ActorCritic.step) or policy.chooses_itself:
             raise InputError(
@@ -30,6 +52,7 @@ class ActingGraph(nn.Module):
             )
         allow_fusing(policy, False)
         self.policy = policy
+        self.extras = extras or {}
         self._exploration = policy.exploration() if samples else GREEDY
         state = policy.initial_state(1)
         self.takes_reward = state.pop(LAST_REWARD, None) is not None
@@ -38,6 +61,17 @@ class ActingGraph(nn.Module):
         self._paths = [path for path, _ in leaf_spaces(policy.observation_space)]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        decision = self.decide(*inputs)
+        outputs = self._decoded(self._best(decision.scores, decision.legal), decision.controls)
+        outputs += [extra(self.policy, decision) for extra in self.extras.values()]
+        state = decision.state
+        if LAST_CONTROLS in state:
+            state = state | {LAST_CONTROLS: decision.controls.clamp(-1, 1)}
+        if self.state_size:
+            outputs.append(torch.cat([state[name].flatten(1) for name in self._state_shapes], 1))
+        return tuple(outputs)
+
+    def decide(self, *inputs: Tensor) -> Decision:
         policy, arrays = self.policy, inputs[: len(self._paths)]
         masks = [_legal_entries(x) for path, x in zip(self._paths, arrays, strict=True) if path[:1] == (ACTION_MASK,)]
         legal = None
@@ -47,14 +81,7 @@ class ActingGraph(nn.Module):
         obs = assemble(policy.observation_space, (x.float() if x.is_floating_point() else x for x in arrays))
         obs = obs if policy.normalizer is None else policy.normalizer(obs)
         output, state = policy.outputs(obs, self._state(*inputs[len(self._paths) :]), legal)
-        scores, controls = policy.decide(output, self._exploration, TorchOps())
-        action = self._decoded(self._best(scores, legal), controls)
-        if LAST_CONTROLS in state:
-            state = state | {LAST_CONTROLS: controls.clamp(-1, 1)}
-        return (
-            *action,
-            *([torch.cat([state[name].flatten(1) for name in self._state_shapes], 1)] if self.state_size else []),
-        )
+        return Decision(obs, legal, output, state, *policy.decide(output, self._exploration, TorchOps()))
 
     def _state(self, *inputs: Tensor) -> dict[str, Tensor]:
         shapes = self._state_shapes
