@@ -24,6 +24,7 @@ from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.game_ids import is_game
 from relive.envs.making.lookup import find_env
+from relive.envs.workers.placement import is_isolated
 
 Check: TypeAlias = Callable[[Subject], Iterator[Result]]
 
@@ -50,7 +51,7 @@ def open_env(config: EnvConfig, imports: Sequence[str], scaling: Scaling, clock:
         source = _no_game(source)
     factory = EnvFactory(source, config.kwargs, config.wrappers, imports)
     try:
-        return Subject(factory, scaling, clock, is_isolated=config.isolate is True)
+        return Subject(factory, scaling, clock, is_isolated=is_isolated(factory, config))
     except _IsGame:
         return None
 

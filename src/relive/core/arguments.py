@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ def check_arguments(name: str, function: Callable[..., Any], /, *args: Any, **kw
         signature.bind(*args, **kwargs)
     except TypeError as error:
         raise InputError(f"Cannot create {name}: {error}.") from None
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name}: expected an integer of at least {least}, got {value!r}.")
 
 
 def accepts(function: Callable[..., Any], keyword: str) -> bool:

@@ -1,7 +1,6 @@
 """From an id, a factory or a config to a running vector env."""
 
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
 from typing import Any, get_args
 
 import gymnasium as gym
@@ -9,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from pydantic import ValidationError
 
+from relive.core.arguments import require_count
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module
 from relive.core.seeding import first_env_seed
@@ -45,8 +45,8 @@ def create_env(
     settings = _settings(env, config)
     mode = _checked_mode(mode)
     mode = settings.mode if mode == "auto" else mode
-    _require_count("num_envs", num_envs, 1)
-    _require_count("first_rank", first_rank, 0)
+    require_count("num_envs", num_envs, 1)
+    require_count("first_rank", first_rank, 0)
     if seed is not None:
         first_env_seed(seed)  # Refuses a bad one before any env starts.
     if is_godot(settings.id if isinstance(env, EnvConfig | Mapping) else env):
@@ -106,8 +106,3 @@ def _checked_mode(mode: Any) -> str:
     if str(mode).lower() not in _MODES:
         raise InputError(f"Unknown env mode {mode!r}. {suggest(str(mode), _MODES)}")
     return str(mode).lower()
-
-
-def _require_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise InputError(f"{name}: expected an integer of at least {least}, got {value!r}.")

@@ -11,8 +11,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from relive.core.errors import InputError, IsAGameError, suggest
 from relive.core.imports import how_to_install, import_module, import_object
+from relive.envs.making.registration import register_retro_games
 
 ATARI_IDS = re.compile(r"(^|:)ALE/|NoFrameskip-v\d$", re.IGNORECASE)
+_CONSOLES = "32x|Arcade|Atari2600|GameBoy|GameGear|GbAdvance|GbColor|Genesis|N64|Nes|PCEngine|Saturn|SCD|Sms|Snes"
 _SUITES = {
     "ale_py": ATARI_IDS,
     "minatar": re.compile(r"^MinAtar/", re.IGNORECASE),
@@ -20,6 +22,7 @@ _SUITES = {
     "minigrid": re.compile(r"^(MiniGrid|BabyAI)-", re.IGNORECASE),
     "miniworld": re.compile(r"^MiniWorld-", re.IGNORECASE),
     "popgym": re.compile(r"^popgym-", re.IGNORECASE),
+    "stable_retro": re.compile(rf"-({_CONSOLES})(-v\d+)?$", re.IGNORECASE),
     "shimmy": re.compile(r"^(dm_control|bsuite)/", re.IGNORECASE),
 }
 """Packages whose envs are registered only once they are imported, and what their ids look like."""
@@ -30,6 +33,7 @@ _EXTRAS = {
     "minatar": "minatar",
     "mujoco": "mujoco",
     "pyspiel": "openspiel",
+    "stable_retro": "retro",
 }
 _PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
 _PACKAGES |= {suite: suite for suite in _SUITES if suite not in _EXTRAS}
@@ -93,6 +97,8 @@ def _register_suite(name: str) -> None:
             importlib.import_module(package)
             if package == "minatar" and not any(known.startswith("MinAtar/") for known in gym.registry):
                 importlib.import_module("minatar.gym").register_envs()
+            elif package == "stable_retro":
+                register_retro_games()
 
 
 def _registered(name: str) -> EnvSpec | None:

@@ -1,7 +1,10 @@
-"""Gives the bundled tasks their Gymnasium ids, without importing them."""
+"""Gives the bundled tasks and stable-retro's games their Gymnasium ids, without importing them."""
 
 import gymnasium as gym
 
+RETRO_ENTRY_POINT = "relive.envs.retro:RetroGame"
+_RETRO_STEP_LIMIT = 4_500
+"""Five minutes of play at four frames a step. Many of these games never end for a player who stands still."""
 _TASKS = {
     # id: module, name, steps before the time limit, arguments
     "Acrobot-v1": ("acrobot", "Acrobot", 500, {}),
@@ -31,3 +34,12 @@ def register_bundled() -> None:
             )
     if "relive/Suika-v0" not in gym.registry:
         gym.register("relive/Suika-v0", entry_point="relive.envs.suika:Suika")
+
+
+def register_retro_games() -> None:
+    """Register each game under stable-retro's name for it, whether or not its ROM is there."""
+    import stable_retro
+
+    for game in stable_retro.data.list_games():
+        if game not in gym.registry:
+            gym.register(game, RETRO_ENTRY_POINT, max_episode_steps=_RETRO_STEP_LIMIT, kwargs={"game": game})

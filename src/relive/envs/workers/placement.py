@@ -12,6 +12,7 @@ from relive.core.cores import usable_cores
 from relive.core.errors import InputError
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
+from relive.envs.making.registration import RETRO_ENTRY_POINT
 from relive.envs.vector.group import CopyError, EnvGroup, is_well_known
 from relive.envs.vector.same_step import SameStepVectorEnv
 from relive.envs.workers.cost import measure_step, workers_pay
@@ -56,12 +57,19 @@ def open_envs(factory: EnvFactory, ranks: range, config: EnvConfig, seed: int | 
     return envs
 
 
+def is_isolated(factory: EnvFactory, config: EnvConfig) -> bool:
+    """Return whether each copy is known to get a process of its own, without any trial."""
+    # stable-retro allows one emulator in a process, whichever game it plays.
+    is_emulator = getattr(factory.source, "entry_point", None) == RETRO_ENTRY_POINT
+    return config.isolate is True or (config.isolate == "auto" and is_emulator)
+
+
 def _open_group(
     factory: EnvFactory, ranks: range, config: EnvConfig, seed: int | None, here: EnvFactory | None
 ) -> EnvGroup | WorkerPool:
     """`here` made a copy that is open in this process already."""
     # Only an env in a worker can be given up on, and a hang must cut no other env's episode.
-    if config.isolate is True or (config.step_timeout is not None and config.mode != "sync"):
+    if is_isolated(factory, config) or (config.step_timeout is not None and config.mode != "sync"):
         return _start_workers(factory, ranks, config, seed, isolate=True)
     if config.isolate is False:
         return _open_together(factory, ranks, config, seed)

@@ -24,6 +24,7 @@ from relive.envs.making.global_generators import global_generators_restored
 from relive.envs.vector.group import is_well_known
 from relive.envs.vector.same_step import SameStepVectorEnv
 from relive.envs.workers.cost import StepCost, time_steps
+from relive.envs.workers.placement import is_isolated
 from relive.envs.workers.probe import find_sharing
 from relive.replay.buffers.hindsight import ACHIEVED, DESIRED
 from relive.spaces.codec import ActionCodec
@@ -134,11 +135,11 @@ def _how_copies_run(config: Config, factory: Any) -> str:
     kwargs = [env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)]
     if repr(fill_rank(kwargs, 0)) != repr(kwargs) or env.kwargs.get("render_mode") == "human":
         return "alone"
-    if env.isolate is True or env.step_timeout is not None:
+    recipe = make_factory(env if factory is None else factory, env, config.imports)
+    if is_isolated(recipe, env) or env.step_timeout is not None:
         return "apart"
     if env.isolate is False or env.mode == "native":
         return "together"
-    recipe = make_factory(env if factory is None else factory, env, config.imports)
     sharing = None if is_well_known(recipe) or runs_as_batch(recipe) else find_sharing(recipe)
     return "together" if sharing is None else "apart" if sharing.kind == "state" else "alone"
 
