@@ -6,6 +6,7 @@
 --
 -- Observations and actions are flat lists of numbers: every array of the space, one after the other.
 -- Discrete values count from 0. Options: host, port, token, repeat_frames, reconnect_seconds, transport.
+-- Inside an emulator, pass transport = relive.mame_transport() or relive.bizhawk_transport().
 
 local relive = {}
 
@@ -33,6 +34,92 @@ function relive.luasocket_transport()
     }
   end
   return {open = open, sleep = socket.sleep}
+end
+
+-- MAME's sockets are files whose reads return at once, with nothing both while waiting and after a hang-up.
+-- Its scripts cannot sleep either, so this polls, and the machine stands still until the reply is there.
+function relive.mame_transport(timeout_seconds)
+  local function now() return emu.osd_ticks() / emu.osd_ticks_per_second() end
+
+  local function sleep(seconds)
+    local deadline = now() + seconds
+    repeat until now() >= deadline
+  end
+
+  local function connect(host, port)
+    local file = emu.file("rw")  -- With "c" among the flags, MAME would listen instead.
+    local problem = file:open(("socket.%s:%d"):format(host, port))
+    return not problem and file or nil
+  end
+
+  local function open(host, port)
+    local file = connect(host, port)
+    if not file then return nil end
+
+    -- A server that was killed is as silent as a busy one, but its port is closed.
+    local function is_listening()
+      local spare = connect(host, port)
+      if spare then spare:close() end
+      return spare ~= nil
+    end
+
+    local function receive(count)
+      local bytes, deadline, check_due = "", now() + (timeout_seconds or 120), now() + 1
+      while true do
+        bytes = bytes .. file:read(count - #bytes)
+        if #bytes == count then return bytes end
+        if now() >= check_due then
+          if now() >= deadline or not is_listening() then return nil end
+          check_due = now() + 1
+        end
+      end
+    end
+
+    return {
+      send = function(bytes) return file:write(bytes) == #bytes or nil end,
+      receive = receive,
+      close = function() file:close() end,
+    }
+  end
+  return {open = open, sleep = sleep}
+end
+
+-- BizHawk's one socket carries whole strings of text, so a message's type and body travel as hexadecimal digits.
+-- The socket exists only if BizHawk was started with --socket_ip and --socket_port.
+function relive.bizhawk_transport(timeout_seconds)
+  local function to_hex(char) return ("%02x"):format(char:byte()) end
+  local function from_hex(digits) return string.char(tonumber(digits, 16)) end
+
+  local function open(host, port)
+    if not comm.socketServerGetPort() then
+      error(("relive: start BizHawk with --socket_ip=%s --socket_port=%d"):format(host, port), 0)
+    end
+    -- Setting either part of the address replaces the connection, and raises an error if nothing listens there.
+    local is_connected = pcall(comm.socketServerSetPort, port)
+    if comm.socketServerGetIp() ~= host then is_connected = pcall(comm.socketServerSetIp, host) end
+    if not is_connected then return nil end
+    comm.socketServerSetTimeout(math.ceil(1000 * (timeout_seconds or 120)))
+
+    local unread = ""
+    local function receive(count)
+      if unread == "" then
+        local text = comm.socketServerResponse()
+        if text == "" then return nil end
+        unread = string.pack("<s4", (text:gsub("%x%x", from_hex)))
+      end
+      local bytes = unread:sub(1, count)
+      unread = unread:sub(count + 1)
+      return bytes
+    end
+
+    return {
+      -- BizHawk puts a length of its own in place of the first four bytes.
+      send = function(bytes) return comm.socketServerSend((bytes:sub(5):gsub(".", to_hex))) > 0 or nil end,
+      receive = receive,
+      close = function() end,  -- Scripts cannot close it.
+    }
+  end
+  return {open = open, sleep = function(seconds) client.sleep(math.ceil(1000 * seconds)) end}
 end
 
 local function quoted(text)

@@ -1,6 +1,8 @@
 """The wire format. docs/protocol.md specifies it."""
 
+import binascii
 import json
+import re
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +16,8 @@ HEADER = struct.Struct("<IB")
 MAX_HELLO_BYTES, MAX_MESSAGE_BYTES = 2**16, 2**24
 MAX_VALUE = 2**32
 """Larger rewards or observations would overflow the float32 of a loss."""
+_TEXT_LENGTH = re.compile(rb"([0-9]{1,8}) ")
+_LONGEST_TEXT_LENGTH = 9
 
 
 class ProtocolError(ValueError):
@@ -50,10 +54,48 @@ class Parser:
         if len(unread) < 4:
             return None
         length = int.from_bytes(unread[:4], "little")
-        if not 1 <= length <= self.limit:
-            raise ProtocolError(f"A message announces {length:,} bytes, but the limit here is 1 to {self.limit:,}.")
+        _check_length(length, self.limit)
         if len(unread) < 4 + length:
             return None
         message = unread[4], bytes(unread[5 : 4 + length])
         del unread[: 4 + length]
         return message
+
+
+class TextParser(Parser):
+    """Reads the text framing of BizHawk's sockets: a decimal length, a space, and the type and body in hexadecimal."""
+
+    def take(self) -> tuple[int, bytes] | None:
+        start = bytes(self.unread[:_LONGEST_TEXT_LENGTH])
+        prefix = _TEXT_LENGTH.match(start)
+        if prefix is None:
+            if not start or (start.isdigit() and len(start) < _LONGEST_TEXT_LENGTH):
+                return None
+            raise ProtocolError("A text message starts with its length, in up to 8 digits, and a space.")
+        length = int(prefix[1])
+        _check_length(length, 2 * self.limit)
+        end = prefix.end() + length
+        if len(self.unread) < end:
+            return None
+        try:
+            message = binascii.unhexlify(self.unread[prefix.end() : end])
+        except binascii.Error:
+            raise ProtocolError("A text message holds two hexadecimal digits for each byte.") from None
+        del self.unread[:end]
+        return message[0], message[1:]
+
+
+def is_text(start: bytes | bytearray) -> bool:
+    """Tell the framing by a connection's first four bytes. A hello is short, so a binary one has a zero there."""
+    return start[:1].isdigit() and start[3] != 0
+
+
+def as_text(message: bytes) -> bytes:
+    """Return a packed message in the text framing."""
+    digits = binascii.hexlify(message[4:])
+    return b"%d %b" % (len(digits), digits)
+
+
+def _check_length(length: int, limit: int) -> None:
+    if not 1 <= length <= limit:
+        raise ProtocolError(f"A message announces {length:,} bytes, but the limit here is 1 to {limit:,}.")

@@ -14,6 +14,8 @@ class Connection:
         self.stream: int | None = None
         """Given once the hello is accepted."""
         self.unsent = b""
+        self._is_text: bool | None = None
+        """Whether the client uses the text framing. None until its first bytes have come."""
         self.has_hung_up = self.is_refused = False
 
     def receive(self) -> None:
@@ -26,9 +28,13 @@ class Connection:
         self.has_hung_up |= not received
         if not self.is_refused:
             self.parser.unread += received
+            if self._is_text is None and len(self.parser.unread) >= 4:
+                self._choose_framing()
 
     def send(self, message: bytes = b"") -> None:
         """What does not fit now stays in `unsent`, for a later call."""
+        if self._is_text and message:
+            message = protocol.as_text(message)
         message = self.unsent + message
         try:
             self.unsent = message[self.socket.send(message) :]
@@ -36,3 +42,10 @@ class Connection:
             self.unsent = message
         except OSError:
             self.unsent, self.has_hung_up = b"", True
+
+    def _choose_framing(self) -> None:
+        unread = self.parser.unread
+        self._is_text = protocol.is_text(unread)
+        if self._is_text:
+            self.parser = protocol.TextParser(self.parser.limit)
+            self.parser.unread = unread
