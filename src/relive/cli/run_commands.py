@@ -35,6 +35,28 @@ def evaluate(
     print_evaluation(run, as_json, overrides=overrides_from(settings, {}), deterministic=deterministic, **given)
 
 
+def watch(
+    run: options.Run,
+    checkpoint: Annotated[
+        str, typer.Option(metavar="newest|best|last|N", help="N is a checkpoint's steps.")
+    ] = "newest",
+    settings: options.Settings = None,
+    episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after so many.")] = None,
+    fps: Annotated[float | None, typer.Option(metavar="N", help="Steps a second. By default the env's own.")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the episodes.")] = 0,
+    sample: SampleOrGreedy = None,
+    opponent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A scripted player for a league. By default it plays itself.")
+    ] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Show a run's newest policy playing in a window, also while the run trains."""
+    from relive.cli.watching import watch_run
+
+    given = {"episodes": episodes, "fps": fps, "seed": seed, "sample": sample, "opponent": opponent}
+    watch_run(run, checkpoint, overrides_from(settings, {}), trust=trust, **given)
+
+
 def control(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run that is training.")],
     name: Annotated[

@@ -31,9 +31,9 @@ class RetroGame(gym.Env[Array, int]):
         turbo: Sequence[str] = (),
         frame_skip: int = 4,
         sticky_probability: float = 0.25,
-        size: tuple[int, int] = (56, 80),
+        size: tuple[int, int] = (48, 64),
         frame_stack: int = 4,
-        episodic_life: bool = False,
+        life_loss_info: bool = False,
         render_mode: str | None = None,
         state: str | None = None,
         scenario: str | None = None,
@@ -53,8 +53,8 @@ class RetroGame(gym.Env[Array, int]):
             names = self._default_actions() if actions is None else _names(actions, "actions")
             self._pressed = np.array([self._flags(name) for name in names])
             self._is_turbo = self._flags("+".join(_names(turbo, "turbo")) if turbo else "")
-            if episodic_life and "lives" not in self._game.data.list_variables():
-                raise InputError(f"episodic_life: stable-retro does not know the lives of {game}. Leave it out.")
+            if life_loss_info and "lives" not in self._game.data.list_variables():
+                raise InputError(f"life_loss_info: stable-retro does not know the lives of {game}. Leave it out.")
         except BaseException:
             self._game.close()  # An emulator that stays open would block the next one.
             raise
@@ -62,7 +62,9 @@ class RetroGame(gym.Env[Array, int]):
         self._frame_skip = frame_skip
         self._sticky_probability = sticky_probability
         self._size = size
-        self._episodic_life = episodic_life
+        self._ends_at_lost_life = life_loss_info
+        self._plays_on = False
+        """Whether the last episode ended at a lost life, so that the next goes on with the same game."""
         self._pictures: deque[Array] = deque(maxlen=frame_stack)
         self.action_space = gym.spaces.Discrete(len(names))  # type: ignore[assignment]
         self.observation_space = gym.spaces.Box(0, 255, (frame_stack, *size), np.uint8)
@@ -71,11 +73,13 @@ class RetroGame(gym.Env[Array, int]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        screen, _ = self._game.reset()
+        if seed is not None or not self._plays_on:
+            self._game.reset()
+        self._plays_on = False
         info = dict(self._game.data.lookup_all())
         self._lives = info.get("lives")
         self._held = np.zeros_like(self._is_turbo)
-        self._pictures.extend([self._shrunk(screen)] * self.observation_space.shape[0])  # type: ignore[index]
+        self._pictures.extend([self._shrunk(self.render())] * self.observation_space.shape[0])  # type: ignore[index]
         return np.stack(self._pictures), info
 
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -89,8 +93,8 @@ class RetroGame(gym.Env[Array, int]):
                 self._held = self._held & ~self._is_turbo
             screen, reward, terminated, _, info = self._game.step(self._held)
             total += reward
-            if self._episodic_life:
-                terminated = terminated or info["lives"] < self._lives
+            if self._ends_at_lost_life and not terminated:
+                terminated = self._plays_on = info["lives"] < self._lives
                 self._lives = info["lives"]
             if terminated:
                 break

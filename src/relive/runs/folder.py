@@ -34,6 +34,7 @@ class RunFolder:
         self.config_file, self.metrics_file = self.path / "config.yaml", self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.best_file = self.checkpoints / "best.safetensors"
+        self.shared_policy_file = self.path / ".shared.safetensors"
         self.snapshots, self.league_file = self.path / "snapshots", self.path / "league.json"
         self._lock = FileLock(self.path / ".lock", thread_local=False)
 

@@ -17,6 +17,8 @@ from relive.runs.folder import RunFolder
 
 Answer = Callable[[dict[str, Any]], None]
 """Takes {"result": ...} or {"error": text}."""
+SHARE_POLICY = "share-policy"
+"""The command that makes a trainer write its current policy to the run's `shared_policy_file`."""
 _FOLDER = ".control"
 
 

@@ -15,7 +15,7 @@ from relive.checks.statistics import Scaling
 from relive.checks.watch import EnvWatch
 from relive.config.schema import Config
 from relive.core.errors import InputError
-from relive.core.files import PathLike
+from relive.core.files import PathLike, remove
 from relive.core.jit import running_time
 from relive.core.nested import Array
 from relive.core.seeding import derive_seed
@@ -27,9 +27,9 @@ from relive.runs.checkpoints import Progress, restore_checkpoint, save_checkpoin
 from relive.runs.clock import Clock
 from relive.runs.continuing import config_for_run, earlier_policy
 from relive.runs.folder import RunFolder
-from relive.runs.mailbox import Mailbox
+from relive.runs.mailbox import SHARE_POLICY, Mailbox
 from relive.runs.metrics import MetricsLog, Report
-from relive.runs.policies import start_from, stored_observation_space
+from relive.runs.policies import start_from, stored_observation_space, write_policy
 from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.auto.settings import settle
 from relive.train.budget import Budget, next_multiple
@@ -171,6 +171,8 @@ class Trainer:
         """Do as `relive control` does, such as `control("n-step", "off")`. Call it between two reports."""
         if name == "status":
             return self.status()
+        if name == SHARE_POLICY:
+            return write_policy(self._run.shared_policy_file, self.agents, self.config, self.env_steps)
         with self._interrupts.deferring():
             result = self._controls.apply(name, value, self.env_steps)
             if self._acting_source is not None:
@@ -256,6 +258,7 @@ class Trainer:
         """The run's `seconds`, those `spent`, and the `share` that is gone of its steps or seconds."""
         self._schedule = schedule_for(config, self._evaluator, self.budget, self._learner, progress)
         self.mailbox = Mailbox(self._run)
+        self._resources.callback(remove, self._run.shared_policy_file)
         self._controls.restore(self.env_steps)
         self._evaluator.keep_best_in(self._run)
         self._training_score = TrainingScore(self._evaluator.best, self._learner) if envs.has_no_spare else None

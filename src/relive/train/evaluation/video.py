@@ -36,7 +36,7 @@ class Video:
         """Take what a vector env's `render` returned."""
         if rendered is None or rendered[0] is None:
             raise InputError("--video: this env does not render to arrays.")
-        self._frames.append(_as_rgb(np.asarray(rendered[0])))
+        self._frames.append(as_rgb(np.asarray(rendered[0])))
 
     def save(self, fps: float) -> None:
         if self._path.suffix.lower() == ".gif":
@@ -66,12 +66,12 @@ def latest_picture(obs: Array) -> Array:
     return np.asarray(obs[-1]) if is_stack else obs
 
 
-def _as_rgb(frame: Array) -> Array:
+def as_rgb(frame: Array) -> Array:
     """Return uint8 [H, W, 3] for a grey, RGB or RGBA frame. Floats and flags within [0, 1] are scaled to 255."""
     if frame.ndim == 2:
         frame = frame[..., None]
     if frame.ndim != 3 or frame.shape[-1] not in _CHANNEL_COUNTS or not frame.size:
-        raise InputError(f"--video: expected frames of shape (height, width, 3), but the env gives {frame.shape}.")
+        raise InputError(f"render: expected frames of shape (height, width, 3), but the env gives {frame.shape}.")
     if frame.dtype.kind in "fb" and frame.max() <= 1:
         frame = np.rint(frame * 255.0)
     height, width, _ = frame.shape

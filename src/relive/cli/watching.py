@@ -1,0 +1,121 @@
+"""`relive watch`."""
+
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from relive.config.schema import Config
+from relive.core.errors import InputError
+from relive.core.seeding import derive_seed
+from relive.runs.following import Follower
+from relive.runs.playing import config_to_play
+from relive.train.assembly import limited_threads
+from relive.train.evaluation.episodes import FRESH
+from relive.train.evaluation.sampling import may_need_sampling, stored_way
+from relive.train.evaluation.stage import EnvStage, Stage
+from relive.train.evaluation.video import as_rgb
+from relive.train.evaluation.window import Window, WindowClosed, has_screen
+
+
+def watch_run(
+    run: Path,
+    checkpoint: str,
+    overrides: Mapping[str, Any],
+    *,
+    episodes: int | None,
+    fps: float | None,
+    seed: int,
+    sample: bool | None,
+    opponent: str | None,
+    trust: bool,
+) -> None:
+    """Play until the window is closed or the episodes are done, and print a line for each."""
+    if fps is not None and not 0.01 <= fps < math.inf:
+        raise InputError(f"--fps: expected a number of at least 0.01, got {fps:g}.")
+    with suppress(WindowClosed, KeyboardInterrupt), ExitStack() as stack:
+        follower = stack.enter_context(closing(Follower(run, checkpoint)))
+        if not has_screen():
+            raise InputError(
+                "There is no screen here to open a window on. "
+                f"Record a video instead: relive eval {run} --episodes 1 --video play.gif"
+            )
+        config = stack.enter_context(config_to_play(follower.stored, overrides, trust=trust))
+        stack.enter_context(limited_threads(1))
+        stored = follower.stored
+        # The trainer's envs may hold the ports and files of the first ranks.
+        rank = config.env_count + config.train.eval_envs + 1 if follower.is_training else 0
+        stage = stack.enter_context(closing(_open_stage(stored, config, rank, opponent, trust)))
+        window = stack.enter_context(closing(Window()))
+        viewer = _Viewer(run, follower, stored, stage, window, fps or stage.fps)
+        print(f"Watching {run}. Space pauses, and Escape or Ctrl-C ends it.", flush=True)
+        for episode in itertools.islice(itertools.count(), episodes):
+            is_sampled = _samples(run, follower.stored, config, stage) if sample is None else sample
+            print(viewer.play(episode, derive_seed(seed + episode, FRESH), is_sampled), flush=True)
+
+
+class _Viewer:
+    """Shows a stage's frames at a steady pace, and gives its policies the newest weights as they come."""
+
+    def __init__(
+        self, run: Path, follower: Follower, stored: Mapping[str, Any], stage: Stage, window: Window, fps: float
+    ) -> None:
+        self._name = run.resolve().name
+        self._follower = follower
+        self._stored = stored
+        self._stage = stage
+        self._window = window
+        self._seconds_per_frame = 1 / fps
+        self._frame_due = 0.0
+        self._last_result = ""
+
+    def play(self, episode: int, seed: int, is_sampled: bool) -> str:
+        """Return a line with the result, and the training steps of the policies that had a part in it."""
+        self._take_newest()
+        first = self._stored["env_steps"]
+        result = self._stage.play(episode, seed, not is_sampled, self._show)
+        last = self._stored["env_steps"]
+        self._last_result = f", last episode: {result}"
+        age = f"policy of step {first:,}" if first == last else f"policies of steps {first:,} to {last:,}"
+        return f"episode {episode + 1}: {result} ({'sampled' if is_sampled else 'greedy'} {age})"
+
+    def _show(self, frame: Any) -> None:
+        self._take_newest()  # Even within an episode, since a poor policy may never end one.
+        now = time.monotonic()
+        # The time of the step itself counts, but a pause or a slow start is not made up for.
+        self._frame_due = max(self._frame_due, now - self._seconds_per_frame / 2) + self._seconds_per_frame
+        if frame is None:
+            time.sleep(max(0, self._frame_due - time.monotonic()))
+        else:
+            title = f"{self._name}, step {self._stored['env_steps']:,}{self._last_result}"
+            self._window.show(as_rgb(np.asarray(frame)), title, self._frame_due)
+
+    def _take_newest(self) -> None:
+        if (stored := self._follower.stored) is not self._stored:
+            for policy, newer in zip(self._stage.policies, self._stage.build_policies(stored), strict=True):
+                policy.load_state_dict(newer.state_dict())
+            self._stored = stored
+
+
+def _open_stage(stored: Mapping[str, Any], config: Config, rank: int, opponent: str | None, trust: bool) -> Stage:
+    if config.league:
+        from relive.league.stage import GameStage  # Only games need PettingZoo.
+
+        return GameStage(stored, config, rank, opponent, trust=trust)
+    if opponent is not None:
+        raise InputError("--opponent: this run is no league, so its policy plays alone.")
+    return EnvStage(stored, config, rank, trust=trust)
+
+
+def _samples(run: Path, stored: Mapping[str, Any], config: Config, stage: Stage) -> bool:
+    """Act in the way that scored better. Until an evaluation has compared them, act as the agent was trained."""
+    way: str = config.train.eval_actions
+    if way == "auto":
+        with suppress(InputError):  # A young run has no checkpoint to ask.
+            way = stored_way(run, stored)
+    return may_need_sampling(stage.policies[0]) if way == "auto" else way == "sampled"
