@@ -29,6 +29,8 @@ WORKLOADS = {
     "ratings": "benchmarks.learning.rating_coverage",
     "server": "benchmarks.sources.server_speed",
     "server-learning": "benchmarks.learning.server",
+    "mame": "benchmarks.learning.mame_pong",
+    "airstriker": "benchmarks.learning.airstriker",
     "ray": "benchmarks.sources.ray_scaling",
     "suika": "benchmarks.sources.suika",
     "suika-pixels": "benchmarks.training.suika_pixels",
@@ -44,6 +46,7 @@ WORKLOADS = {
     "server-soak": "benchmarks.faults.server_soak",
 }
 LONG = ("compiled", "same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
+LONG += ("mame", "airstriker")
 """These take up to an hour, and run only when named."""
 
 

@@ -27,6 +27,7 @@ def test_each_trains_resumes_and_is_evaluated(preset, tmp_path):
     [
         ("ALE/Nope-v5", "ale_py", "atari"),
         ("MinAtar/Nope-v1", "minatar", "minatar"),
+        ("Nope-Genesis-v0", "stable_retro", "retro"),
         ("FetchNope-v4", "gymnasium_robotics", "robotics"),
     ],
 )

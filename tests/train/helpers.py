@@ -2,7 +2,7 @@ import json
 
 from relive import Trainer, load_config
 
-SUITE_PRESETS = ("pong-dqn", "minatar-breakout-dqn", "inverted-pendulum-ppo", "fetch-reach-her")
+SUITE_PRESETS = ("pong-dqn", "minatar-breakout-dqn", "inverted-pendulum-ppo", "fetch-reach-her", "airstriker-dqn")
 
 
 def trainer(run_dir, preset="debug", *, resume=False, env=None, init_from=None, **overrides):

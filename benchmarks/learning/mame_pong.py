@@ -1,0 +1,111 @@
+"""The Pong example in real MAME: training through a restart of the server, and its score beside random play's."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.checks import require
+from benchmarks.report import Result, at_least, at_most
+from benchmarks.sources.served import serving
+from relive.replay import load
+from relive.runs.folder import BUFFER_FILES, RunFolder
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PONG, CONFIG = EXAMPLES / "mame" / "pong.lua", EXAMPLES / "mame" / "config.yaml"
+HEADLESS = ["-video", "none", "-sound", "none", "-nothrottle", "-skip_gameinfo"]
+RESTART_AT, RANDOM_GAMES, TRAINED_GAMES = 5_000, 2, 1
+
+# Runs the example as it is, and logs each answered frame: its connection, flags, action and observation.
+_LOGGING = """
+package.path = [[%s]] .. package.path
+local relive, log, connections = require("relive"), io.open("frames.txt", "w"), 0
+local connect = relive.connect
+function relive.connect(options)
+  local open = options.transport.open
+  function options.transport.open(...) connections = connections + 1; return open(...) end
+  local client = connect(options)
+  local send_frame = client.send_frame
+  function client:send_frame(flags, reward, observation)
+    local action = send_frame(self, flags, reward, observation)
+    log:write(connections, " ", flags, " ", action and action[1] or -1, " ", table.concat(observation, " "), "\\n")
+    log:flush()
+    return action
+  end
+  return client
+end
+dofile([[%s]])
+"""
+
+
+def run() -> list[Result]:
+    with tempfile.TemporaryDirectory() as name, serving(f"--config={CONFIG}", "--seed=0") as served:
+        folder = Path(name)
+        frames = _train_through_a_restart(folder, served)
+        with serving(f"--policy={served.folder}") as playing:
+            trained = _leads(folder, str(playing.port), TRAINED_GAMES)
+        chance = _leads(folder, "random", RANDOM_GAMES)
+        lost = _count_lost(frames, RunFolder(served.folder))
+    return [
+        at_least("MAME, through a restart of the server", len(frames), unit="frames", bar=10_000),
+        at_most("MAME, answered steps that the buffer lacks", lost, unit="steps", bar=0),
+        at_least("MAME Pong, random play", np.mean(chance), unit="points ahead"),
+        at_least("MAME Pong, trained", np.mean(trained), unit="points ahead", bar=max(chance) + 1),
+    ]
+
+
+def _train_through_a_restart(folder: Path, served) -> np.ndarray:
+    """Return the log of frames, a row for each."""
+    script, log = folder / "logging.lua", folder / "frames.txt"
+    script.write_text(_LOGGING % (f"{EXAMPLES}/arcade/?.lua;", PONG))
+    with _mame(folder, script, PORT=str(served.port)) as mame:
+        while not log.exists() or log.read_text().count("\n") < RESTART_AT:
+            require(mame.poll() is None, "MAME to go on")
+            time.sleep(0.5)
+        served.process.send_signal(signal.SIGTERM)
+        served.process.wait()
+        again = ["serve", "--resume", f"--run-dir={served.folder}", f"--port={served.port}"]
+        subprocess.run([sys.executable, "-m", "relive", *again], check=True, stdout=subprocess.DEVNULL)
+    return np.loadtxt(log)
+
+
+def _count_lost(frames: np.ndarray, run: RunFolder) -> int:
+    """Two frames in a row on one connection make a step, unless the second begins a game."""
+    require(len(set(frames[:, 0])) == 2, "one connection before the restart, and one after")
+    steps = [(one, other) for one, other in pairwise(frames) if one[0] == other[0] and other[1] != 1]
+    sent = np.array([[*one[2:], *other[3:]] for one, other in steps])
+    buffer = load(max(run.numbered_checkpoints().values()) / BUFFER_FILES[0])
+    rows = buffer.get(buffer.ids())
+    stored = np.column_stack([rows.action, rows.obs, rows.next_obs])
+    count = min(len(sent), len(stored))
+    return abs(len(sent) - len(stored)) + int((~np.isclose(sent[:count], stored[:count], atol=1e-6).all(1)).sum())
+
+
+def _leads(folder: Path, player: str, games: int) -> list[int]:
+    with _mame(folder, PONG, PORT=player, GAMES=str(games)) as mame:
+        output = mame.communicate()[0]
+    print(output, file=sys.stderr)
+    leads = [int(won) - int(lost) for won, lost in re.findall(r"game (\d+):(\d+)", output)]
+    require(len(leads) == games, "every game to end")
+    return leads
+
+
+@contextmanager
+def _mame(folder: Path, script: Path, **variables: str) -> Iterator[subprocess.Popen]:
+    command = ["mame", "pong", *HEADLESS, "-autoboot_script", str(script)]
+    # Debian puts MAME in /usr/games, and MAME writes its settings to the home folder.
+    variables |= {"HOME": str(folder), "PATH": os.environ["PATH"] + os.pathsep + "/usr/games"}
+    with subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as mame:
+        try:
+            yield mame
+        finally:
+            mame.kill()

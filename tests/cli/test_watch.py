@@ -1,0 +1,125 @@
+"""`relive watch`, in a window of SDL's that no screen shows."""
+
+import re
+import sys
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pygame
+import pytest
+
+from relive.runs import following
+from relive.train.evaluation.window import Window
+from tests.train.helpers import trainer
+
+RED, BLUE = (255, 0, 0), (0, 0, 255)
+
+
+class Blind(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.zeros(1, np.float32), 1.0, self.time == 3, False, {}
+
+
+class Flag(Blind):
+    """Draws, though its metadata does not say so."""
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.array([[RED, BLUE]], np.uint8)
+
+
+class OwnWindow(Flag):
+    metadata = {"render_modes": ["human"]}  # noqa: RUF012
+
+    def render(self):
+        print("drawn for a", self.render_mode)
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The window's pixels [W, H, 3] after each frame."""
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    frames, show = [], Window.show
+
+    def spy(self, *arguments):
+        show(self, *arguments)
+        frames.append(pygame.surfarray.array3d(self._window.get_surface())[::16, ::16])
+
+    monkeypatch.setattr(Window, "show", spy)
+    return frames
+
+
+def trained(folder, env_id, preset="debug", **overrides):
+    if isinstance(cls := env_id, type):
+        env_id = f"Watched{cls.__name__}-v0"
+        gym.register(env_id, cls)
+    trainer(folder, preset, env__id=env_id, train__total_timesteps=64, train__eval_episodes=0, **overrides).train()
+    return folder
+
+
+def test_the_window_shows_each_frame_the_right_way_round(relive, shown, tmp_path):
+    out = relive("watch", trained(tmp_path / "run", Flag), "--episodes", 2, "--fps", 1_000)
+    assert "episode 2: return 3 in 3 steps (greedy policy of step 64)" in out
+    assert len(shown) == 6
+    assert (tuple(shown[0][5, 10]), tuple(shown[0][-5, 10])) == (RED, BLUE)
+
+
+def test_a_run_that_is_training_lends_its_policy_before_any_checkpoint(relive, shown, tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    endless = {"train__total_timesteps": 10**9, "train__eval_episodes": 0, "train__checkpoint_interval": 0}
+    run = trainer(tmp_path / "run", env__id="relive/CartPole-v1", **endless)
+    (training := threading.Thread(target=run.train)).start()
+    loaded, show = [], Window.show
+
+    def quit_at_a_newer_policy(self, frame, title, until):
+        loaded.append(int(re.search(r"step ([\d,]+)", title)[1].replace(",", "")))
+        show(self, frame, title, until)
+        if loaded[-1] > loaded[0]:
+            pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=pygame.K_ESCAPE))
+
+    monkeypatch.setattr(Window, "show", quit_at_a_newer_policy)
+    try:
+        relive("watch", run.run_dir, "--episodes", 20)
+        assert not (run.run_dir / "checkpoints").exists()
+    finally:
+        run.mailbox.post("quit", None, lambda _: None)
+        training.join()
+    assert loaded[-1] > loaded[0]
+    assert not list(run.run_dir.glob("*.safetensors"))
+
+
+def test_a_league_plays_itself_or_a_script_from_either_side(relive, shown, tmp_path):
+    run = trained(tmp_path / "run", "tictactoe_v3", "tictactoe-league")
+    assert re.search(
+        r"episode 1: (player_\d wins|a draw) after \d moves", relive("watch", run, "--episodes", 1, "--fps", 500)
+    )
+    assert (shown[0] != shown[-1]).any()
+    out = relive("watch", run, "--episodes", 2, "--fps", 500, "--opponent", "tictactoe-perfect")
+    assert re.findall(r"(player_\d) \(tictactoe-perfect\) wins", out) == ["player_2", "player_1"]
+
+
+def test_an_env_with_only_a_window_of_its_own_draws_there(relive, shown, tmp_path):
+    out = relive("watch", trained(tmp_path / "run", OwnWindow), "--episodes", 1, "--fps", 1_000)
+    assert (out.count("drawn for a human"), shown) == (3, [])
+
+
+def test_what_cannot_be_shown_is_refused_with_the_way_on(relive, shown, tmp_path, monkeypatch):
+    run = trained(tmp_path / "run", Blind)
+    assert "cannot draw itself" in relive("watch", run, status=2)
+    assert "no league" in relive("watch", run, "--opponent", "random", status=2)
+    assert "--fps" in relive("watch", run, "--fps", "nan", status=2)
+    assert "There is no run" in relive("watch", tmp_path / "missing", status=2)
+    if sys.platform == "linux":
+        for name in ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR"):
+            monkeypatch.delenv(name, raising=False)
+        assert re.search("no screen.*--video", relive("watch", run, status=2))
