@@ -14,6 +14,7 @@ def test_each_trains_resumes_and_is_evaluated(preset, tmp_path):
     short = {"system__num_envs": 2, "train__update_frequency": 50, "train__eval_max_steps": 20, "env__mode": "sync"}
     short |= {} if preset.endswith("ppo") else {"agent__learning_starts": 100, "replay__capacity": 300}
     short |= {"env__mode": "native"} if preset == "pong-dqn" else {}
+    short |= {"system__num_envs": 1, "train__eval_envs": 1} if preset == "airstriker-dqn" else {}  # A process each.
     first = trainer(tmp_path, preset, train__total_timesteps=200, train__eval_episodes=1, **short).train()
     run = trainer(tmp_path, preset, resume=True, train__total_timesteps=300, train__eval_episodes=1, **short)
     assert run.train().metrics["updates"] > first.metrics["updates"] > 0
