@@ -23,6 +23,7 @@ from relive.agents.common.rollout import Trajectories
 from relive.agents.contrastive import Contrastive, ContrastiveConfig
 from relive.agents.dqn import DQN, DQNConfig, QPolicy
 from relive.agents.hybrid_dqn import HybridConfig, HybridDQN
+from relive.agents.mmd import MMD, MMDConfig
 from relive.agents.ppo import PPO, PPOConfig
 from relive.agents.recurrent_dqn import RecurrentDQN, RecurrentDQNConfig
 from relive.agents.reinforce import Reinforce, ReinforceConfig
@@ -36,6 +37,7 @@ PolicyBase = BaseAgent
 __all__ = [
     "ALLO",
     "DQN",
+    "MMD",
     "POLICY_CFG_REGISTRY",
     "POLICY_REGISTRY",
     "PPO",
@@ -57,6 +59,7 @@ __all__ = [
     "Exploration",
     "HybridConfig",
     "HybridDQN",
+    "MMDConfig",
     "OffPolicyAgent",
     "OffPolicyConfig",
     "OnPolicyAgent",

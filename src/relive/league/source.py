@@ -229,7 +229,7 @@ class LeagueSource(ActingSource):
         self.games.follow(self.plan)
 
     def _evaluate(self, episodes: int, seed: int, on_step: Callable[[int], None]) -> Evaluation:
-        policies = [self._agents[name].policy for name in self._game.policy_names]
+        policies = [self._agents[name].finished_policy for name in self._game.policy_names]
         settings = self._config.train
         limit = settings.eval_max_steps
         has_seen_an_end = self._learner.episodes.count if self._game.is_cooperative else self._has_seen_an_end

@@ -193,6 +193,11 @@ class BaseAgent(ABC):
         """Take a new or a restored buffer."""
         self.buffer = buffer
 
+    @property
+    def finished_policy(self) -> Any:
+        """The policy that is evaluated and saved. An agent may return an average of the one that trains."""
+        return self.policy
+
     def adopt_policy(self) -> None:  # noqa: B027
         """React to new weights in the policy, which another run has supplied."""
 

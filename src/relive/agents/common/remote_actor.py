@@ -21,11 +21,11 @@ from relive.nets.fused.modules import allow_fusing
 VERSION = "policy_version"
 
 
-def frozen_weights(agent: BaseAgent) -> dict[str, Any]:
-    """Return a copy of the policy's weights on the CPU, which shares no memory with it."""
+def frozen_weights(agent: BaseAgent, *, finished: bool = False) -> dict[str, Any]:
+    """Return a copy of the weights of `policy` or `finished_policy` on the CPU, which shares no memory with it."""
     return {
         name: value.detach().cpu().clone() if isinstance(value, torch.Tensor) else deepcopy(value)
-        for name, value in agent.policy.state_dict().items()
+        for name, value in (agent.finished_policy if finished else agent.policy).state_dict().items()
     }
 
 

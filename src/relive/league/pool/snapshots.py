@@ -33,7 +33,7 @@ class Snapshots:
 
     def freeze(self, index: int, agents: Mapping[str, BaseAgent], config: Config, env_steps: int) -> None:
         write_policy(self._file(index), agents, config, env_steps)
-        self._keep(index, {side: frozen_weights(agent) for side, agent in agents.items()})
+        self._keep(index, {side: frozen_weights(agent, finished=True) for side, agent in agents.items()})
 
     def weights(self, indices: list[int], side: str) -> list[Any]:
         # Those that are cached go first, so that reading the others cannot push them out.

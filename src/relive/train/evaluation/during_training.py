@@ -83,7 +83,7 @@ class Evaluator:
         if self._play_instead is not None:
             learner.evaluation_deadline = deadline
             return _as_metrics(self._play_instead(settings.eval_episodes, seed, on_step))
-        policy = deepcopy(agent.policy)
+        policy = deepcopy(agent.finished_policy)
         self._limit.allow(max((episode.length for episode in recent), default=0))
         play_one_way = partial(self._play, policy, seed, on_step, deadline)
         # Training episodes are the sampled policy's, so they tell its return for free if the env is the same.
