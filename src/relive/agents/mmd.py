@@ -48,7 +48,7 @@ class MMDConfig(PPOConfig):
 
 
 def barrier_bonus(log_prob: Array, uniform_log_prob: Array) -> Array:
-    """Return the advantages [T] whose policy gradient lowers KL(uniform ‖ policy), from the actions' log-probabilities."""
+    """Return the advantages [T] whose policy gradient lowers KL(uniform ‖ policy)."""
     return np.expm1(np.minimum(uniform_log_prob - log_prob, 30))
 
 
@@ -65,6 +65,7 @@ class MMD(PPO):
         super().__init__(observation_space, action_space, config, **options)
         self.magnet = Target(self.policy, self.optimizer)
         self.average = Target(self.policy, self.optimizer)
+        self.magnet.module.normalizer = self.average.module.normalizer = self.policy.normalizer
 
     @property
     def finished_policy(self) -> Any:

@@ -80,6 +80,9 @@ class LeagueConfig(Section):
     """Scripted opponents and the fraction of the games that each plays, as in `{random: 0.1}`."""
     current_share: Fraction = 0.0
     """The fraction of the games that are played against the current policy instead of a snapshot."""
+    all_learn: Annotated[bool, Formerly(False)] = False
+    """Whether the learning policies play every side at once, and learn from every move. No pool is used then, and
+    snapshots are taken only for tournaments."""
     refresh_steps: Count = 0
     """Steps after which the pool of opponents is chosen again. With 0 it is chosen only after each new snapshot."""
     opening_moves: Annotated[Count, Field(le=MAX_OPENING_MOVES)] = 0
@@ -100,6 +103,8 @@ class LeagueConfig(Section):
             raise ValueError("a cooperative game has one side, so leave out sides")
         if (self.cooperative or len(self.sides) == 1) and (self.scripted or self.current_share):
             raise ValueError("a cooperative game has no opponents, so leave out scripted and current_share")
+        if self.all_learn and (self.scripted or self.current_share or self.share_later_rewards):
+            raise ValueError("all_learn does not go with scripted, current_share or share_later_rewards")
         if sum(self.scripted.values()) + self.current_share > 1 + 1e-9:
             raise ValueError("the shares of scripted and current_share add up to more than 1")
         return self

@@ -17,7 +17,7 @@ from relive.core.seeding import derive_seed
 from relive.core.steps import Block, Steps
 from relive.league.games.game import Game
 from relive.league.games.scripted import scripted_player
-from relive.league.pool.arena import NOBODY, Arena, ArenaTurns
+from relive.league.pool.arena import NOBODY, Arena, ArenaTurns, learning_policies
 from relive.league.pool.matchmaking import choose_pool, deal
 from relive.league.pool.opponents import CURRENT
 from relive.league.pool.records import Records, label
@@ -45,7 +45,10 @@ class LeagueSource(ActingSource):
         for name in (*self._settings.scripted, self._settings.eval_opponent):
             for spaces in game.spaces:
                 scripted_player(name, *spaces)  # Refuses a wrong name before any training.
-        turns = [""] if game.is_shared else game.sides
+        if config.ray and self._settings.all_learn:
+            raise InputError("league.all_learn does not go with `ray`. Set league.current_share: 1 instead.")
+        self._has_pool = not (game.is_cooperative or self._settings.all_learn)
+        turns = [""] if game.is_shared else game.sides if self._has_pool else game.sides[:1]
         self._rivals = {side: "+".join(other for other in turns if other != side) for side in turns}
         """What the labels of each learning side's opponents start with."""
         self.side = turns[0]
@@ -75,9 +78,10 @@ class LeagueSource(ActingSource):
         for agent in agents.values():
             if agent.policy_class is None:
                 raise InputError(f"A league freezes policies, and {type(agent).__name__} has no `policy_class`.")
-            if not game.is_cooperative:
+            if self._has_pool:
                 agent.error_watcher = self.records.add_errors
-            if game.team_size > 1 and (game.is_turn_based or self._settings.share_later_rewards):
+            has_partners = game.team_size > 1 or self._settings.all_learn
+            if has_partners and (game.is_turn_based or self._settings.share_later_rewards):
                 agent.expect_late_steps()  # A teammate's turn, and so an update, may come before a step's end.
             if game.state_space is not None:
                 if not isinstance(agent, PPO):
@@ -90,7 +94,7 @@ class LeagueSource(ActingSource):
     def start(self, learner: Learner, resumed: Resumed | None) -> None:
         self._learner = learner
         if self._game.is_cooperative:
-            self.games.follow(Plan(self.side, {NOBODY: 1.0}, None, {}, {NOBODY: 0}))
+            self._deal()
         else:
             self._start_pool(resumed)
         self._blocks.start(learner, resumed)
@@ -110,6 +114,8 @@ class LeagueSource(ActingSource):
             self._end_sides_turn()
         elif now >= learner.last_step and now > self.records.history[-1]["env_steps"]:
             self._freeze()
+        elif not self._has_pool:
+            return
         elif settings.refresh_steps and now - began["pool"] >= settings.refresh_steps:
             self._choose_pool()
             self._deal()
@@ -124,7 +130,7 @@ class LeagueSource(ActingSource):
             yield from map(self._recorded, self._blocks.drain())
 
     def measure(self) -> dict[str, float]:
-        return ({} if self._game.is_cooperative else self.records.measure()) | self._blocks.measure()
+        return (self.records.measure() if self._has_pool else {}) | self._blocks.measure()
 
     def state_dict(self) -> dict[str, Any]:
         own = {"side": self.side, "pool": self.pool, "owed": self._owed, "began_at": self._began_at}
@@ -150,6 +156,8 @@ class LeagueSource(ActingSource):
             return f"{parts[0]}, one team of {game.team_size} with {policies}"
         if len(game.sides) > 2:
             parts.append(f"{len(game.sides)} sides")
+        if settings.all_learn:
+            return ", ".join([*parts, "all sides learn"])
         return ", ".join([*parts, f"{settings.selection} pool of {settings.pool_size}", settings.assignment])
 
     def _start_pool(self, resumed: Resumed | None) -> None:
@@ -167,8 +175,7 @@ class LeagueSource(ActingSource):
 
     def _own_policies(self) -> list[str]:
         """Return the names of the agents that are learning."""
-        game = self._game
-        return [""] if game.is_shared else game.policies_on(game.sides.index(self.side))
+        return learning_policies(self._game, self.side, all_learn=self._settings.all_learn)
 
     def _recorded(self, block: Block) -> Block:
         """Record the games that have ended."""
@@ -183,7 +190,7 @@ class LeagueSource(ActingSource):
         self._began_at["side"] += period * max((self._learner.env_steps - self._began_at["side"]) // period, 1)
         if self.side == turns[-1] or self._learner.env_steps >= self._learner.last_step:
             self._freeze()
-        if not self._game.is_shared:
+        if len(turns) > 1:
             streams = np.arange(self._config.env_count * self._game.team_size)
             for name in self._own_policies():
                 self._learner.store(self._recorded(Block(Steps.none(), (), streams, name)))
@@ -204,6 +211,9 @@ class LeagueSource(ActingSource):
         self._began_at["pool"] = self._learner.env_steps
 
     def _deal(self) -> None:
+        if not self._has_pool:
+            self.games.follow(Plan(self.side, {NOBODY: 1.0}, None, {}, {NOBODY: 0}))
+            return
         settings, rival, tables = self._settings, self._rivals[self.side], self._config.env_count
         fixed = settings.scripted | ({CURRENT: settings.current_share} if settings.current_share else {})
         rest = max(1 - sum(fixed.values()), 0.0)
@@ -232,7 +242,7 @@ class LeagueSource(ActingSource):
         policies = [self._agents[name].finished_policy for name in self._game.policy_names]
         settings = self._config.train
         limit = settings.eval_max_steps
-        has_seen_an_end = self._learner.episodes.count if self._game.is_cooperative else self._has_seen_an_end
+        has_seen_an_end = self._has_seen_an_end if self._has_pool else self._learner.episodes.count
         if not has_seen_an_end:  # Games may be endless, so evaluation gets a bounded share of the run.
             limit = min(limit, max(EpisodeLimit(self._config).steps, LONG_EPISODE))
         options = {"max_turns": limit, "deterministic": settings.eval_actions != "sampled"}

@@ -25,7 +25,15 @@ from relive.runs.folder import POLICY_FILE, STATE_FILE, RunFolder, buffer_file
 from relive.runs.policies import read_policy, require_inputs_in_order, side_of, stored_sections, write_policy
 from relive.runs.state_files import DamagedError, read_state, write_state
 
-_LEAGUE_RULES = ("sides", "cooperative", "shared_policy", "outcome", "central_critic", "share_later_rewards")
+_LEAGUE_RULES = (
+    "sides",
+    "cooperative",
+    "shared_policy",
+    "outcome",
+    "central_critic",
+    "share_later_rewards",
+    "all_learn",
+)
 _FREE_TO_CHANGE = (
     "name",
     "imports",

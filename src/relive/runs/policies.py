@@ -46,7 +46,9 @@ def write_policy(
     path: Path, agents: Mapping[str, BaseAgent], config: Config, env_steps: int, score: float | None = None
 ) -> None:
     """`agents` are by side. The only one has the name ""."""
-    sides = {side: {"weights": agent.finished_policy.state_dict(), **space_specs(agent)} for side, agent in agents.items()}
+    sides = {
+        side: {"weights": agent.finished_policy.state_dict(), **space_specs(agent)} for side, agent in agents.items()
+    }
     about = {"config": exact(config.model_dump()), "env_steps": env_steps, "score": score}
     write_state(path, sides.get("", {"sides": sides}) | about)
 

@@ -26,7 +26,7 @@ from relive.train.sources.games import GameResult, Plan
 from relive.train.sources.single_turns import SingleTurns
 
 NOBODY = ""
-"""The opponent in a cooperative game."""
+"""The opponent in a cooperative game, and where all sides learn."""
 _MAX_TURNS_WITHOUT_LEARNER = 100_000
 _Moves = dict[int, dict[Any, Nested]]
 """By a table's rank, then by player."""
@@ -37,7 +37,7 @@ class _Seat:
     table: Table
     rank: int
     streams: range
-    """The learner's, by place in its team."""
+    """The learner's, by `Arena._places`."""
     rival_streams: range
     """The opponents', by a player's number in the game."""
     side: int = 0
@@ -59,7 +59,8 @@ class _Rival:
 class Arena:
     """A stream is one place in the learner's team at one table. Each `turn` is one move at every table.
 
-    A table has one opponent, such as a snapshot, who plays all the other sides.
+    A table has one opponent, such as a snapshot, who plays all the other sides. With `league.all_learn` it has none,
+    and every player is a stream.
     """
 
     cut_env_ids = NO_STREAMS
@@ -72,13 +73,16 @@ class Arena:
         self._hall = Hall(config, game, ranks)
         self._policy_of = {player: game.policy_names[role] for player, role in game.role_of.items()}
         self._numbers = {player: number for number, player in enumerate(game.seats)}
+        self._all_learn = config.league.all_learn
+        self._places = self._numbers if self._all_learn else {player: seat[1] for player, seat in game.seats.items()}
+        width = max(self._places.values()) + 1
         self._seats = [
-            _Seat(table, rank, _streams_of(row, game.team_size), _streams_of(row, len(game.seats)))
+            _Seat(table, rank, _streams_of(row, width), _streams_of(row, len(game.seats)))
             for row, (rank, table) in enumerate(zip(ranks, self._hall.tables, strict=True))
         ]
         for seat in self._seats:
             seat.side = seat.rank % len(game.sides)
-        self.num_envs = len(ranks) * game.team_size
+        self.num_envs = len(ranks) * width
         self.observation_space, self.action_space = game.spaces[0]
         self._plan: Any = None
         self._results: list[GameResult] = []
@@ -109,9 +113,8 @@ class Arena:
         if not self._is_running:
             self._start()
         moves: _Moves = {seat.rank: {} for seat in self._seats}
-        places = self._game.seats
         for name, movers in self._movers(self._seats, is_learner=True).items():
-            streams = np.array([seat.streams[places[player][1]] for seat, player in movers], np.int64)
+            streams = np.array([seat.streams[self._places[player]] for seat, player in movers], np.int64)
             for (seat, player), action in zip(movers, self._own[name].act(choosers[name], streams), strict=True):
                 moves[seat.rank][player] = action
         self._play(self._seats, moves)
@@ -131,7 +134,7 @@ class Arena:
         game, plan = self._game, self._plan
         layouts = dict(zip(game.policy_names, game.layouts, strict=True))
         state_layout = None if game.state_space is None else layout_of(game.state_space, "state")
-        own = [""] if game.is_shared else game.policies_on(game.sides.index(plan.side))
+        own = learning_policies(game, plan.side, all_learn=self._all_learn)
         self._own = {name: Streams(layouts[name], state_layout, self.num_envs) for name in own}
         self._rivals = {}
         for name, weights in plan.weights.items():
@@ -156,6 +159,8 @@ class Arena:
         self._take(seat, [Arrival(player, obs, 0.0, False, False) for player, obs in seat.table.waiting.items()])
 
     def _play_until_learners_turn(self) -> None:
+        if self._all_learn:
+            return
         sides, seats = self._game.seats, self._seats
         for _ in range(_MAX_TURNS_WITHOUT_LEARNER):
             seats = [seat for seat in seats if all(sides[player][0] != seat.side for player in seat.table.waiting)]
@@ -180,6 +185,8 @@ class Arena:
                 self._new_game(seat)
 
     def _end_game(self, seat: _Seat) -> None:
+        if self._all_learn:
+            return
         for ending in () if seat.bench is None else seat.bench.release():
             player = ending.arrival.player
             self._own[self._policy_of[player]].completed[seat.streams[self._game.seats[player][1]]] = ending
@@ -193,7 +200,7 @@ class Arena:
         places, movers = self._game.seats, dict[str, list[tuple[_Seat, Any]]]()
         for seat in seats:
             for player in seat.table.waiting:
-                if (places[player][0] == seat.side) == is_learner:
+                if (self._all_learn or places[player][0] == seat.side) == is_learner:
                     movers.setdefault(self._policy_of[player], []).append((seat, player))
         return movers
 
@@ -202,16 +209,15 @@ class Arena:
             seat.bench.follow(arrivals)
         state = None
         for arrival in arrivals:
-            side, place = self._game.seats[arrival.player]
             is_out = arrival.terminated or arrival.truncated
-            if side != seat.side:
+            if not self._all_learn and self._game.seats[arrival.player][0] != seat.side:
                 if not is_out:
                     rival = self._rivals[self._policy_of[arrival.player]]
                     stream = seat.rival_streams[self._numbers[arrival.player]]
                     rival.obs_layout.write(rival.obs, stream, arrival.obs)
                     rival.rewards[stream] = arrival.reward
                 continue
-            own, stream = self._own[self._policy_of[arrival.player]], seat.streams[place]
+            own, stream = self._own[self._policy_of[arrival.player]], seat.streams[self._places[arrival.player]]
             if stream in own.pending:
                 own.pending.remove(stream)
                 ending = Ending(arrival, seat.tag, seat.table.infos[arrival.player])
@@ -241,6 +247,13 @@ class ArenaTurns(SingleTurns):
         for block in partners:  # A block holds the steps of one agent.
             learner.store(block)
         return own
+
+
+def learning_policies(game: Game, side: str, *, all_learn: bool) -> list[str]:
+    """Return the names of the agents that learn while it is this side's turn to."""
+    if game.is_shared:
+        return [""]
+    return game.policy_names if all_learn else game.policies_on(game.sides.index(side))
 
 
 def _streams_of(row: int, size: int) -> range:
