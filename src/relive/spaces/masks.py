@@ -41,6 +41,10 @@ class MaskReader:
 
     def read(self, mask: object) -> Array:
         """Return one env's mask as bool [size], or refuse it."""
+        # A game gives one at every move, and nearly always as bytes, none of them negative.
+        if isinstance(mask, np.ndarray) and mask.shape == (self.size,) and _holds_small_bytes(mask):
+            self._zero_is_illegal = True
+            return mask.astype(bool)
         return np.asarray(self.read_batch(_as_batch(mask), 1)[0])
 
     def read_batch(self, masks: Nested, rows: int) -> Array:
@@ -69,6 +73,8 @@ class MaskReader:
 
         Floats that are all 0 count only once a 1 has been read: in a mask of 0 and -inf they allow everything.
         """
+        if legal.ndim == 1 and len(self.columns) == 1:
+            return self._zero_is_illegal and not np.count_nonzero(legal)
         return self._zero_is_illegal and not np.logical_or.reduceat(legal, self._starts, axis=-1).all()
 
     def warn_if_no_action(self, legal: Array) -> None:
@@ -143,6 +149,10 @@ def space_with_mask(space: Space[Any], shape: tuple[int, ...]) -> spaces.Dict:
     parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {"observation": space}
     # As a list, the keys keep their order.
     return spaces.Dict([*parts.items(), (ACTION_MASK, spaces.MultiBinary(shape[0] if len(shape) == 1 else shape))])
+
+
+def _holds_small_bytes(array: Array) -> bool:
+    return array.dtype.char in "?bB" and array.tobytes().isascii()
 
 
 def _choice_sizes(space: Space[Any]) -> list[int]:
