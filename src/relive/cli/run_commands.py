@@ -82,20 +82,30 @@ def tournament(
     anchors: Annotated[int, typer.Option(min=1, metavar="N", help="Sparse: snapshots that meet all.")] = 5,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Take every N-th snapshot, and the last.")] = 1,
     episodes: Annotated[int, typer.Option(min=2, metavar="N", help="Games of each pair, half on each side.")] = 200,
-    opening_moves: Annotated[int, typer.Option(min=0, metavar="N", help="Random moves that start each game.")] = 2,
+    opening_moves: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Random moves that start each game: 2, or 0 for mmd.")
+    ] = None,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the best actions instead of drawing them.")] = False,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the games.")] = 0,
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="By default tournament/ in the first run.")] = None,
     output_heatmap: Annotated[bool, typer.Option(help="Draw the win rates.")] = True,
     as_json: options.AsJson = False,
     trust: options.Trust = False,
+    exploitability: Annotated[
+        bool, typer.Option("--exploitability", help="Train a best response against each run's final policy.")
+    ] = False,
+    exploit_minutes: Annotated[float | None, typer.Option(metavar="M", help="For each estimate. 1 by default.")] = None,
+    exploit_steps: Annotated[int | None, typer.Option(metavar="N", help="For each estimate, not minutes.")] = None,
 ) -> None:
     """Rate the snapshots of one league run or several."""
     from relive.cli.rating import print_tournament
 
     who = {"mode": tournament_mode, "window_size": window_size, "anchors": anchors, "every": every, "trust": trust}
     how = {"episodes": episodes, "opening_moves": opening_moves, "greedy": greedy, "seed": seed}
-    print_tournament(runs, output, output_heatmap, as_json, **who, **how)
+    limits = {"minutes": exploit_minutes, "steps": exploit_steps}
+    budget = {key: limit for key, limit in limits.items() if limit is not None}
+    exploit = budget if exploitability or budget else None
+    print_tournament(runs, output, output_heatmap, as_json, exploit, **who, **how)
 
 
 def play(

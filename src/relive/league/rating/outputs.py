@@ -1,5 +1,6 @@
 """A tournament's files: tables, the Elo curve and the heatmap."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from relive.core.files import atomic_write, write_csv
+from relive.league.rating.exploitability import Exploitability
 from relive.league.rating.standings import Standings
 from relive.runs.plots import as_text, draw_win_rates
 
@@ -24,6 +26,18 @@ def write_standings(standings: Standings, folder: Path, *, heatmap: bool = True)
     return [folder / name for name in (*tables, *figures)]
 
 
+def write_exploitability(estimates: Mapping[str, Exploitability], folder: Path) -> Path:
+    """Write a row for each run, with a column for each side's gain. Return the file."""
+    sides = dict.fromkeys(side for each in estimates.values() for side in each.gains)
+    rows = [
+        {"run": run, "estimate": each.estimate, "margin": each.margin, "steps": each.steps}
+        | {f"gain of {side}": each.gains.get(side) for side in sides}
+        for run, each in estimates.items()
+    ]
+    write_csv(file := folder / "exploitability.csv", rows)
+    return file
+
+
 def _elo_curve(standings: Standings) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes, curves = figure.subplots(), dict[tuple[str, str], list[list[float]]]()
@@ -35,6 +49,10 @@ def _elo_curve(standings: Standings) -> Figure:
         steps, elo, low, high = np.array(points).T
         lines += axes.plot(steps, elo, marker=".")
         axes.fill_between(steps, low, high, alpha=0.25, color=lines[-1].get_color())
+    if mixture := [row for row in standings.ratings if row["equilibrium"]]:
+        steps, elo, share = np.array([[row["env_steps"], row["elo"], row["equilibrium"]] for row in mixture]).T
+        axes.scatter(steps, elo, s=20 + 400 * share, facecolors="none", edgecolors="black", zorder=3)
+        axes.set_title("A ring's area shows the snapshot's share of the equilibrium", fontsize="medium")
     if len(curves) > 1:
         axes.legend(lines, [as_text(" ".join(key).strip()) for key in curves])
     axes.set(xlabel="env steps", ylabel="Elo above the first, with 95% interval")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.core.nested import Array
+from relive.league.rating.equilibrium import equilibrium_mixture, scores_with_guesses
 from relive.league.rating.ratings import chance_of_losing_so_often, fit_ratings, holm
 
 LEVEL = 0.05
@@ -47,21 +48,32 @@ class Standings:
 
     @cached_property
     def ratings(self) -> list[dict[str, Any]]:
-        """A row for each entrant and side. Elo counts from the side's first entrant."""
+        """A row for each entrant and side. Elo counts from the side's first entrant.
+
+        `equilibrium` is the entrant's share of the mixture that no entrant beats on average.
+        """
         count, results, anchors = len(self.entrants), self.totals, np.zeros(len(self.entrants), int)
         if self.sides:
             results, anchors = np.zeros((2 * count, 2 * count, 3), int), np.repeat([0, count], count)
             results[:count, count:], results[count:, :count] = self.results, self.results.transpose(1, 0, 2)[..., ::-1]
         fit = fit_ratings(results[..., 0], results[..., 1], anchors=anchors)
+        shares = self._equilibrium(fit.elo).tolist()
         players = [(entrant, side) for side in self.sides or [""] for entrant in self.entrants]
         return [
             {**entrant._asdict(), "side": side}
             | {"elo": round(elo, 1), "elo_low": round(elo - margin, 1), "elo_high": round(elo + margin, 1)}
             | dict(zip(("wins", "draws", "losses"), record, strict=True))
-            for (entrant, side), elo, margin, record in zip(
-                players, fit.elo.tolist(), fit.margin.tolist(), results.sum(1).tolist(), strict=True
+            | {"equilibrium": round(share, 4)}
+            for (entrant, side), elo, margin, record, share in zip(
+                players, fit.elo.tolist(), fit.margin.tolist(), results.sum(1).tolist(), shares, strict=True
             )
         ]
+
+    @property
+    def unmet_pairs(self) -> int:
+        """How many pairs have not met. For those, the equilibrium goes by what Elo predicts."""
+        count = len(self.entrants)
+        return count * (count - 1) // 2 - len(self._met)
 
     @cached_property
     def pairs(self) -> list[dict[str, Any]]:
@@ -101,8 +113,15 @@ class Standings:
         return [[self.entrants[index].name for index in cycle] for cycle in sorted(found)]
 
     def summary(self) -> dict[str, Any]:
-        counts = {"games": int(self.results.sum()), "new_games": self.new_games}
+        counts = {"games": int(self.results.sum()), "new_games": self.new_games, "unmet_pairs": self.unmet_pairs}
         return counts | {name: getattr(self, name) for name in ("ratings", "pairs", "regressions", "cycles")}
+
+    def _equilibrium(self, elo: Array) -> Array:
+        """Return a share for each row of `ratings`. Those of one side add up to 1."""
+        if not self.sides:
+            return equilibrium_mixture(scores_with_guesses(self.totals, elo, elo))
+        scores = scores_with_guesses(self.results, *np.split(elo, 2))
+        return np.concatenate([equilibrium_mixture(scores), equilibrium_mixture(1 - scores.T)])
 
     @cached_property
     def _met(self) -> Array:

@@ -24,7 +24,7 @@ from relive.league.rating.pairing import pairs_across
 from relive.league.rating.standings import Entrant, Standings
 from relive.runs.folder import RunFolder
 from relive.runs.playing import config_to_play
-from relive.runs.policies import read_policy
+from relive.runs.policies import read_policy, stored_sections
 from relive.train.assembly import limited_threads
 
 MAX_ENTRANTS = 1_000
@@ -40,7 +40,7 @@ def run_tournament(
     anchors: int = 5,
     every: int = 1,
     episodes: int = 200,
-    opening_moves: int = 2,
+    opening_moves: int | None = None,
     greedy: bool = False,
     seed: int = 0,
     cache: PathLike | None = None,
@@ -50,18 +50,22 @@ def run_tournament(
     """Rate the snapshots of league runs, or single policy files, in the first one's game.
 
     Each pair plays `episodes` games, with the sides shared out evenly. `cache` is a file that keeps their results.
+    Games start with two random moves by default, or with none if the policy is a mixed strategy, as `mmd`'s is.
     """
     if min(window_size, anchors, every) < 1 or episodes < 2 or episodes % 2:
         raise InputError("window size, anchors and every must be at least 1, and episodes even, for the two sides.")
     if episodes > MAX_EPISODES:
         raise InputError(f"episodes: a pair plays at most {MAX_EPISODES:,} games, got {episodes:,}.")
-    if not 0 <= opening_moves <= MAX_OPENING_MOVES:
+    if opening_moves is not None and not 0 <= opening_moves <= MAX_OPENING_MOVES:
         raise InputError(f"opening moves: expected 0 to {MAX_OPENING_MOVES:,}, got {opening_moves:,}.")
     entries = _entries([runs] if isinstance(runs, str | os.PathLike) else runs, every)
     pairs, files = pairs_across([run for _, run in entries], mode, window_size, anchors), list(entries.values())
     with config_to_play(read_policy(files[0]), {}, trust=trust) as config:
         if config.league is None:
             raise InputError(f"{files[0]} was not trained in a league, so there is no game to play.")
+        if opening_moves is None:
+            # A random move would misstate a player's hand, and a mixed strategy varies its games by itself.
+            opening_moves = 0 if stored_sections(read_policy(files[0]))["agent"]["name"] == "mmd" else 2
         if greedy and not opening_moves:
             warnings.warn("Greedy players with no random opening may play one game over and over.", stacklevel=2)
         game, entrants, digests = Game(config), [], []
