@@ -48,7 +48,7 @@ def test_sides_that_cannot_see_which_they_are_get_a_policy_each(tmp_path):
 @pytest.mark.parametrize(("name", "differ"), [("openspiel/kuhn_poker", False), ("openspiel/matrix_bos", True)])
 def test_random_games_show_whether_sides_differ_unseen(name, differ):
     game = Game(load_config({"env": {"id": name}, "league": {}}))
-    assert RandomGames(game, 0, seconds=0.2).sides_differ_unseen() == differ
+    assert RandomGames(game, 0).sides_differ_unseen() == differ
 
 
 def test_a_pool_that_the_user_asks_for_is_kept():
@@ -75,7 +75,7 @@ def test_all_sides_learn_from_their_own_moves_and_resume(tmp_path, shared):
 
 
 def test_the_saved_policy_is_the_average_and_reads_observations_as_the_learner_does(tmp_path):
-    run = league(tmp_path, agent="mmd", agent__normalize_observations=True, agent__average_lag=1)
+    run = league(tmp_path, "openspiel/kuhn_poker", "mmd", agent__normalize_observations=True, agent__average_lag=1)
     run.train()
     saved, learner, average = (
         each.state_dict() for each in (load_policy(tmp_path), run.agent.policy, run.agent.average)

@@ -22,6 +22,8 @@ from relive.nets.optimizer import Target
 
 _LARGEST_BONUS = 10.0
 """In standard deviations of the advantages. One very unlikely action must not outweigh a whole batch."""
+_SHORTEST_MAGNET_LAG = 10
+"""In updates. A magnet that keeps up with the policy damps nothing."""
 _Beta = Annotated[Number, Field(ge=0, lt=1)]
 
 
@@ -33,7 +35,7 @@ class MMDConfig(PPOConfig):
     magnet_weight: Scheduled = 0.5
     """The weight of the KL divergence from the magnet. More damps cycles harder, and learns more slowly."""
     magnet_lag: Fraction = 0.02
-    """The magnet averages the weights over about this fraction of the updates so far."""
+    """The magnet averages the weights over about this fraction of the updates so far, and at least 10."""
     average_lag: Fraction = 0.15
     """The policy that is evaluated and saved averages the weights over about this fraction of the updates so far."""
     barrier_weight: Scheduled = 0.03
@@ -74,7 +76,7 @@ class MMD(PPO):
     def update(self) -> dict[str, float]:
         if not (metrics := super().update()):
             return {}
-        self.magnet.follow(1 / (1 + self.config.magnet_lag * self.rollouts))
+        self.magnet.follow(1 / max(_SHORTEST_MAGNET_LAG, self.config.magnet_lag * self.rollouts))
         self.average.follow(1 / (1 + self.config.average_lag * self.rollouts))
         self.rollouts += 1
         return metrics
