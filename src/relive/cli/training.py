@@ -92,7 +92,7 @@ def run_training(
         print(f"This run is finished already. {how_to_extend(trainer)}")
     else:
         print(_time_spent(report))
-    if trainer.config.league:
+    if trainer.config.league and not trainer.config.league.is_one_team:
         print(f"Rate its snapshots with: relive tournament {folder}")
     elif config.server and not config.env.id:
         print(f"Let it play with: relive serve --policy {folder}")

@@ -97,11 +97,16 @@ class LeagueConfig(Section):
     workers: Annotated[Count, Field(le=1_024), Formerly(0)] = 0
     """Further processes that share the stepping of the games with this one. They help if a game is slow."""
 
+    @property
+    def is_one_team(self) -> bool:
+        """Whether the settings put all players on one side."""
+        return self.cooperative or len(self.sides) == 1
+
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
         if self.cooperative and len(self.sides) > 1:
             raise ValueError("a cooperative game has one side, so leave out sides")
-        if (self.cooperative or len(self.sides) == 1) and (self.scripted or self.current_share):
+        if self.is_one_team and (self.scripted or self.current_share):
             raise ValueError("a cooperative game has no opponents, so leave out scripted and current_share")
         if self.all_learn and (self.scripted or self.current_share or self.share_later_rewards):
             raise ValueError("all_learn does not go with scripted, current_share or share_later_rewards")

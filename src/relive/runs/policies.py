@@ -62,7 +62,7 @@ def side_of(stored: Mapping[str, Any], side: str | None) -> dict[str, Any]:
         return dict(stored)  # One policy plays every side.
     if side not in stored["sides"] and league:  # A player's name stands for its side.
         teams = league.get("sides") or {}
-        side = next((name for name in stored["sides"] if side in map(str, teams.get(name, ()))), side)
+        side = next((name for name in stored["sides"] if str(side) in map(str, teams.get(name, ()))), side)
     if side not in stored["sides"]:
         raise InputError(f"side: each side of this run has its own policy. {suggest(side or '', stored['sides'])}")
     return {**stored, **stored["sides"][side]}

@@ -14,7 +14,13 @@ from relive.core.nested import Array, Nested
 from relive.nets.mlp import ScaledMLP
 
 _ROWS_AT_ONCE = 1024
-_PLAIN_INPUTS = {"planes": [], "centre": None, "encoder": None, "filters": None, "subtract_background": False}
+_PLAIN_INPUTS: dict[str, Any] = {
+    "planes": [],
+    "centre": None,
+    "encoder": None,
+    "filters": None,
+    "subtract_background": False,
+}
 """These settings describe the observation alone."""
 
 

@@ -1,14 +1,14 @@
 """The names of PettingZoo's games. Importing this imports PettingZoo, so do it only where a game is in question."""
 
 import re
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 import pettingzoo
 
-_MPE_IDS = re.compile(r"(?:mpe2?[./])?((?:simple|collect_treasure)\w*)")
+_MPE_IDS = re.compile(r"(?:mpe2?[./:])?((?:simple|collect_treasure)\w*)")
 OPENSPIEL_PREFIX = re.compile(r"open_?spiel/", re.IGNORECASE)
 
 
@@ -25,15 +25,20 @@ def registered_games() -> list[Any]:
 
 
 def registered_game(game_id: str) -> Any:
-    """Return a spec, or None. Accept any letter case, a missing version as the newest, and MPE2's short names."""
-    wanted = {_folded(game_id)}
-    if (mpe := _MPE_IDS.fullmatch(_folded(game_id))) and find_spec("mpe2"):
-        import_module("mpe2")  # The particle games have left PettingZoo, and register as they are imported.
-        wanted.add(f"mpe/{mpe[1]}")
-    matches = [
-        spec for spec in registered_games() if wanted & {_folded(spec.id), re.sub(r"_v\d+$", "", _folded(spec.id))}
-    ]
+    """Return a spec, or None. Accept any letter case, and a missing version as the newest."""
+    wanted = _folded(game_id)
+    matches = [spec for spec in registered_games() if wanted in (_folded(spec.id), _unversioned(spec.id))]
     return max(matches, key=lambda spec: spec.version or 0, default=None)
+
+
+def particle_game(game_id: str) -> str | None:
+    """Return the module of one of MPE2's games, such as `mpe2.simple_spread_v3` for `simple_spread`, or None."""
+    if not (match := _MPE_IDS.fullmatch(_folded(game_id))):
+        return None
+    if (package := find_spec("mpe2")) is None:  # Importing the module will say what to install.
+        return f"mpe2.{match[1]}" if match[0] != _unversioned(match[1]) else None
+    names = sorted(module.name for module in iter_modules(package.submodule_search_locations) if not module.ispkg)
+    return next((f"mpe2.{name}" for name in reversed(names) if match[1] in (name, _unversioned(name))), None)
 
 
 def short_name(game_id: str) -> str:
@@ -42,10 +47,14 @@ def short_name(game_id: str) -> str:
 
 
 def is_game(game_id: str) -> bool:
-    if OPENSPIEL_PREFIX.match(game_id):
+    if OPENSPIEL_PREFIX.match(game_id) or particle_game(game_id):
         return True
     return short_name(game_id) in bundled_games() or registered_game(game_id) is not None
 
 
 def _folded(game_id: str) -> str:
     return re.sub(r"-v(?=\d+$)", "_v", game_id.lower())
+
+
+def _unversioned(game_id: str) -> str:
+    return re.sub(r"_v\d+$", "", _folded(game_id))

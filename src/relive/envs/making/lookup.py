@@ -35,7 +35,7 @@ _EXTRAS = {
     "pyspiel": "openspiel",
     "stable_retro": "retro",
 }
-_PACKAGES = {"cv2": "opencv-python-headless", "jax": '"gymnasium[jax]"'}
+_PACKAGES = {"cv2": "opencv-python-headless", "mpe2": "mpe2", "jax": '"gymnasium[jax]"'}
 _PACKAGES |= {suite: suite for suite in _SUITES if suite not in _EXTRAS}
 ADD_A_LEAGUE = "To train on it by self-play, add `league: {}` to the config, or pass --set league={}."
 

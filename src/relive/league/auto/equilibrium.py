@@ -3,43 +3,26 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from relive.agents import POLICY_REGISTRY, PPO
-from relive.config.loading import takes_keys
 from relive.config.schema import Config
-from relive.core import nested
-from relive.core.seeding import derive_seed
+from relive.league.auto.common import BOOKKEEPING_SECONDS, choose_agent, choose_inputs_of_game, has_one_space, task_of
 from relive.league.auto.random_games import RandomGames
-from relive.league.games.game import Game
-from relive.spaces.codec import ActionCodec
-from relive.spaces.leaves import is_image
 from relive.train.auto.choices import Choices
-from relive.train.auto.inputs import choose_inputs
-from relive.train.auto.observations import Observations
 from relive.train.auto.sizes import multiplications, power_of_two, schedule, schedule_steps
-from relive.train.auto.task import Task, pass_seconds
+from relive.train.auto.task import pass_seconds
 
-_SEED_PURPOSE = 103
-_SHARE_OF_THE_PROBE, _MOST_SECONDS_OF_THE_PROBE = 0.03, 10.0
-_BOOKKEEPING_SECONDS = 10e-6
-"""What a league adds to each move."""
 _PASSES = 9
 """Of one move through a network: acting, the magnet, its value, and an epoch of actor and critic."""
 _SNAPSHOTS = 20
 _POOL_KEYS = ("assignment", "selection", "pool_size", "exploration", "strata", "scripted", "current_share")
 
 
-def choose_for_equilibrium(config: Config, game: Game, name: str | None, choices: Choices) -> str:
+def choose_for_equilibrium(config: Config, games: RandomGames, name: str | None, choices: Choices) -> str:
     """Add the league's and the agent's settings to `choices`, and return the agent. `name` is the user's, if any."""
-    if name is None:
-        name = next((each for each in ("mmd", "dqn") if takes_keys(each, choices.given.get("agent", {}))), "mmd")
-        name = "dqn" if choices.given.get("replay") else name
-        reason = "its self-play settles near an equilibrium" if name == "mmd" else "it takes the keys that you set"
-        choices.choose(reason, {"agent.name": name})
+    name = name or choose_agent("mmd", "its self-play settles near an equilibrium", choices)
     if not issubclass(POLICY_REGISTRY[name], PPO):
         return name
-    games = probe_game(config, game)
+    game = games.game
     if game.is_shared and games.sides_differ_unseen():
         reason = "the sides are paid differently, and cannot see which one they are"
         choices.choose(reason, {"league.shared_policy": False})
@@ -55,34 +38,22 @@ def choose_for_equilibrium(config: Config, game: Game, name: str | None, choices
     return name
 
 
-def probe_game(config: Config, game: Game) -> RandomGames:
-    """Without a budget in time no clock is read, so that a seed always gives the same settings."""
-    budget = config.train.max_seconds
-    seconds = math.inf if budget is None else min(_SHARE_OF_THE_PROBE * budget, _MOST_SECONDS_OF_THE_PROBE)
-    return RandomGames(game, derive_seed(config.train.seed, _SEED_PURPOSE), seconds)
-
-
 def choose_learning(
     name: str, config: Config, games: RandomGames, choices: Choices, *, policies: int = 1, role: int = 0
 ) -> int:
     """Choose the network, the batches and the schedules of `policies` PPO or MMD agents. Return the steps expected."""
-    settings, probe = config.train, games.as_probe(role)
-    codec = ActionCodec(probe.action_space, config.agent.action_range)
-    seen = Observations(probe, codec, config.agent.channels)
-    most_steps = settings.total_timesteps if settings.step_limit else math.inf
-    task = Task(probe, codec, seen, settings.max_seconds, most_steps, config.agent.action_range is not None)
-    is_alike = all(spaces == games.game.spaces[role] for spaces in games.game.spaces)
-    if (policies == 1 or is_alike) and not _holds_only_flags(task):
-        choose_inputs(name, seen, choices)
+    settings, task = config.train, task_of(config, games, role)
+    if policies == 1 or has_one_space(games.game):
+        choose_inputs_of_game(name, task, choices)
     _choose_returns(games, choices)
 
-    is_rich = games.moves_per_player > 3 and task.steps_at(_BOOKKEEPING_SECONDS) >= 500_000
+    is_rich = games.moves_per_player > 3 and task.steps_at(BOOKKEEPING_SECONDS) >= 500_000
     hidden = [128, 128] if is_rich else [64, 64]
     choices.choose("a small network plays more games in the time", {"agent.hidden": hidden, "agent.activation": "relu"})
     pass_cost = pass_seconds(multiplications(task, choices))
     epochs = 4 if task.step_seconds > 100 * _PASSES * pass_cost else 2 if games.moves_per_player > 3 else 1
     choices.choose("the dearer a move, the more often it is learned from", {"agent.epochs": epochs})
-    learning_seconds = _BOOKKEEPING_SECONDS + _PASSES * pass_cost * choices.value("agent.epochs")
+    learning_seconds = BOOKKEEPING_SECONDS + _PASSES * pass_cost * choices.value("agent.epochs")
     steps = task.steps_at(learning_seconds + max(task.env_seconds - task.step_seconds, 0))
 
     rollout = choices.value("train.update_frequency", power_of_two(steps / 1_500, 256, 8_192))
@@ -95,18 +66,12 @@ def choose_learning(
     total = schedule_steps(task, steps)
     _choose_schedules(name, total / policies, choices)
     reporting = {"train.log_interval": 1_000 * power_of_two(steps / 100_000, 1, 1_024), "train.checkpoint_interval": 0}
-    if most_steps == math.inf:
+    if task.most_steps == math.inf:
         reporting["train.total_timesteps"] = total
     if settings.max_seconds is None:
         reporting["train.eval_interval"] = max(steps // 10, 1)
     choices.choose("", reporting)
     return steps
-
-
-def _holds_only_flags(task: Task) -> bool:
-    """Say whether the observations are 0s and 1s that form no declared board, and so are best read as they are."""
-    leaves = (leaf for _, leaf in nested.named_leaves(task.probe.jitter.steps.obs, ""))
-    return not any(map(is_image, task.seen.arrays.values())) and all(np.isin(leaf, (0, 1)).all() for leaf in leaves)
 
 
 def _choose_returns(games: RandomGames, choices: Choices) -> None:

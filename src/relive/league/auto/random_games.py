@@ -13,7 +13,7 @@ from scipy.special import chdtrc, ndtri, stdtr
 
 from relive.core import nested
 from relive.core.jit import running_time
-from relive.core.nested import Nested
+from relive.core.nested import Array, Nested
 from relive.core.steps import Steps
 from relive.envs.workers.cost import StepCost
 from relive.league.games.game import Game
@@ -45,6 +45,13 @@ class RandomGames:
     def __init__(self, game: Game, seed: int, seconds: float = math.inf) -> None:
         self.game = game
         self.moves: list[Move] = []
+        self.players = list(game.seats)
+        self.turn_rewards: list[Array] = []
+        """What each turn paid to each of `players`."""
+        self.returns: list[Array] = []
+        """What each game that ended paid to each of `players`."""
+        self.has_early_exits = False
+        """Whether a player was ever out while the game went on."""
         self._playing_seconds = 0.0
         self._bytes = 0
         self._deadline = running_time() + seconds
@@ -106,6 +113,7 @@ class RandomGames:
         self.game.start(table, rng)
         self._playing_seconds += running_time() - start
         latest: dict[Any, Move] = {}
+        earned = np.zeros(len(self.players))
         while table.waiting and not self._has_enough():
             for player, obs in table.waiting.items():
                 latest[player] = move = Move(player, nested.copy(obs), self.game.random_move(player, obs, rng))
@@ -118,6 +126,12 @@ class RandomGames:
                 if arrival.player in latest:
                     latest[arrival.player].reward = arrival.reward
                     latest[arrival.player].is_last = arrival.terminated or arrival.truncated
+                self.has_early_exits |= arrival.terminated and bool(table.waiting)
+            before, totals = earned, table.earnings()
+            earned = np.array([totals.get(player, 0.0) for player in self.players])
+            self.turn_rewards.append(earned - before)
+        if not table.waiting:
+            self.returns.append(earned)
 
 
 def _differences(samples: Iterable[list[float]]) -> list[float]:

@@ -19,7 +19,14 @@ from relive.envs.making.factory import fill_rank
 from relive.envs.making.lookup import explain_missing_packages, find_wrapper
 from relive.league.games.lookup import find_game
 from relive.league.games.outcome import Outcome, Ranks, score_of, team_mean
-from relive.league.games.protocol import check_attributes, reset_game, seeded_draws, space_of, state_space_of
+from relive.league.games.protocol import (
+    check_attributes,
+    reset_game,
+    seeded_draws,
+    space_of,
+    state_space_of,
+    without_checks,
+)
 from relive.league.games.sides import roles_of, sides_of, spaces_differ
 from relive.league.games.table import Mask, Table
 from relive.spaces.batches import layout_of
@@ -176,7 +183,7 @@ def make_game(make: Callable[..., Any], name: str, settings: EnvConfig, rank: in
     arguments = as_declared(make, fill_rank(settings.kwargs, rank) | kwargs)
     check_arguments(name, make, **arguments)
     with explain_missing_packages(name):
-        env = make(**arguments)
+        env = without_checks(make(**arguments))
         for wrapper in settings.wrappers:
             wrap = find_wrapper(wrapper.name)
             options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))

@@ -139,6 +139,15 @@ class _Host:
         return report
 
 
+def can_be_sent(game: Game) -> bool:
+    """Say whether a worker could be given this game."""
+    try:
+        cloudpickle.dumps(game)
+    except Exception:
+        return False
+    return True
+
+
 def _packed(config: Config, game: Game) -> bytes:
     try:
         return bytes(cloudpickle.dumps((config.league, game)))

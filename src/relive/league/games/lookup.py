@@ -11,7 +11,14 @@ from gymnasium.envs.registration import load_env_creator
 
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module, import_object
-from relive.envs.making.game_ids import OPENSPIEL_PREFIX, bundled_games, registered_game, registered_games, short_name
+from relive.envs.making.game_ids import (
+    OPENSPIEL_PREFIX,
+    bundled_games,
+    particle_game,
+    registered_game,
+    registered_games,
+    short_name,
+)
 from relive.envs.making.lookup import explain_missing_packages
 
 
@@ -27,6 +34,9 @@ def find_game(name: str) -> Callable[..., Any]:
     module_name, _, game_id = name.rpartition(":")
     module = import_module(module_name, name) if module_name else None
     spec = registered_game(game_id)
+    if spec is None and short_name(game_id) not in bundled_games() and (particles := particle_game(name)):
+        with explain_missing_packages(name):
+            return _game_in(importlib.import_module(particles))
     if module is not None and (spec is None or hasattr(module, game_id)):
         found = import_object(name)
         return _game_in(found) if isinstance(found, ModuleType) else found

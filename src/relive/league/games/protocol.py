@@ -9,6 +9,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 from pettingzoo import AECEnv
+from pettingzoo.utils.conversions import aec_to_parallel_wrapper
+from pettingzoo.utils.wrappers import AssertOutOfBoundsWrapper, OrderEnforcingWrapper
 
 from relive.core.errors import InputError
 from relive.envs.making.global_generators import global_generators_restored, seed_global_generators
@@ -22,6 +24,14 @@ def seeded_draws(seed: int) -> Iterator[None]:
     with global_generators_restored():
         seed_global_generators(seed)
         yield
+
+
+def without_checks(env: Any) -> Any:
+    """Take PettingZoo's checks of order and bounds out of a converted game. They can double the cost of a step."""
+    if type(env) is aec_to_parallel_wrapper:
+        while type(env.aec_env) in (OrderEnforcingWrapper, AssertOutOfBoundsWrapper):
+            env.aec_env = env.aec_env.env
+    return env
 
 
 def reset_game(env: Any, seed: int, *, pass_seed: bool) -> Any:

@@ -93,9 +93,10 @@ class Table:
     def earnings(self) -> dict[Any, float]:
         """Return each player's rewards so far. Unlike `returns`, they include those that it has yet to be told of."""
         earned = dict(self.returns)
-        for player in self.env.agents if self.is_turn_based else ():
-            if player not in self.waiting:
-                earned[player] = earned.get(player, 0.0) + read_reward(self.env._cumulative_rewards[player], player)
+        owed = getattr(self.env, "_cumulative_rewards", {}) if self.is_turn_based else {}
+        for player in self.env.agents:
+            if player in owed and player not in self.waiting:
+                earned[player] = earned.get(player, 0.0) + read_reward(owed[player], player)
         return earned
 
     def close(self) -> None:

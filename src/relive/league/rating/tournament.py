@@ -128,8 +128,10 @@ def _entries(runs: Sequence[PathLike], every: int) -> dict[tuple[str, str], Path
             entries[run.removesuffix(".safetensors"), str(path.parent)] = path
             continue
         files = list(snapshot_files(RunFolder(path).snapshots).values())
+        if not files and path.exists():
+            raise InputError(f"{path} holds no snapshots of a league. A team with nobody to beat takes none.")
         if not files:
-            raise InputError(f"{path} holds no snapshots of a league." if path.exists() else f"There is no {path}.")
+            raise InputError(f"There is no {path}.")
         for file in dict.fromkeys([*files[::every], files[-1]]):
             entries[f"{run}/{file.stem}" if len(paths) > 1 else file.stem, run] = file
     if not 2 <= len(entries) <= MAX_ENTRANTS:

@@ -65,6 +65,8 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
         inherited = _keys_of_weights(name)
     choices = Choices(given, inherited)
     if config.league is not None:
+        if init_from is not None:
+            choices = _with_sides_of(init_from, given, inherited)
         with limited_threads(1):
             name = choose_for_game(config, factory, name, choices)
         return Settled(_with(choices, name, layers, config, init_from), choices.lines)
@@ -110,6 +112,17 @@ def _keys_of_weights(name: str) -> frozenset[str]:
     settings = get_policy_cfg_class(name)
     keys = (*settings.network_keys, *former_values(settings), "normalize_observations", "reward_scale")
     return frozenset(f"agent.{key}" for key in keys)
+
+
+def _with_sides_of(init_from: PathLike, given: dict[str, Any], inherited: frozenset[str]) -> Choices:
+    """Return choices that keep a stored run's sides, since its weights are divided among them."""
+    stored = stored_sections(read_policy(init_from)).get("league") or {}
+    keys = [key for key in ("sides", "cooperative", "shared_policy") if key in stored]
+    league = given.get("league", {})
+    kept = {key: stored[key] for key in keys} if league.keys().isdisjoint(keys) else {}
+    choices = Choices(given | {"league": kept | league}, inherited)
+    choices.data["league"] = kept
+    return choices
 
 
 def _probed_task(config: Config, factory: Any) -> Task:
