@@ -29,6 +29,7 @@ WORKLOADS = {
     "ratings": "benchmarks.learning.rating_coverage",
     "server": "benchmarks.sources.server_speed",
     "server-learning": "benchmarks.learning.server",
+    "godot": "benchmarks.sources.godot",
     "mame": "benchmarks.learning.mame_pong",
     "airstriker": "benchmarks.learning.airstriker",
     "ray": "benchmarks.sources.ray_scaling",
@@ -46,7 +47,7 @@ WORKLOADS = {
     "server-soak": "benchmarks.faults.server_soak",
 }
 LONG = ("compiled", "same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
-LONG += ("mame", "airstriker")
+LONG += ("godot", "mame", "airstriker")
 """These take up to an hour, and run only when named."""
 
 

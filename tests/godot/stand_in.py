@@ -1,6 +1,6 @@
 """A stand-in for a Godot game with the RL Agents plugin. It needs only the standard library.
 
-Run as a script, it takes the flags that an exported game does, and --game=NAME.
+Run as a script, it takes the flags that an exported game does, --game=NAME, and --crash_at=TURN.
 """
 
 import json
@@ -74,7 +74,7 @@ class Camera(Collector):
     def observation_space(self):
         return {
             "speed": {"size": [2], "space": "box"},
-            "camera_2d": {"size": [3.0, 36.0, 36.0], "space": "box"},
+            "camera_2d": {"size": [3, 36, 36], "space": "box"},
             "gear": {"size": 3, "space": "discrete"},
         }
 
@@ -107,6 +107,7 @@ class Game:
     def __init__(self, port, kind=Collector, agents=8, seed=0, is_old=False, tamper=None):
         self.port = port
         self.agents = [kind(random.Random(1_000 * seed + number)) for number in range(agents)]
+        self.seed = seed
         self.is_old = is_old
         self.tamper = tamper
         self.turns = 0
@@ -196,7 +197,18 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def exported(folder, line=f'exec "{sys.executable}" -S "{__file__}" "$@"'):
+    """Return a program that logs its flags, and then runs a line of shell."""
+    program = folder / "my game.x86_64"
+    program.write_text(f'#!/bin/sh\necho "$@" >> "{folder}/flags"\n{line}\n')
+    program.chmod(0o755)
+    return str(program)
+
+
 if __name__ == "__main__":
     flags = dict(word.lstrip("-").partition("=")[::2] for word in sys.argv[1:])
     kind = {"collector": Collector, "camera": Camera}[flags.get("game", "collector")]
-    Game(int(flags.get("port", 11008)), kind, seed=int(flags.get("env_seed", 1))).run()
+    game = Game(int(flags.get("port", 11008)), kind, seed=int(flags.get("env_seed", 1)))
+    if "crash_at" in flags:
+        game.tamper = lambda game, reply: None if game.turns == int(flags["crash_at"]) + game.seed else reply
+    game.run()

@@ -1,5 +1,8 @@
 import json
 import random
+import signal
+import sys
+import threading
 import time
 from statistics import fmean
 
@@ -8,10 +11,11 @@ import onnxruntime
 import pytest
 
 from relive import Trainer, load_config
+from relive.envs.godot.connection import GameError
 from relive.runs.policies import read_policy
-from tests.godot.stand_in import Camera, Collector, Game, actions_from_output, free_port
+from tests.godot.stand_in import Camera, Collector, Game, actions_from_output, exported, free_port
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*time limit reported as termination")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(time limit reported as termination|looks scrambled)")
 
 
 def on_port(game):
@@ -93,3 +97,48 @@ def test_check_reports_what_the_game_does_wrong(relive):
     assert "Fit to train on" in unmarked
     short = start(tamper=lambda game, reply: reply | {"reward": []})
     assert "0 entries as 'reward'" in relive("check", "--env", "godot", *on_port(short), status=1)
+
+
+def test_the_steps_of_a_block_are_recorded_as_the_policy_chose_them(tmp_path):
+    env = {"id": "godot", "kwargs": {"port": start(agents=2).port}}
+    train = {"total_timesteps": 100, "log_info": ["distance"]}
+    trainer = Trainer({"env": env, "agent": {"name": "ppo"}, "train": train}, tmp_path)
+    assert trainer.train().metrics["info/distance"] > 0
+    steps = trainer.agent.take_steps(finished_only=False)
+    np.testing.assert_allclose(steps.log_prob, trainer.agent.evaluate_steps(steps)[0], atol=1e-4)
+    assert len(np.unique(steps.controls)) == steps.controls.size == 200
+    running = ~steps.ends & (steps.reward < 0.5)
+    moved = (steps.obs - steps.next_obs)[running, :2]
+    np.testing.assert_allclose(moved, 0.2 * steps.controls[running].clip(-1, 1), atol=1e-5)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The exported game is a shell script.")
+def test_a_launched_game_that_crashes_is_launched_again_while_the_others_play_on(tmp_path):
+    kwargs = {"env_path": exported(tmp_path), "args": ["--crash_at=3"]}
+    config = {"agent": {"name": "ppo"}, "train": {"total_timesteps": 96, "seed": 0}, "system": {"num_envs": 2}}
+    trainer = Trainer(config | {"env": {"id": "godot", "kwargs": kwargs}}, tmp_path / "run")
+    with pytest.warns(RuntimeWarning, match="Restart [12] of at most 3"):
+        trainer.train()
+    steps = trainer.agent.take_steps(finished_only=False)
+    assert (len(steps.reward), steps.ends.sum()) == (96, 2 * 16)
+    np.testing.assert_allclose(steps.log_prob, trainer.agent.evaluate_steps(steps)[0], atol=1e-4)
+    with pytest.raises(GameError, match="has disconnected"):
+        Trainer(config | {"env": {"id": "godot", "kwargs": kwargs, "max_restarts": 0}}, tmp_path / "other").train()
+
+
+def test_a_signal_saves_the_run_while_the_game_is_paused(tmp_path, monkeypatch):
+    monkeypatch.setattr("relive.envs.godot.connection._SECONDS_OF_A_WAIT", 0.02)
+    monkeypatch.setattr("relive.train.interrupts._PATIENCE_SECONDS", 0)
+    goes_on = threading.Event()
+
+    def pause(game, reply):
+        if game.turns == 4:
+            signal.raise_signal(signal.SIGTERM)
+            goes_on.wait(20)
+        return reply
+
+    env = {"id": "godot", "kwargs": {"port": start(tamper=pause).port}}
+    with pytest.raises(KeyboardInterrupt):
+        Trainer({"env": env, "agent": {"name": "ppo"}}, tmp_path).train()
+    goes_on.set()
+    assert read_policy(tmp_path, "last")["env_steps"] == 3 * 8

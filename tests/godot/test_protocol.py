@@ -5,7 +5,6 @@ import sys
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -26,7 +25,8 @@ STAY = {"tool": np.zeros(2, np.int64), "move": np.zeros((2, 2), np.float32), "gr
 def opened(kwargs=None, step_timeout=None, **game):
     """Return a stand-in game of two agents, and its vector env."""
     game = Game(free_port(), **{"agents": 2} | game).start()
-    config = {"id": "godot", "kwargs": {"port": game.port} | (kwargs or {}), "step_timeout": step_timeout}
+    kwargs = {"port": game.port, "connect_timeout": 20} | (kwargs or {})
+    config = {"id": "godot", "kwargs": kwargs, "step_timeout": step_timeout}
     return game, closing(create_env(config))
 
 
@@ -57,7 +57,7 @@ def test_heads_keep_the_games_order_and_the_game_is_told_to_quit(is_old):
 
 
 @pytest.mark.parametrize("is_interleaved", [False, True])
-def test_keys_with_2d_are_pixels(is_interleaved):
+def test_keys_with_2d_are_pixels_and_the_wrong_order_is_noticed(is_interleaved, recwarn):
     game, opening = opened({"interleaved_pixels": is_interleaved}, kind=Camera)
     with opening as envs:
         assert list(envs.single_observation_space) == ["speed", "camera_2d", "gear"]
@@ -66,6 +66,7 @@ def test_keys_with_2d_are_pixels(is_interleaved):
     assert envs.single_observation_space.contains(nested.take(obs, 1))
     sent = bytes.fromhex(game.agents[1].observe()["camera_2d"])
     assert (np.moveaxis(obs["camera_2d"][1], 0, -1) if is_interleaved else obs["camera_2d"][1]).tobytes() == sent
+    assert any("interleaved_pixels: true" in str(each.message) for each in recwarn) != is_interleaved
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ BOX = {"size": [2**20, 2**20], "space": "box"}
     ("tamper", "cause"),
     [
         (lambda game, reply: None if game.turns else reply, "has disconnected"),
-        (lambda game, reply: b"GET / HTTP/1.1\r\n", "but the limit is"),
+        (lambda game, reply: b"\xff" * 4, "but the limit is"),
         (lambda game, reply: b"\x09\0\0\0{" if game.turns else reply, "has not answered for 0.5 seconds"),
         (raw(b'{"type":"step","reward":[nan,0]}'), "may be NaN"),
         (raw(b"[" * 100_000), "not JSON"),
@@ -159,6 +160,8 @@ def test_callers_that_are_no_game_do_not_keep_the_game_out():
 
     def call_and_then_play():
         game.connect().close()
+        with game.connect() as browser:
+            browser.sendall(b"GET / HTTP/1.1\r\n")
         with game.connect() as silent:
             listening = (each for each in psutil.Process().net_connections() if each.status == psutil.CONN_LISTEN)
             addresses.extend(each.laddr.ip for each in listening if each.laddr.port == game.port)
@@ -166,7 +169,9 @@ def test_callers_that_are_no_game_do_not_keep_the_game_out():
             game.run()
 
     threading.Thread(target=call_and_then_play, daemon=True).start()
-    with closing(create_env({"id": "godot", "kwargs": {"port": game.port}})) as envs:
+    with pytest.warns(UserWarning, match="web request"):
+        envs = create_env({"id": "godot", "kwargs": {"port": game.port, "connect_timeout": 20}})
+    with closing(envs):
         assert (envs.num_envs, addresses) == (8, ["127.0.0.1"])
 
 
@@ -191,19 +196,32 @@ def test_a_port_in_use_is_refused():
         create_env({"id": "godot", "kwargs": {"port": taken.getsockname()[1]}})
 
 
-def exported(folder, line):
-    """Return a program that logs its flags, and then runs a line of shell."""
-    program = folder / "my game.x86_64"
-    program.write_text(f'#!/bin/sh\necho "$@" >> "{folder}/flags"\n{line}\n')
-    program.chmod(0o755)
-    return str(program)
+def test_sizes_may_be_written_as_fractions():
+    assert formats.ObservationFormat({"obs": {"size": [2.0, 3.0], "space": "box"}}).space.shape == (2, 3)
+
+
+@pytest.mark.filterwarnings("ignore:.*looks scrambled")
+def test_godot_rl_reads_the_same_from_the_stand_in():
+    """`pip install --no-deps godot-rl` provides it, since it pins an older Gymnasium."""
+    godot_env = pytest.importorskip("godot_rl.core.godot_env")
+    theirs = godot_env.GodotEnv(port=Game(free_port(), Camera, agents=2).start().port)
+    with closing(theirs), opened(kind=Camera)[1] as ours:
+        theirs.reset()
+        ours.reset()
+        for quarter in range(5):
+            actions = np.full(2, quarter % 4)
+            their_obs, their_reward, their_done, *_ = theirs.step([actions])
+            obs, reward, done, *_ = ours.step(actions)
+            assert (reward.tolist(), done.tolist()) == (their_reward, their_done)
+            for key in obs:
+                np.testing.assert_allclose(obs[key], [each[key] for each in their_obs], rtol=1e-6)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="The exported game is a shell script.")
 def test_exported_games_get_a_port_and_a_seed_each_and_are_ended(tmp_path):
-    program = exported(tmp_path, f'exec "{sys.executable}" -S "{Path(stand_in.__file__)}" "$@"')
+    program = stand_in.exported(tmp_path)
     before = set(psutil.Process().children())
-    kwargs = {"env_path": program, "speedup": 8, "action_repeat": 4}
+    kwargs = {"env_path": program.removesuffix(".x86_64" * (sys.platform == "linux")), "speedup": 8, "action_repeat": 4}
     with closing(create_env({"id": "godot", "kwargs": kwargs}, 2, seed=0)) as envs:
         obs, _ = envs.reset()
         actions = nested.concatenate([STAY] * 8)
@@ -219,5 +237,5 @@ def test_exported_games_get_a_port_and_a_seed_each_and_are_ended(tmp_path):
 def test_a_game_that_fails_to_start_is_quoted(tmp_path):
     start = time.monotonic()
     with pytest.raises(InputError, match=r"(?s)status 3 before it connected.*no main scene"):
-        create_env({"id": "godot", "kwargs": {"env_path": exported(tmp_path, "echo no main scene; exit 3")}})
+        create_env({"id": "godot", "kwargs": {"env_path": stand_in.exported(tmp_path, "echo no main scene; exit 3")}})
     assert time.monotonic() - start < 10

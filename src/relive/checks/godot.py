@@ -63,7 +63,7 @@ def check_godot(config: EnvConfig, scaling: Scaling, seconds: float) -> Report:
     report = Report()
     report.add(Fact("env", GODOT))
     try:
-        with closing(create_env(config)) as envs:
+        with closing(create_env(config.model_copy(update={"max_restarts": 0}))) as envs:
             report.add(Fact("agents", f"{envs.num_envs}, of which the first is followed"))
             env = FirstAgent(envs)
             for result in check_play(Subject(lambda rank: env, scaling, Clock(seconds / _PLAYING_SHARE))):

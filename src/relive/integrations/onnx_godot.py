@@ -143,7 +143,10 @@ def _caveats(graph: PluginGraph) -> list[str]:
             f"A plugin whose sync.gd passes on only the key {USUAL_KEY!r} cannot run it."
         )
     if pictures := [key for key, part in graph.parts.items() if "2d" in key and part.dtype == np.uint8]:
-        caveats.append(f"The plugin decodes no hex text for a model, so give it {pictures} as numbers from 0 to 255.")
+        caveats.append(
+            f"The plugin decodes no hex text for a model, so give it {pictures} as numbers from 0 to 255, "
+            "in the order of the axes of its size."
+        )
     leaves = [leaf for _, leaf in leaf_spaces(graph.policy.action_space)]
     centre, radius, *_ = graph.policy.codec.scaling
     if centre.any() or (radius != 1).any() or any(choices_of(leaf)[1].any() for leaf in leaves if not is_control(leaf)):

@@ -1,6 +1,6 @@
 """An agent's policy inside the compiled rollout: the tables that its kernel works from, and when it applies."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,17 @@ class CompiledActor:
             steps.extras[ACTED] = acted
         return steps
 
+    def turn_by_turn(self, turns: int, exploration: Exploration) -> Iterator[Array]:
+        """Play a turn at each `next`, without keeping it. Yield what an actor-critic records of it, as `_run` does."""
+        draws, acted = self._prepare(turns, exploration)
+        network, envs = self._passes[0].table, self._shards[0][1]
+        for start in range(0, turns * self._count, self._count):
+            rows = slice(start, start + self._count)
+            own = rollout.Draws(draws.uniform[rows], draws.normal[rows], draws.log_std, draws.epsilon, draws.noise)
+            tables = self._features, self._actions, own, self._copies
+            rollout.play.call(network, self._head, self._outputs, envs, 0, 1, *tables, acted[rows])
+            yield acted[rows]
+
     def play_on(self, recorded: int, turns: int, exploration: Exploration) -> Steps:
         """Add turns to those that are `recorded` already, and return views of the new steps, without `info`."""
         self._run(recorded, turns, exploration)
@@ -126,11 +137,8 @@ class CompiledActor:
 
     def _run(self, recorded: int, turns: int, exploration: Exploration) -> Array:
         """Return what an actor-critic keeps of each step, [rows, controls + 1]. For other heads it has no rows."""
-        if turns != self._turns or self._agent.threads != self._threads:
-            self._plan(turns)
-        self._follow_normalizer()
-        tables = self._features, self._actions, self._draws(exploration), self._copies
-        acted = np.empty((len(self._normal) * (self._head == rollout.SOFTMAX), self._normal.shape[1] + 1), np.float32)
+        draws, acted = self._prepare(turns, exploration)
+        tables = self._features, self._actions, draws, self._copies
 
         def run(thread: int) -> None:
             network, envs = self._passes[thread].table, self._shards[thread][1]
@@ -141,6 +149,14 @@ class CompiledActor:
             if part.failed[0]:
                 part.check()
         return acted
+
+    def _prepare(self, turns: int, exploration: Exploration) -> tuple[rollout.Draws, Array]:
+        """Return the random numbers of so many turns, and room for what `_run` returns."""
+        if turns != self._turns or self._agent.threads != self._threads:
+            self._plan(turns)
+        self._follow_normalizer()
+        acted = np.empty((len(self._normal) * (self._head == rollout.SOFTMAX), self._normal.shape[1] + 1), np.float32)
+        return self._draws(exploration), acted
 
     def _plan(self, turns: int) -> None:
         """Share the envs among the threads, and make room for the random numbers of so many turns."""

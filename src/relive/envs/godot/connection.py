@@ -3,6 +3,7 @@
 import selectors
 import socket
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -16,10 +17,24 @@ MAX_MESSAGE_BYTES = 2**24
 _GREETINGS = {"type": "handshake", "major_version": "0", "minor_version": "7"}, {"type": "env_info"}
 _MOST_SILENT_CALLERS = 16
 _SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_OF_A_WAIT = 1.0
+_WEB_REQUESTS = (b"GET ", b"HEAD", b"POST", b"OPTI")
 
 
 class GameError(InputError):
     """The game has gone, has stopped answering or has broken the protocol."""
+
+
+class GameLostError(GameError):
+    """The game has gone or has stopped answering, which a new start may mend."""
+
+
+class WaitAbandoned(Exception):
+    """The caller did not want to wait any longer. The game still owes its answer."""
+
+
+def never() -> bool:
+    return False
 
 
 def _packed(message: dict[str, Any]) -> bytes:
@@ -35,17 +50,23 @@ class Connection:
         self._socket = connected
         self._timeout = timeout
         self._unread = bytearray()
-        connected.settimeout(timeout)
+        connected.settimeout(min(timeout, _SECONDS_OF_A_WAIT))
 
     def send(self, message: dict[str, Any]) -> None:
-        try:
-            self._socket.sendall(_packed(message))
-        except OSError as error:
-            raise self._lost(error) from None
+        deadline = time.monotonic() + self._timeout
+        data = _packed(message)
+        while data:
+            self._require_time(deadline)
+            try:
+                data = data[self._socket.send(data) :]
+            except TimeoutError:
+                continue
+            except OSError:
+                raise self._disconnected() from None
 
-    def receive(self, kind: str) -> dict[str, Any]:
-        """Return the next message, which must be of this type."""
-        body = self._next_body()
+    def receive(self, kind: str, should_stop: Callable[[], bool] = never) -> dict[str, Any]:
+        """Return the next message, which must be of this type. `should_stop` is asked while the game is silent."""
+        body = self._next_body(should_stop)
         try:
             message = from_json(body)
         except ValueError as error:
@@ -63,36 +84,42 @@ class Connection:
             self._socket.setblocking(False)
             self._socket.sendall(_packed({"type": "close"}))
 
-    def _next_body(self) -> bytes:
+    def _next_body(self, should_stop: Callable[[], bool]) -> bytes:
         deadline = time.monotonic() + self._timeout
-        self._read_up_to(4, deadline)
+        self._read_up_to(4, deadline, should_stop)
         length = int.from_bytes(self._unread[:4], "little")
         if not 1 <= length <= MAX_MESSAGE_BYTES:
             raise GameError(
                 f"{self.name} announced a message of {length:,} bytes, but the limit is 1 to {MAX_MESSAGE_BYTES:,}. "
                 "If it is a Godot game, give it fewer agents or smaller pictures."
             )
-        self._read_up_to(4 + length, deadline)
+        self._read_up_to(4 + length, deadline, should_stop)
         body = bytes(self._unread[4 : 4 + length])
         del self._unread[: 4 + length]
         return body
 
-    def _read_up_to(self, size: int, deadline: float) -> None:
-        try:
-            while len(self._unread) < size:
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-                if not (data := self._socket.recv(2**16)):
-                    raise ConnectionResetError
-                self._unread += data
-        except OSError as error:
-            raise self._lost(error) from None
+    def _read_up_to(self, size: int, deadline: float, should_stop: Callable[[], bool]) -> None:
+        while len(self._unread) < size:
+            self._require_time(deadline)
+            try:
+                data = self._socket.recv(2**16)
+            except TimeoutError:
+                if should_stop():
+                    raise WaitAbandoned from None
+                continue
+            except OSError:
+                data = b""
+            if not data:
+                raise self._disconnected()
+            self._unread += data
 
-    def _lost(self, error: OSError) -> GameError:
-        if isinstance(error, TimeoutError):
+    def _require_time(self, deadline: float) -> None:
+        if time.monotonic() > deadline:
             advice = "If it is only slow, or stopped at a breakpoint, raise env.step_timeout."
-            return GameError(f"{self.name} has not answered for {self._timeout:g} seconds. {advice}")
-        return GameError(f"{self.name} has disconnected: it was closed, or it crashed.")
+            raise GameLostError(f"{self.name} has not answered for {self._timeout:g} seconds. {advice}")
+
+    def _disconnected(self) -> GameLostError:
+        return GameLostError(f"{self.name} has disconnected: it was closed, or it crashed.")
 
 
 def listen(port: int) -> socket.socket:
@@ -105,7 +132,7 @@ def listen(port: int) -> socket.socket:
 
 
 def accept_game(listener: socket.socket, while_waiting: Callable[[], None]) -> socket.socket:
-    """Greet each caller, and return the first that answers. One that hangs up or stays silent is no game.
+    """Greet each caller, and return the first that answers. One that hangs up, stays silent or speaks HTTP is no game.
 
     `while_waiting` is called several times a second, and ends the wait by raising.
     """
@@ -122,9 +149,8 @@ def accept_game(listener: socket.socket, while_waiting: Callable[[], None]) -> s
             while True:
                 ready = [key.fileobj for key, _ in selector.select(_SECONDS_BETWEEN_LOOKS)]
                 for caller in [each for each in callers if each in ready]:
-                    with suppress(OSError):
-                        if caller.recv(1, socket.MSG_PEEK):
-                            return release(caller)
+                    if _has_answered(caller):
+                        return release(caller)
                     release(caller).close()
                 if listener in ready and (greeted := _greet(listener)) is not None:
                     callers.append(greeted)
@@ -135,6 +161,17 @@ def accept_game(listener: socket.socket, while_waiting: Callable[[], None]) -> s
         finally:
             for caller in callers:
                 caller.close()
+
+
+def _has_answered(caller: socket.socket) -> bool:
+    try:
+        start = caller.recv(4, socket.MSG_PEEK)
+    except OSError:
+        return False
+    if start in _WEB_REQUESTS:  # Browsers and editors try the ports that they find open.
+        warnings.warn("A web request came to the port for Godot, and was turned away.", stacklevel=1)
+        return False
+    return bool(start)
 
 
 def _greet(listener: socket.socket) -> socket.socket | None:

@@ -17,6 +17,8 @@ _MOST_VALUES = 2**23
 """Of an observation. No more fit into a message."""
 _LARGEST_HEAD = 2**16
 _MOST_KEYS = 256
+_MOST_CHANNELS = 4
+_CLEARLY_ROUGHER = 1.5
 
 
 class FormatError(ValueError):
@@ -57,6 +59,19 @@ class ObservationFormat:
                 arrays[key] = read_numbers(values, part.shape, f"obs[{key!r}]").astype(np.float32)
         return arrays[USUAL_KEY] if self._is_plain else arrays
 
+    def scrambled_keys(self, obs: Nested) -> list[str]:
+        """Return the keys of the pictures that would be far smoother if their bytes were read in the other order."""
+        keys = []
+        for key in (key for key, part in self.parts.items() if part.dtype == np.uint8 and len(part.shape) == 3):
+            pictures = obs[key]
+            if self._is_interleaved:
+                otherwise = np.moveaxis(pictures, 1, -1).reshape(pictures.shape)
+            else:
+                otherwise = _channels_first(pictures, pictures.shape[1:])
+            if pictures.shape[1] <= _MOST_CHANNELS and _roughness(pictures) > _CLEARLY_ROUGHER * _roughness(otherwise):
+                keys.append(key)
+        return keys
+
     def _pixels(self, texts: list[Any], shape: tuple[int, ...], key: str) -> Array:
         try:
             pictures = [bytes.fromhex(text) for text in texts]
@@ -65,8 +80,8 @@ class ObservationFormat:
         if wrong := {len(picture) for picture in pictures} - {math.prod(shape)}:
             raise FormatError(f"{min(wrong):,} bytes of pixels in obs[{key!r}], but its size is {list(shape)}")
         pixels = np.frombuffer(bytearray().join(pictures), np.uint8)
-        if self._is_interleaved:
-            pixels = np.moveaxis(pixels.reshape(len(texts), *shape[1:], shape[0]), -1, 1)
+        if self._is_interleaved and len(shape) == 3:
+            pixels = _channels_first(pixels, shape)
         return np.ascontiguousarray(pixels).reshape(len(texts), *shape)
 
 
@@ -111,6 +126,16 @@ def read_count(value: Any, most: int, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 1 <= value <= most or value % 1:
         raise FormatError(f"{value!r:.40} as {name}; expected a whole number from 1 to {most:,}")
     return int(value)
+
+
+def _channels_first(interleaved: Array, shape: tuple[int, ...]) -> Array:
+    """Return [N, C, H, W] from bytes in which the channels of each pixel lie together."""
+    return np.moveaxis(interleaved.reshape(-1, *shape[1:], shape[0]), -1, 1)
+
+
+def _roughness(pictures: Array) -> float:
+    """Return the summed differences between neighbours in [N, C, H, W]."""
+    return sum(float(np.abs(np.diff(pictures.astype(np.int16), axis=axis)).sum()) for axis in (2, 3))
 
 
 def _indices(values: list[Any], count: int, name: str) -> Array:

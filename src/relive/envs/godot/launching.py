@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from relive.envs.workers.worker_main import kill_descendants
 
 _SECONDS_TO_QUIT = 3.0
 _BYTES_SHOWN = 1_000
+_SUFFIX = {"win32": ".exe", "darwin": ".app"}.get(sys.platform, ".x86_64")
 
 
 class GameProcess:
@@ -52,6 +54,8 @@ class GameProcess:
 
 def _program(env_path: str) -> Path:
     path = Path(env_path).expanduser().absolute()
+    if not path.is_file() and path.name and path.with_suffix(_SUFFIX).exists():  # As in `godot-rl`.
+        path = path.with_suffix(_SUFFIX)
     if path.suffix == ".app":  # On macOS an export is a folder around the program.
         path = next(path.glob("Contents/MacOS/*"), path)
     if not path.is_file():

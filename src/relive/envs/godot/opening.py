@@ -87,7 +87,7 @@ def open_godot(config: EnvConfig, count: int, seed: int | None) -> GodotVectorEn
             sharing.games = _Games(*wanted)
             sharing.opened_for = wanted
             sharing.waited_seconds += running_time() - start
-        envs = GodotVectorEnv(sharing.games.games, settings, sharing.games.release)
+        envs = GodotVectorEnv(sharing.games.games, settings, sharing.games.release, config.max_restarts)
         sharing.games.users += 1
     return envs
 

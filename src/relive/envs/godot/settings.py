@@ -15,6 +15,12 @@ CODE_KEYS = ("env_path", "args")
 """These decide which program runs, so a stored run's need trust."""
 CONNECTION_KEYS = ("port", "connect_timeout", "headless", "speedup", "framerate", *CODE_KEYS)
 """These say how the game is reached and not what it is, so they may change on resume."""
+_IN_PLACE_OF = {
+    "show_window": "Set headless: false instead.",
+    "viz": "Set headless: false instead.",
+    "n_parallel": "Set system.num_envs instead.",
+    "seed": "Set train.seed instead.",
+}
 
 
 def is_godot(env_id: Any) -> bool:
@@ -39,6 +45,9 @@ class GodotSettings(Section):
     @classmethod
     def of(cls, config: EnvConfig) -> Self:
         kwargs = dict(config.kwargs)
+        if kwargs.get("render_mode") == "human":
+            del kwargs["render_mode"]
+            kwargs |= {"headless": False} if kwargs.get("env_path") else {}
         for wrapper in config.wrappers:
             if wrapper.name.rpartition(":")[2] != "TimeLimit" or wrapper.kwargs.keys() != {"max_episode_steps"}:
                 raise InputError(
@@ -54,7 +63,7 @@ class GodotSettings(Section):
         if key == "render_mode":
             raise InputError("A Godot game draws in its own window, and gives relive no pictures of it.")
         if problem["type"] == "extra_forbidden":
-            advice = "Set headless: false instead." if key == "show_window" else suggest(key, cls.model_fields)
+            advice = _IN_PLACE_OF.get(key) or suggest(key, cls.model_fields)
             raise InputError(f"env.kwargs: godot takes no {key!r}. {advice}")
         raise InputError(f"env.kwargs.{key}: {problem['msg']}, got {problem['input']!r:.80}.")
 

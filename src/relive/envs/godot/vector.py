@@ -1,5 +1,6 @@
 """The agents of one or more games as a vector env."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
-from relive.envs.godot.connection import GameError
+from relive.envs.godot.connection import GameError, GameLostError, never
 from relive.envs.godot.game import Game, Turn
 from relive.envs.godot.settings import GODOT, GodotSettings
 from relive.envs.vector.infos import RESTARTED, Info, batch_infos
@@ -25,11 +26,15 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
     one of the old episode, the one before stands in for it.
     """
 
-    def __init__(self, games: Sequence[Game], settings: GodotSettings, release: Callable[[], None]) -> None:
+    def __init__(
+        self, games: Sequence[Game], settings: GodotSettings, release: Callable[[], None], max_restarts: int
+    ) -> None:
         """`release` is called in place of closing the games, which another env may go on with."""
         self._release = release
         self._games = games
         self._settings = settings
+        self._max_restarts = max_restarts if settings.env_path else 0
+        self._restarts = 0
         first = games[0]
         self.single_observation_space = first.observations.space
         self.single_action_space = first.actions.space
@@ -42,7 +47,11 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.spec = EnvSpec(GODOT, max_episode_steps=settings.max_episode_steps)
         place = f"the agents of the game on port {first.port}" if len(games) == 1 else f"in {len(games)} games"
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "relive_mode": place}
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "relive_mode": place, "render_modes": ["human"]}
+        self.reports_info = True
+        """Whether steps give the numbers in the agents' `get_info`. Leaving them out saves time."""
+        self.should_stop: Callable[[], bool] = never
+        """Is asked while a game is silent. If it says so, `step` raises `WaitAbandoned`."""
         self._obs: Nested = None
         self._lengths = np.zeros(self.num_envs, np.int64)
         self._was_just_reset = False
@@ -53,13 +62,14 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
             self._lengths[options["reset_mask"]] = 0
         elif not self._was_just_reset:
             for game in self._games:
-                game.send({"type": "reset"})
+                game.ask_for_start()
             self._obs = nested.concatenate([game.receive_start() for game in self._games])
             self._lengths[:] = 0
             self._was_just_reset = True
         return self._obs, {}
 
     def step(self, actions: Nested) -> tuple[Nested, Array, Array, Array, Info]:
+        self._was_just_reset = False
         turn = self._exchange(actions)
         self._lengths += 1
         limit, most_steps = self._settings.time_limit, self._settings.max_episode_steps
@@ -69,16 +79,18 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
         terminated = turn.done & ~truncated
         if most_steps is not None:
             truncated |= ~turn.done & (self._lengths >= most_steps)
-        info = batch_infos([_numbers_in(each) for each in turn.infos]) if any(turn.infos) else {}
+        info = batch_infos([_numbers_in(each) for each in turn.infos]) if self.reports_info else {}
         if np.count_nonzero(ended := terminated | truncated):
             self._lengths[ended] = 0
             info["final_obs"] = self._final_obs(turn)
-            if self._was_just_reset and turn.done.all():
-                # Many games set `done` as they reset, and the plugin reports that only now. It ends no real episode.
-                info[RESTARTED] = turn.done
+            if turn.is_cut.any():
+                info[RESTARTED] = turn.is_cut
         self._obs = turn.obs
-        self._was_just_reset = False
         return turn.obs, turn.reward, terminated, truncated, info
+
+    def render(self) -> tuple[None]:
+        """The game draws in its own window."""
+        return (None,)
 
     def close_extras(self, **kwargs: Any) -> None:
         self._release()
@@ -87,20 +99,33 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
         """Send all games their actions before waiting for any, so that they work side by side."""
         rows = self._games[0].actions.write(actions)
         for game, start in zip(self._games, self._first_rows, strict=False):
-            game.send({"type": "action", "action": rows[start : start + game.agents]})
-        turns = [game.receive_turn() for game in self._games]
+            game.send_actions(rows[start : start + game.agents])
+        turns = [self._turn_of(game) for game in self._games]
         if len(turns) == 1:
             return turns[0]
-        obs, reward, done, is_time_limit, final_obs, infos = zip(*turns, strict=True)
+        obs, reward, done, is_time_limit, is_cut, final_obs, infos = zip(*turns, strict=True)
         by_game = zip(self._first_rows, final_obs, strict=False)
         return Turn(
             obs=nested.concatenate(obs),
             reward=np.concatenate(reward),
             done=np.concatenate(done),
             is_time_limit=np.concatenate(is_time_limit),
+            is_cut=np.concatenate(is_cut),
             final_obs={start + agent: last for start, given in by_game for agent, last in given.items()},
             infos=[info for of_game in infos for info in of_game],
         )
+
+    def _turn_of(self, game: Game) -> Turn:
+        try:
+            return game.receive_turn(self.should_stop)
+        except GameLostError as error:
+            if self._restarts == self._max_restarts:
+                raise
+            self._restarts += 1
+            warnings.warn(
+                f"Restart {self._restarts} of at most {self._max_restarts}. {error}", RuntimeWarning, stacklevel=1
+            )
+        return game.restart()
 
     def _final_obs(self, turn: Turn) -> Nested:
         final_obs = nested.copy(turn.obs)

@@ -7,7 +7,9 @@ from gymnasium import Space
 from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.envs.compiled.vector import CompiledVectorEnv
+from relive.envs.godot.vector import GodotVectorEnv
 from relive.train.sources.compiled import CompiledSource
+from relive.train.sources.godot import GodotSource
 from relive.train.sources.protocol import BlockSource, SourceInfo
 from relive.train.sources.single_turns import SingleTurns
 
@@ -26,7 +28,10 @@ def as_block_source(source: Any) -> BlockSource:
             return CompiledSource(source, source.envs)
         name = getattr(source.envs.spec, "id", "env")
         mode = source.envs.metadata.get("relive_mode", type(source.envs).__name__)
-        return SingleTurns(source, f"{source.num_envs} × {name} ({mode})", is_trusted=True)
+        summary = f"{source.num_envs} × {name} ({mode})"
+        if type(source.envs) is GodotVectorEnv and type(source).collect is VectorSource.collect:
+            return GodotSource(source, source.envs, summary)
+        return SingleTurns(source, summary, is_trusted=True)
     is_block_source = isinstance(getattr(source, "info", None), SourceInfo)
     needed = sorted(BlockSource.__abstractmethods__) if is_block_source else _SOURCE_PARTS
     if missing := [part for part in needed if not hasattr(source, part)]:
