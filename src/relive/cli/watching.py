@@ -13,6 +13,7 @@ import numpy as np
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.seeding import derive_seed
+from relive.envs.godot.opening import sharing_games
 from relive.runs.following import Follower
 from relive.runs.playing import config_to_play
 from relive.train.assembly import limited_threads
@@ -23,6 +24,7 @@ from relive.train.evaluation.video import as_rgb
 from relive.train.evaluation.window import Window, WindowClosed, has_screen
 
 
+@sharing_games()
 def watch_run(
     run: Path,
     checkpoint: str,

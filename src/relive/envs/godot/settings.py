@@ -47,7 +47,7 @@ class GodotSettings(Section):
         kwargs = dict(config.kwargs)
         if kwargs.get("render_mode") == "human":
             del kwargs["render_mode"]
-            kwargs |= {"headless": False} if kwargs.get("env_path") else {}
+            kwargs |= {"headless": False, "speedup": 1, "framerate": None} if kwargs.get("env_path") else {}
         for wrapper in config.wrappers:
             if wrapper.name.rpartition(":")[2] != "TimeLimit" or wrapper.kwargs.keys() != {"max_episode_steps"}:
                 raise InputError(

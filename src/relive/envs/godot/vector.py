@@ -17,6 +17,8 @@ from relive.envs.godot.settings import GODOT, GodotSettings
 from relive.envs.vector.infos import RESTARTED, Info, batch_infos
 
 _OWN_KEYS = ("final_obs", "final_info", RESTARTED)
+_TICKS_A_SECOND = 60
+"""At normal speed a game takes no more steps than this, and it keeps its own pace."""
 
 
 class GodotVectorEnv(VectorEnv[Any, Any, Any]):
@@ -47,7 +49,8 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.spec = EnvSpec(GODOT, max_episode_steps=settings.max_episode_steps)
         place = f"the agents of the game on port {first.port}" if len(games) == 1 else f"in {len(games)} games"
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "relive_mode": place, "render_modes": ["human"]}
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "relive_mode": place}
+        self.metadata |= {"render_modes": ["human"], "render_fps": _TICKS_A_SECOND}
         self.reports_info = True
         """Whether steps give the numbers in the agents' `get_info`. Leaving them out saves time."""
         self.should_stop: Callable[[], bool] = never

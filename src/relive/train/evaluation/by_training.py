@@ -6,8 +6,8 @@ from relive.train.episodes import WINDOW
 from relive.train.evaluation.best import BestPolicy
 from relive.train.learner import Learner
 
-_SHARE_BETWEEN_OFFERS = 0.02
-_GROWTH_BETWEEN_OFFERS = 1.1
+_SHARE_BETWEEN_OFFERS = 0.04
+_GROWTH_BETWEEN_OFFERS = 1.25
 
 
 class TrainingScore:
