@@ -68,5 +68,6 @@ docs: .venv/.dev
 .venv-bench/.installed: pyproject.toml constraints.txt benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python $(PIP) -c constraints.txt torch
-	.venv-bench/bin/python $(PIP) -c constraints.txt -r benchmarks/requirements.txt -e .
+	.venv-bench/bin/python $(PIP) -c constraints.txt -r benchmarks/requirements.txt -e '.[onnx]'
+	.venv-bench/bin/python $(PIP) --no-deps godot-rl==0.8.2  # It pins older versions of the other peers.
 	touch $@

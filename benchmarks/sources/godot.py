@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from statistics import fmean, median
-from typing import NamedTuple
+from statistics import median
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -50,8 +50,9 @@ def speed() -> list[Result]:
     return results
 
 
-def learning(relive: tuple[str, ...] = (sys.executable, "-m", "relive")) -> list[Result]:
+def learning() -> list[Result]:
     """Train for a minute with no settings, export, and play the file as the plugin would."""
+    relive = sys.executable, "-m", "relive"
     results = []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder, _game(seed) as (port, _):
@@ -65,7 +66,7 @@ def learning(relive: tuple[str, ...] = (sys.executable, "-m", "relive")) -> list
         results += [
             at_least(workload, last["random_return"], unit="return of random play"),
             at_least(workload, last["mean_return"], unit="return in training"),
-            at_least(workload, score, unit="return of the export"),
+            ratio(workload, score, ("a script", _mean_return(_scripted)), unit="return of the export", bar=0.5),
             at_most(workload, difference, unit="largest difference in an action", bar=1e-3),
         ]
     return results
@@ -125,15 +126,31 @@ def _play_export(run_dir: Path, file: Path) -> tuple[float, float]:
     from relive import load_policy
 
     session, policy = onnxruntime.InferenceSession(file), load_policy(run_dir)
-    agent = stand_in.Collector(random.Random(10**6))
-    rewards, differences = [], []
-    for _ in range(EPISODES * agent.steps_in_episode):
+    differences = []
+
+    def act(agent: stand_in.Collector) -> dict[str, Any]:
         obs = np.float32([agent.observe()["obs"]])
         output, _ = session.run(["output", "state_outs"], {"obs": obs, "state_ins": np.float32([1])})
         action = stand_in.actions_from_output(output[0], agent.action_space())
-        differences += [np.abs(own[0] - action[head]).max() for head, own in policy.act(obs).items()]
-        reward, done, _ = agent.act(action)
-        rewards.append(reward)
+        differences.extend(np.abs(own[0] - action[head]).max() for head, own in policy.act(obs).items())
+        return action
+
+    return _mean_return(act), float(max(differences))
+
+
+def _scripted(agent: stand_in.Collector) -> dict[str, Any]:
+    """Walk straight to the coin, and grab it as soon as it is in reach."""
+    *offset, colour = agent.observe()["obs"]
+    move = np.clip(np.divide(offset, 0.2), -1, 1)
+    return {"tool": colour, "move": move.tolist(), "grab": int(np.linalg.norm(offset - 0.2 * move) < 0.25)}
+
+
+def _mean_return(act: Callable[[stand_in.Collector], dict[str, Any]]) -> float:
+    agent = stand_in.Collector(random.Random(10**6))
+    total = 0.0
+    for _ in range(EPISODES * agent.steps_in_episode):
+        reward, done, _ = agent.act(act(agent))
+        total += reward
         if done:
             agent.reset()
-    return fmean(rewards) * agent.steps_in_episode, float(max(differences))
+    return total / EPISODES
