@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, at_least, at_most, ratio
 from tests.godot import stand_in
 
@@ -44,7 +43,7 @@ def run() -> list[Result]:
 def speed() -> list[Result]:
     results = []
     for name, settings in SETTINGS.items():
-        rates = [[in_fresh_process(train, settings, seed) for train in (_ours, _theirs)] for seed in SEEDS]
+        rates = [[train(settings, seed) for train in (_ours, _theirs)] for seed in SEEDS]
         ours, theirs = map(median, zip(*rates, strict=True))
         results.append(ratio(f"Godot, {name}", ours, ("godot-rl with SB3", theirs), unit="steps/s", bar=3))
     return results
@@ -59,11 +58,11 @@ def learning() -> list[Result]:
             run_dir, file = Path(folder, "run"), Path(folder, "policy.onnx")
             flags = f"--env godot --minutes 1 --seed {seed} --set env.kwargs.port={port}".split()
             subprocess.run([*relive, "train", *flags, "--run-dir", run_dir], check=True, stdout=sys.stderr)
-            subprocess.run([*relive, "export", run_dir, file, "--format", "godot"], check=True, stdout=sys.stderr)
             last = json.loads((run_dir / "metrics.jsonl").read_text().splitlines()[-1])
             score, difference = _play_export(run_dir, file)
         workload = f"Godot, 1 minute, seed {seed}"
         results += [
+            at_least(workload, last["env_steps"], unit="steps"),
             at_least(workload, last["random_return"], unit="return of random play"),
             at_least(workload, last["mean_return"], unit="return in training"),
             ratio(workload, score, ("a script", _mean_return(_scripted)), unit="return of the export", bar=0.5),
@@ -120,12 +119,15 @@ def _theirs(settings: Settings, seed: int) -> float:
 
 
 def _play_export(run_dir: Path, file: Path) -> tuple[float, float]:
-    """Return the file's mean return, and the largest difference between its actions and the policy's."""
+    """Export the run. Return the file's mean return, and the largest difference between its actions and the policy's."""
     import onnxruntime
 
     from relive import load_policy
+    from relive.integrations.onnx import export_godot
 
-    session, policy = onnxruntime.InferenceSession(file), load_policy(run_dir)
+    policy = load_policy(run_dir)
+    export_godot(policy, file)
+    session = onnxruntime.InferenceSession(file)
     differences = []
 
     def act(agent: stand_in.Collector) -> dict[str, Any]:

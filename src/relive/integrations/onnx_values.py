@@ -9,10 +9,10 @@ from relive.agents.common.actor_critic import ActorCritic
 from relive.agents.dqn import QPolicy
 from relive.agents.hybrid_dqn import HybridPolicy
 from relive.agents.recurrent_dqn import RecurrentQPolicy
-from relive.agents.sac import LOG_STD_RANGE, SquashedPolicy
+from relive.agents.sac import SquashedPolicy
 from relive.core.errors import InputError
 from relive.integrations.onnx_graph import Decision
-from relive.nets.distributions import masked
+from relive.nets.distributions import LOG_STD_RANGE, masked
 
 
 def logits_of(policy: Any, decision: Decision) -> Tensor:

@@ -49,6 +49,20 @@ class Game:
         self.restarts = 0
         self._open()
 
+    def _open(self) -> None:
+        self._connection: Connection | None = None
+        self._process: GameProcess | None = None
+        self._owes_answer = True
+        self.is_at_start = False
+        """Whether no agent has acted since a reset."""
+        with ExitStack() as on_failure:
+            self._listener = on_failure.enter_context(listen(self._asked_port))
+            self.port: int = self._listener.getsockname()[1]
+            if self._settings.env_path:
+                seed = self._seed + self.restarts * _SEEDS_BETWEEN_RESTARTS
+                self._process = GameProcess(self._settings, self.port, seed)
+            on_failure.pop_all()
+
     def connect(self) -> None:
         """Wait for the game, and read how many agents it has and what their spaces are."""
         seconds = self._settings.connect_timeout or (_SECONDS_TO_LAUNCH if self._process else np.inf)
@@ -106,20 +120,6 @@ class Game:
             self._connection.close()
         if self._process is not None:
             self._process.end(was_told=self._connection is not None and not self._owes_answer)
-
-    def _open(self) -> None:
-        self._connection: Connection | None = None
-        self._process: GameProcess | None = None
-        self._owes_answer = True
-        self.is_at_start = False
-        """Whether no agent has acted since a reset."""
-        with ExitStack() as on_failure:
-            self._listener = on_failure.enter_context(listen(self._asked_port))
-            self.port: int = self._listener.getsockname()[1]
-            if self._settings.env_path:
-                seed = self._seed + self.restarts * _SEEDS_BETWEEN_RESTARTS
-                self._process = GameProcess(self._settings, self.port, seed)
-            on_failure.pop_all()
 
     def _send(self, message: dict[str, Any]) -> None:
         assert self._connection is not None

@@ -91,7 +91,7 @@ class GodotVectorEnv(VectorEnv[Any, Any, Any]):
         self._obs = turn.obs
         return turn.obs, turn.reward, terminated, truncated, info
 
-    def render(self) -> tuple[None]:
+    def render(self) -> tuple[Any, ...]:
         """The game draws in its own window."""
         return (None,)
 
