@@ -9,7 +9,7 @@ from relive.agents import POLICY_REGISTRY, AgentConfig, get_policy_cfg_class
 from relive.agents.common.exploration import DiversityConfig
 from relive.agents.common.off_policy import OffPolicyConfig
 from relive.config.schema import Config, SystemConfig, TrainConfig
-from relive.config.sections import LeagueConfig, OfflineConfig, RayConfig, ServerConfig
+from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 from relive.core.schedules import Schedule
 from relive.envs import EnvConfig
 
@@ -25,6 +25,7 @@ def render() -> str:
         _section("`system`", SystemConfig),
         _section("`train`", TrainConfig),
         _section("`offline`", OfflineConfig),
+        _section("`demonstrations`", DemonstrationsConfig),
         _section("`league`", LeagueConfig),
         _section("`server`", ServerConfig),
         _section("`ray`", RayConfig),

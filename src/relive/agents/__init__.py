@@ -2,6 +2,7 @@
 
 from relive.agents import old_policies  # noqa: F401
 from relive.agents.allo import ALLO, ALLOConfig
+from relive.agents.bc import BC, BCConfig
 from relive.agents.column_dqn import ColumnConfig, ColumnDQN
 from relive.agents.common.actor_critic import ActorCritic
 from relive.agents.common.base import BaseAgent, training
@@ -23,6 +24,7 @@ from relive.agents.common.rollout import Trajectories
 from relive.agents.contrastive import Contrastive, ContrastiveConfig
 from relive.agents.dqn import DQN, DQNConfig, QPolicy
 from relive.agents.hybrid_dqn import HybridConfig, HybridDQN
+from relive.agents.iql import IQL, IQLConfig
 from relive.agents.mmd import MMD, MMDConfig
 from relive.agents.ppo import PPO, PPOConfig
 from relive.agents.recurrent_dqn import RecurrentDQN, RecurrentDQNConfig
@@ -36,7 +38,9 @@ PolicyBase = BaseAgent
 
 __all__ = [
     "ALLO",
+    "BC",
     "DQN",
+    "IQL",
     "MMD",
     "POLICY_CFG_REGISTRY",
     "POLICY_REGISTRY",
@@ -46,6 +50,7 @@ __all__ = [
     "ALLOConfig",
     "ActorCritic",
     "AgentConfig",
+    "BCConfig",
     "BaseAgent",
     "BasePolicy",
     "BeliefConfig",
@@ -59,6 +64,7 @@ __all__ = [
     "Exploration",
     "HybridConfig",
     "HybridDQN",
+    "IQLConfig",
     "MMDConfig",
     "OffPolicyAgent",
     "OffPolicyConfig",

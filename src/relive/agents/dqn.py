@@ -72,6 +72,7 @@ class QPolicy(BasePolicy):
     """Epsilon-greedy on a network's action values. A dueling head shifts all of them alike, so acting ignores it."""
 
     config: DQNConfig
+    score_temperature = 0.1
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: DQNConfig) -> None:
         super().__init__(observation_space, action_space, config)

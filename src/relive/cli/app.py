@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import relive
-from relive.cli import checking, config_commands, run_commands
+from relive.cli import checking, config_commands, recording, run_commands
 from relive.cli.options import with_one_seed_per_flag
 from relive.cli.quoting import with_single_quotes_read
 
@@ -49,6 +49,7 @@ app.command()(run_commands.report)
 app.command()(run_commands.export)
 app.command()(run_commands.tournament)
 app.command()(run_commands.play)
+app.command()(recording.record)
 app.command()(checking.check)
 app.command()(config_commands.verify)
 app.command("list")(config_commands.list_choices)

@@ -22,6 +22,10 @@ def train(
     run_dir: options.RunDir = None,
     resume: options.Resume = False,
     init_from: options.InitFrom = None,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Learn from recorded play, by default with bc. Sets offline.path."),
+    ] = None,
     per_env_opponent_sampling: Annotated[
         bool, typer.Option("--per-env-opponent-sampling", help="Sets league.assignment to per_env.")
     ] = False,
@@ -43,6 +47,9 @@ def train(
         "league.pool_size": opponent_pool_size,
         "league.exploration": opponent_pool_exploration,
     }
+    if data is not None:
+        names_agent = agent or preset or config or resume or init_from or "agent.name" in overrides_from(settings, {})
+        flags |= {"offline.path": data} | ({} if names_agent else {"agent.name": "bc"})
     if seeds:
         from relive.cli.seeds import train_seeds  # Its report imports Matplotlib, which is slow.
 

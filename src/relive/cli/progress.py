@@ -13,6 +13,7 @@ from relive.train import Report, Trainer
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_IN_A_YEAR = 365 * 24 * 3600
+_SHOWN = ("holdout_loss", "holdout_accuracy", "holdout_error", "league/elo")
 _BY_SIDE = ("/win_rate", "/loss_rate")
 
 
@@ -35,7 +36,7 @@ class Pace:
             parts.append(f"return {_rounded(report.mean_return)}")
         if "random_return" in report.metrics:
             parts.append(f"(random {_rounded(report.metrics['random_return'])})")
-        parts += [f"{key} {report.metrics[key]:.4g}" for key in ("holdout_loss", "league/elo") if key in report.metrics]
+        parts += [f"{key} {report.metrics[key]:.4g}" for key in _SHOWN if key in report.metrics]
         seconds_left = max(self._total - steps, 0) / rate if rate else 0
         if budget.is_timed:
             on_the_clock = 0 if budget.has_run_out else max(budget.seconds - budget.spent, 0)
@@ -75,6 +76,8 @@ def describe_evaluation(report: Report) -> str | None:
 def how_to_extend(trainer: Trainer) -> str:
     budget = trainer.budget
     key = "offline.updates" if trainer.config.offline else "train.total_timesteps"
+    if trainer.agent.has_converged:
+        return "The held-out episodes stopped gaining. To go on all the same, raise agent.patience, or set it to 0."
     in_minutes = f"--minutes M, which counts the {budget.spent_before / 60:.3g} that it has had"
     if not budget.has_run_out:
         return f"Extend it with --set {key}=N. Or give it a budget in time with {in_minutes}."

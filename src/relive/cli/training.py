@@ -5,6 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from relive.agents.common.imitation import Clone
+from relive.cli.next_commands import fine_tune_command
 from relive.cli.progress import how_to_extend, progress_display
 from relive.cli.quoting import quoted
 from relive.config.layers import Layer, layers_from
@@ -98,6 +100,8 @@ def run_training(
         print(f"Let it play with: relive serve --policy {folder}")
     else:
         print(f"Evaluate it with: relive eval {folder}")
+    if config.offline and isinstance(trainer.agent.policy, Clone):
+        print(f"Fine-tune it with: {fine_tune_command(config, trainer.run_dir)}")
     if is_godot(config.env.id):
         print(f"Export it for the plugin with: relive export {folder} policy.onnx --format godot")
     return trainer.is_finished

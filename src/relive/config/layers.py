@@ -13,11 +13,12 @@ from relive.core.errors import InputError, suggest
 
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_EXTENDS = 16
-SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray")
+SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray", "demonstrations")
 _LISTS = (("imports",), ("code_paths",), ("train", "log_info"), ("env", "info_keys"), ("env", "wrappers"))
 _SPACES = ("observation_space", "action_space")
 FILE_KEYS = (
     ("offline", "path"),
+    ("demonstrations", "path"),
     ("agent", "normalize_observations"),
     ("server", "certificate"),
     ("server", "private_key"),

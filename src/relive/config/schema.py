@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SerializeAsA
 from relive.agents import AgentConfig
 from relive.config.layers import Layer
 from relive.config.run_sections import SystemConfig, TrainConfig
-from relive.config.sections import LeagueConfig, OfflineConfig, RayConfig, ServerConfig
+from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 from relive.config.values import plain
 from relive.core.settings import Section
 from relive.envs import EnvConfig
@@ -56,6 +56,7 @@ class Config(Section):
     league: LeagueConfig | None = None
     server: ServerConfig | None = None
     ray: RayConfig | None = None
+    demonstrations: DemonstrationsConfig | None = None
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
     def plain(self) -> dict[str, Any]:
@@ -67,6 +68,11 @@ class Config(Section):
     def source_name(self) -> str:
         """What feeds the run."""
         return "data" if self.offline else "league" if self.league else "games" if self.server else "env"
+
+    @property
+    def source_key(self) -> str:
+        """The section that names the source."""
+        return next((key for key in ("offline", "league", "server", "ray") if getattr(self, key)), "env")
 
     @property
     def env_count(self) -> int:

@@ -1,9 +1,10 @@
-"""The config sections that replace the vector env as the source of steps."""
+"""The config sections that replace the vector env as the source of steps, or add to it."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
+from relive.core.schedules import Scheduled
 from relive.core.settings import (
     ANY_CASE,
     Count,
@@ -34,8 +35,8 @@ class OfflineConfig(Section):
     """Learn from stored episodes. Steps then count updates, and an `env` is used only to evaluate."""
 
     path: str
-    """The data: a buffer snapshot, an .npz or HDF5 file, a folder of such files, or a Minari data set's id or
-    folder."""
+    """The data: a buffer snapshot, an .npz or HDF5 file, Godot's demos, a folder of such files, or a Minari data
+    set's id or folder."""
     updates: PositiveCount = 100_000
     """How many updates to train for. It replaces `train.total_timesteps`."""
     spaces: SpaceSpecs = Field(default_factory=dict)
@@ -43,6 +44,19 @@ class OfflineConfig(Section):
     data set, the env or the arrays."""
     holdout: Annotated[Number, Field(ge=0, lt=1)] = 0.1
     """The fraction of the episodes that is kept out of training, to measure `holdout_loss` on."""
+
+
+class DemonstrationsConfig(Section):
+    """Recorded play that stays in every batch while the agent learns from its own steps."""
+
+    path: str | None = None
+    """The recordings, in any form that `offline.path` takes. A run that starts from a clone takes the clone's."""
+    share: Annotated[Number, Field(ge=0, lt=1)] = 0.25
+    """The fraction of `agent.batch_size` that is drawn from the recordings. With 0 they are not used."""
+    imitation_weight: Scheduled = 0.1
+    """The weight of the loss that clones the recorded actions."""
+    best_share: Annotated[Number, Field(gt=0, le=1)] = 1.0
+    """The fraction of the recorded steps that this loss clones, taken from the episodes with the highest returns."""
 
 
 class LeagueConfig(Section):

@@ -1,6 +1,7 @@
 """Moves episodes between our buffers and Minari data sets."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from relive.replay.storage.export import Episode, episodes_of
 with requiring_extra("minari"):
     import minari
     from minari.data_collector import EpisodeBuffer
+    from minari.storage.datasets_root_dir import get_dataset_path
 
 __all__ = ["from_minari", "to_minari"]
 
@@ -55,6 +57,14 @@ def to_minari(buffer: StoredBuffer, dataset_id: str, env: Any = None, **options:
         raise ValueError("The buffer is empty: there is nothing to export.")
     options.setdefault("jpeg_encoding", False)  # JPEG would change the pixels.
     return minari.create_dataset_from_buffers(dataset_id, episodes, env=env, **options)
+
+
+def require_new_id(dataset_id: str) -> None:
+    """Refuse an id that is malformed or taken."""
+    if not re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", dataset_id):
+        raise InputError(f"Expected a Minari id such as snake/my-play-v0, got {dataset_id!r}.")
+    if get_dataset_path(dataset_id).exists():
+        raise InputError(f"The Minari data set {dataset_id} exists. Choose another name or version.")
 
 
 def read_minari(name: str, info_keys: tuple[str, ...]) -> tuple[list[EpisodeTable], dict[str, Any]]:

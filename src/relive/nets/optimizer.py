@@ -1,6 +1,7 @@
 """Adam and target networks over one flat block of parameters, which autograd and the loss kernels share."""
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -68,6 +69,8 @@ class Adam(FlatParameters):
         self.weight_decay = weight_decay
         self.clipped_apart: nn.Module | None = None
         """A part of the module whose gradient is clipped on its own, so that it cannot crowd out the rest."""
+        self.before_step: Callable[[], None] | None = None
+        """May add a further loss's gradient to that of every step, also where a loss kernel has set it."""
         self._module = module
         self._may_compile = compiled
         self._start()
@@ -95,8 +98,18 @@ class Adam(FlatParameters):
         for parameter, before in frozen:
             parameter.copy_(before)
 
+    def add_gradient(self, loss: Tensor) -> None:
+        """Add the gradient of a scalar loss to `gradients`."""
+        trained = [index for index, parameter in enumerate(self.parameters) if parameter.requires_grad]
+        found = torch.autograd.grad(loss, [self.parameters[index] for index in trained], allow_unused=True)
+        for index, gradient in zip(trained, found, strict=True):
+            if gradient is not None:
+                self._gradient_views[index].add_(gradient)
+
     def step(self, learning_rate: float) -> None:
         """Follow `gradients` [count]. One that is not finite is refused before it changes anything."""
+        if self.before_step is not None:
+            self.before_step()
         count = self.steps + 1
         beta1, beta2 = self.betas
         correction = math.sqrt(1 - beta2**count)

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from relive.agents import POLICY_REGISTRY, AgentConfig
+from relive.agents.common.handover import CLONE_KEYS, CLONE_LACKS
 from relive.config.layers import Layer, read_layers
 from relive.config.loading import (
     AUTO,
@@ -30,7 +31,7 @@ from relive.core.errors import InputError
 from relive.core.files import PathLike
 from relive.core.settings import former_values
 from relive.runs.folder import RunFolder
-from relive.runs.policies import newest_policy, read_policy, stored_sections
+from relive.runs.policies import is_clone, newest_policy, read_policy, stored_sections
 
 
 def config_for_run(
@@ -100,25 +101,32 @@ def as_stored(layer: Layer) -> Layer:
 
 def config_for_weights(config: Config, path: PathLike) -> Config:
     """Return `config` with the meaning that the run at `path` gave its weights, except in keys that the user set."""
-    stored, chosen = stored_sections(read_policy(path)), chosen_settings(layers_of(config))
+    contents = read_policy(path)
+    stored = stored_sections(contents)
     name = stored["agent"]["name"]
     sections = ["agent"] if name in POLICY_REGISTRY and POLICY_REGISTRY.canonical(name) == config.agent.name else []
+    if is_clone(contents):
+        if config.offline and agent_name(layers := layers_of(config)) is None:
+            config = resolve([Layer({"agent": {"name": name}}), *layers])
+        stored["agent"] = {key: value for key, value in stored["agent"].items() if key in CLONE_KEYS} | CLONE_LACKS
+        sections = ["agent"]
+    chosen = chosen_settings(layers_of(config))
     if stored.get("env", {}).get("id") == config.env.id:
         sections += ["env", "league"]  # Their added keys decide what the same env's observations hold.
     changed = {}
     for name in sections:
         if (section := getattr(config, name)) is not None:
-            inherited = _inherited(section, stored.get(name, {}))
+            inherited = _inherited(section, stored.get(name, {}), CLONE_KEYS if is_clone(contents) else ())
             inherited = {key: value for key, value in inherited.items() if key not in chosen.get(name, {})}
             if inherited:
                 changed[name] = built(type(section), dict(section) | inherited, (name,), config.agent.name)
     return config.model_copy(update=changed) if changed else config
 
 
-def _inherited(section: BaseModel, stored: Mapping[str, Any]) -> dict[str, Any]:
+def _inherited(section: BaseModel, stored: Mapping[str, Any], more_keys: Sequence[str]) -> dict[str, Any]:
     """Return the stored values that bear on the weights and differ from the section's."""
     ours, keys = dict(section), (*getattr(section, "network_keys", ()), *former_values(type(section)))
-    inherited = {key: stored[key] for key in keys if key in stored and key in ours}
+    inherited = {key: stored[key] for key in (*keys, *more_keys) if key in stored and key in ours}
     if isinstance(section, AgentConfig) and not section.observation_statistics_file:
         # The weights hold the statistics, so no file is needed.
         setting = stored.get("normalize_observations", False)

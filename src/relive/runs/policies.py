@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from relive.agents import POLICY_REGISTRY, BaseAgent, get_policy_cfg_class, get_policy_class
+from relive.agents.common.handover import CLONE_LACKS, weights_from_clone
+from relive.agents.common.imitation import Clone
 from relive.config.layers import override_layers
 from relive.config.loading import load_code, spelled
 from relive.config.relocation import relocated
@@ -83,7 +85,7 @@ def start_from(path: PathLike, agents: Mapping[str, BaseAgent]) -> None:
         stored = side_of(contents, side if "sides" in contents else None)
         require_inputs_in_order(stored, agent)
         try:
-            load_weights(agent.policy, stored)
+            load_weights(agent.policy, _as_weights_for(agent, stored))
         except InputError as error:
             raise InputError(f"--init-from: {_misfit(stored, agent, path) or error}") from None
         if file := agent.config.observation_statistics_file:
@@ -178,10 +180,23 @@ def require_inputs_in_order(stored: Mapping[str, Any], agent: BaseAgent) -> None
             raise InputError(f"The stored weights take the parts in the order of {old}, but this agent has {new}.")
 
 
+def is_clone(stored: Mapping[str, Any]) -> bool:
+    """Say whether a policy file holds a policy that learned by imitation, which other agents can start from."""
+    name = stored_sections(stored)["agent"]["name"]
+    return name in POLICY_REGISTRY and POLICY_REGISTRY[name].policy_class is Clone
+
+
+def _as_weights_for(agent: BaseAgent, stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**stored, "weights": weights_from_clone(agent.policy, stored["weights"])} if is_clone(stored) else stored
+
+
 def _misfit(stored: Mapping[str, Any], agent: BaseAgent, path: PathLike) -> str | None:
     """Say which settings make the stored networks other than the agent's."""
     theirs, ours = stored_sections(stored)["agent"], agent.config.model_dump()
     keys = ("name", *agent.config.network_keys, "encoder", "encoder_kwargs", "normalize_observations")
+    if is_clone(stored):  # It need not be the same agent, and it has neither of these.
+        keys = keys[1:]
+        theirs = theirs | CLONE_LACKS
     differing = [key for key in keys if key in theirs and key in ours and theirs[key] != ours[key]]
     causes = "; ".join(f"agent.{key} is {theirs[key]!r} there and {ours[key]!r} here" for key in differing)
     if not differing:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from relive.agents import BaseAgent
+from relive.agents import BaseAgent, get_policy_class
 from relive.checks.godot import GODOT_ADVICE
 from relive.checks.statistics import Scaling
 from relive.checks.watch import EnvWatch
@@ -31,7 +31,7 @@ from relive.runs.mailbox import SHARE_POLICY, Mailbox
 from relive.runs.metrics import MetricsLog, Report
 from relive.runs.policies import start_from, stored_observation_space, write_policy
 from relive.train.assembly import build_agents, choose_threads, limited_threads
-from relive.train.auto.settings import settle
+from relive.train.auto.settings import settle, settle_for_data
 from relive.train.budget import Budget, next_multiple
 from relive.train.composition import open_source
 from relive.train.control import Controls
@@ -49,7 +49,9 @@ from relive.train.replay_health import replay_health
 from relive.train.rounds import Rounds
 from relive.train.sources.adapting import as_block_source
 from relive.train.sources.compiled import CompiledSource
+from relive.train.sources.demonstrations import add_demonstrations
 from relive.train.sources.envs import Envs
+from relive.train.sources.offline import OfflineSource
 from relive.train.sources.protocol import ActingSource, BlockSource, Resumed, SourceInfo
 
 _SECONDS_OF_ROUNDS = 0.02
@@ -195,7 +197,7 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
-        return self._is_solved or self.env_steps >= self._learner.last_step
+        return self._is_solved or self.agent.has_converged or self.env_steps >= self._learner.last_step
 
     def pipeline(self) -> str:
         return " → ".join([self._source_name, *self.agent.describe()])
@@ -218,6 +220,9 @@ class Trainer:
         if stored_run is not None and self.config.league is None:
             envs.policy_space = stored_observation_space(stored_run)
         self._open_source(envs, source)
+        if isinstance(self.source, OfflineSource):
+            settled = settle_for_data(self.config, self.source, init_from)
+            self.config, self.choices = settled.config, settled.choices
         config = self.config
         self.agents = build_agents(config, self.source_info, envs, earlier_policy(run if resume else None, init_from))
         pacer = self._blocks.prepare(self.agents)
@@ -228,6 +233,7 @@ class Trainer:
         self._evaluator.check(agent)
         if init_from is not None:
             start_from(init_from, self.agents)
+        add_demonstrations(config.demonstrations, self.agents.values())
         # Only now, so that a refused config leaves no folder behind.
         self._run = run or RunFolder.unused(config.name)
         self.run_dir = self._run.path
@@ -244,6 +250,11 @@ class Trainer:
         config = self.config
         if own is not None and (config.source_name != "env" or config.ray):
             raise InputError("source: a run has one source, so leave out `offline`, `league`, `server` and `ray`.")
+        if get_policy_class(config.agent.name).needs_data and not config.offline:
+            raise InputError(
+                f"{'source=' if own is not None else config.source_key}: {config.agent.name} learns only from recorded "
+                "play. Record some with `relive record`, and name it with --data or offline.path."
+            )
         envs.seed_process()
         self.source: Any = open_source(config, envs) if own is None else own
         self._source_name = config.source_name if own is None else type(own).__name__
@@ -315,7 +326,7 @@ class Trainer:
         interrupts = self._interrupts
         # A signal in the last evaluation left the last report to the resumed run.
         owes_report = self._log.last_step < self._learner.last_step <= self.env_steps
-        if self.budget.has_run_out:
+        if self.budget.has_run_out or self.agent.has_converged:
             owes_report = not self._reported_end
         if owes_report and (report := self._evaluate_and_report()):
             yield report
@@ -348,6 +359,8 @@ class Trainer:
         stop = max(int(stop), self.env_steps + 1)
         budget.go_on()
         while not (budget.is_up() or self._learner.env_steps >= stop or self._interrupts.requested):
+            if self.agent.has_converged:
+                break
             if (now := self._advance(stop)) >= self._look_due:
                 self._look_due = now + _SECONDS_BETWEEN_LOOKS
                 self._answer_commands()
@@ -357,7 +370,7 @@ class Trainer:
                 if self._controls.wants_quit or now >= report_due:
                     break
         self._has_unsaved_time = budget.is_timed
-        if budget.has_run_out:
+        if budget.has_run_out or self.agent.has_converged:
             self._end_here()
         elif self.env_steps == self._reported_at:
             return None

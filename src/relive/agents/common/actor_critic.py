@@ -35,7 +35,7 @@ class ActorCritic(BasePolicy):
         self.actor = Network(encoder, actor, fused=config.fused)
         critic_class = ScaledMLP if config.normalize_rewards else MLP
         self.critic = critic_class(width, config.hidden, 1, config.activation).orthogonal(1.0)
-        self.log_std = nn.Parameter(torch.full((codec.control_count,), config.initial_log_std))
+        self.log_std = nn.Parameter(torch.full((codec.control_count,), getattr(config, "initial_log_std", 0.0)))
 
     def features(self, obs: Nested, state: Tensor | None) -> Tensor:
         """Encode observations [B * T, ...], T in a row for each state [B, size]. The new states come last."""

@@ -42,6 +42,8 @@ class BaseAgent(ABC):
     counters: ClassVar[tuple[str, ...]] = ("env_steps", "updates")
     """Plain numbers that are saved too."""
     maximizes_return: ClassVar[bool] = True
+    needs_data: ClassVar[bool] = False
+    """Whether it learns only from an `offline` data set."""
 
     config: Any
     policy: Any
@@ -200,6 +202,11 @@ class BaseAgent(ABC):
 
     def adopt_policy(self) -> None:  # noqa: B027
         """React to new weights in the policy, which another run has supplied."""
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether more updates would gain nothing, which ends the run."""
+        return False
 
     def describe(self) -> list[str]:
         """Name the stages from a step to the learner."""

@@ -15,10 +15,12 @@ from relive.agents.common.acting import Actor, PolicyOfActor
 from relive.agents.common.base import TAG, BaseAgent
 from relive.agents.common.buffers import build_buffer, is_plain_uniform, uniform_batches, with_defaults
 from relive.agents.common.config import AgentConfig, BatchSize
+from relive.agents.common.demonstrations import Demonstrations
 from relive.agents.common.exploration import DiversityConfig, Expert, RandomRuns, RandomRunsConfig, VisitCounts
 from relive.agents.common.policy import GREEDY, BasePolicy, Exploration, streams_of
 from relive.agents.common.registry import agents_reading
 from relive.agents.common.reward_scale import RewardScaler
+from relive.core import nested
 from relive.core.errors import InputError
 from relive.core.jit import running_time
 from relive.core.memory import require_memory
@@ -33,6 +35,7 @@ from relive.spaces.leaves import leaf_spaces
 Metrics = dict[str, Any]
 """Floats, or tensors of one element. Those are read once an `update`, since that waits for a GPU."""
 _FEWEST_DRAWN_TOGETHER = 8
+_HELD_OUT_BATCHES = 8
 
 
 class OffPolicyConfig(AgentConfig):
@@ -65,6 +68,11 @@ class OffPolicyAgent(BaseAgent):
     reads: ClassVar[type[StoredBuffer]] = ReplayBuffer
     """The family of built-in buffers whose batches `learn` takes."""
     default_train: ClassVar[Mapping[str, Any]] = {"update_frequency": 1}
+    reads_rewards: ClassVar[bool] = True
+    held_out: Sequence[Any] = ()
+    """Batches of the episodes that an offline run keeps out of training."""
+    demonstrations: Demonstrations | None = None
+    """Recorded transitions, which take a share of every batch."""
     last_ids: Any = None
     """The buffer's ids of the latest batch."""
     uses_kernel = False
@@ -107,6 +115,14 @@ class OffPolicyAgent(BaseAgent):
     def held_out_loss(self, batch: Any) -> torch.Tensor:
         """Return the main loss of a batch without learning from it, for offline training. NaN if there is none."""
         return torch.tensor(math.nan)
+
+    def hold_out(self, buffer: Any) -> None:
+        """Fill `held_out` from a buffer. They stay the same, so that a curve shows the agent and not the draw."""
+        self.held_out = [self.sample(buffer) for _ in range(_HELD_OUT_BATCHES)]
+
+    def held_out_metrics(self) -> dict[str, float]:
+        losses = [float(self.held_out_loss(batch)) for batch in self.held_out]
+        return {"holdout_loss": sum(losses) / len(losses)} if losses else {}
 
     def current_exploration(self) -> Exploration:
         is_random = self.env_steps < self.config.learning_starts and self.is_warming_up
@@ -187,8 +203,12 @@ class OffPolicyAgent(BaseAgent):
         metrics: Metrics = {}
         start = running_time()
         for batch in self._batches():
+            own_rows = None if self.demonstrations is None else self.demonstrations.mix_into(batch)
             sampled = running_time()
             errors, latest = self.learn(batch)
+            if own_rows is not None and batch.ids is not None:
+                batch.ids, batch.extras = nested.take((batch.ids, batch.extras), own_rows)
+                errors = None if errors is None else errors[own_rows]
             learned = running_time()
             self.updates += 1
             self.last_ids = getattr(batch, "ids", None)

@@ -67,6 +67,8 @@ class BasePolicy(nn.Module):
     network: Any
     has_layer_norm = False
     """Whether `new_network` puts LayerNorm before each hidden activation."""
+    score_temperature = 1.0
+    """Scores are divided by this where they stand for the logits of a recorded action."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -39,7 +39,9 @@ def get_policy_cfg_class(name: str) -> type[AgentConfig]:
 def agents_for(observation_space: Space[Any], action_space: Space[Any]) -> list[str]:
     """Name the agents that can learn to act in these spaces."""
     usable = (name for name, cls in POLICY_REGISTRY.items() if not cls.unsupported(observation_space, action_space))
-    return sorted(name for name in usable if POLICY_REGISTRY[name].maximizes_return)
+    return sorted(
+        name for name in usable if POLICY_REGISTRY[name].maximizes_return and not POLICY_REGISTRY[name].needs_data
+    )
 
 
 def agents_reading(buffer_class: type) -> list[str]:

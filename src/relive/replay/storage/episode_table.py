@@ -61,6 +61,12 @@ class EpisodeTable:
         """The steps of each episode, int64 [E]."""
         return np.diff(np.flatnonzero(self.is_last), prepend=-1)
 
+    @property
+    def returns(self) -> Array:
+        """The sum of each episode's rewards, float64 [E]."""
+        lengths = self.lengths
+        return np.add.reduceat(self.rewards.astype(float), np.cumsum(lengths) - lengths)
+
     def take(self, steps: Array | slice) -> Self:
         """Return some of the steps, with the same `states`. The last of them ends an episode."""
         columns = nested.take({name: value for name, value in vars(self).items() if name != "states"}, steps)

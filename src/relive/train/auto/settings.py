@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relive.agents import POLICY_REGISTRY, get_policy_cfg_class
+from relive.agents.common.handover import CLONE_KEYS, CLONE_LACKS
 from relive.config.layers import Layer
 from relive.config.loading import AUTO, agent_name, chosen_settings, layers_of, resolve, without_auto
 from relive.config.schema import Config
@@ -14,15 +15,18 @@ from relive.core.settings import former_values
 from relive.replay import ReplayBuffer
 from relive.replay.registry import buffer_arguments
 from relive.runs.continuing import config_for_weights
-from relive.runs.policies import read_policy, stored_sections
+from relive.runs.policies import is_clone, read_policy, spaces_of, stored_sections
 from relive.spaces.codec import ActionCodec
 from relive.train.assembly import limited_threads
 from relive.train.auto.choices import Choices
+from relive.train.auto.fine_tuning import OWN_KEYS, agent_without_probe, choose_for_clone
 from relive.train.auto.observations import Observations
 from relive.train.auto.probe import probe_env
+from relive.train.auto.recorded import LEARNS_FROM_DATA, choose_for_data
 from relive.train.auto.rules import RULES, choose_agent, choose_the_rest
 from relive.train.auto.task import Task
 from relive.train.composition import choose_for_game
+from relive.train.sources.offline import OfflineSource
 
 _PROBE_STEPS = 4_000
 _SHARE_OF_A_PLAY = 0.02
@@ -45,6 +49,41 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
     """Probe the env and choose what the config leaves open, if it asks for that. `factory` stands in for `env.id`."""
     if config._origin.is_stored:
         return Settled(config)
+    stored = None if init_from is None or config.offline else read_policy(init_from)
+    if init_from is None or stored is None or not is_clone(stored):
+        return _settle_for_env(config, factory, init_from, has_env)
+    layers = layers_of(config)
+    given = _given(config, layers)
+    is_probed = has_env and config.source_name == "env" and config.train.choose_settings is not False
+    if agent_name(layers) in (None, AUTO) and not is_probed:
+        name = agent_without_probe(spaces_of(stored), given)
+        config = config_for_weights(resolve([Layer({"agent": {"name": name}}), *without_auto(layers)]), init_from)
+    if config.train.choose_settings is False:
+        return Settled(config)
+    settled = _settle_for_env(config, factory, init_from, has_env, from_clone=True)
+    choices = Choices(given)
+    choose_for_clone(settled.config, stored_sections(stored), choices)
+    config = _with(choices, None, layers_of(settled.config), settled.config, init_from)
+    return Settled(config, settled.choices + choices.lines, settled.random_return)
+
+
+def settle_for_data(config: Config, source: OfflineSource, init_from: PathLike | None) -> Settled:
+    """Choose what the config leaves open for `bc` or `iql`, from the data that the source has read."""
+    name = config.agent.name
+    if config._origin.is_stored or name not in LEARNS_FROM_DATA or config.train.choose_settings is False:
+        return Settled(config)
+    layers = layers_of(config)
+    choices = Choices(_given(config, layers), frozenset(f"agent.{key}" for key in CLONE_KEYS if init_from is not None))
+    with limited_threads(1):
+        choose_for_data(config, source.episodes, source.spaces, choices)
+    config = _with(choices, name, layers, config, init_from)
+    source.fit_to(config)
+    return Settled(config, choices.lines)
+
+
+def _settle_for_env(
+    config: Config, factory: Any, init_from: PathLike | None, has_env: bool, *, from_clone: bool = False
+) -> Settled:
     layers = layers_of(config)
     name = AUTO if config.agent.name == AUTO else agent_name(without_auto(layers))
     has_env = has_env and config.source_name in ("env", "league") and (factory is not None or config.env.id is not None)
@@ -60,7 +99,9 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
     # A kind of buffer that only one agent reads has named that agent already.
     is_named = name not in (None, AUTO) or config.agent.name not in (AUTO, *RULES)
     name = config.agent.name if is_named else None
-    if init_from is not None:
+    if from_clone:
+        inherited = OWN_KEYS | {f"agent.{key}" for key in (*CLONE_KEYS, *CLONE_LACKS)}
+    elif init_from is not None:
         name = name or POLICY_REGISTRY.canonical(stored_sections(read_policy(init_from))["agent"]["name"])
         inherited = _keys_of_weights(name)
     choices = Choices(given, inherited)
@@ -80,6 +121,7 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
             task = _probed_task(config, factory)
         except IsAGameError:
             return settle(_with_league(layers), factory, init_from)
+        task.starts_from_clone = from_clone
         name = name or choose_agent(task, choices)
         if name and not POLICY_REGISTRY[name].unsupported(task.probe.observation_space, task.probe.action_space):
             choose_the_rest(name, task, choices)

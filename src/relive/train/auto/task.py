@@ -29,6 +29,7 @@ class Task:
     """The budget in time. Without one no rule reads a clock, so that a seed always gives the same settings."""
     most_steps: float
     has_action_range: bool
+    starts_from_clone: bool = False
 
     @property
     def env_seconds(self) -> float:
@@ -74,8 +75,8 @@ class Task:
 
     @property
     def needs_memory(self) -> bool:
-        """Whether to give the policy a memory. Godot's plugin could not run an export of it."""
-        return self.hides_state and not self.probe.godot_agents
+        """Whether to give the policy a memory. Godot's plugin could not run it, and a clone has no weights for it."""
+        return not self.starts_from_clone and self.hides_state and not self.probe.godot_agents
 
     @cached_property
     def reward_size(self) -> float:

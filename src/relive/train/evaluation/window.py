@@ -38,11 +38,8 @@ class Window:
 
     def show(self, frame: Array, title: str, until: float) -> None:
         """Show uint8 [H, W, 3], and answer the user until that time of `time.monotonic`, or while paused."""
-        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
-        if self._window is None:
-            self._window = _open(*picture.get_size())
         while True:
-            self._draw(self._window, picture, title + " (paused)" * self._is_paused)
+            self.draw(frame, title + " (paused)" * self._is_paused)
             self._answer_events()
             seconds = _SECONDS_BETWEEN_EVENTS if self._is_paused else until - time.monotonic()
             time.sleep(min(max(seconds, 0), _SECONDS_BETWEEN_EVENTS))
@@ -54,7 +51,10 @@ class Window:
             self._window.destroy()
             self._window = None
 
-    def _draw(self, window: pygame.Window, picture: pygame.Surface, title: str) -> None:
+    def draw(self, frame: Array, title: str) -> None:
+        """Show uint8 [H, W, 3] at once, and leave the user's keys to the caller."""
+        picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
+        window = self._window = self._window or _open(*picture.get_size())
         if window.title != title:
             window.title = title
         surface = window.get_surface()

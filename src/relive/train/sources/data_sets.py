@@ -13,7 +13,9 @@ from relive.replay.inputs.trajectories import read_episode
 from relive.replay.storage.episode_table import EpisodeTable, table_of
 from relive.spaces.leaves import count_rows
 from relive.train.sources.data_files import Part, blaming, is_hdf5, read_parts
+from relive.train.sources.data_godot import is_godot_demo, read_godot_demos
 
+SNAPSHOT_SUFFIX = ".relive"
 _FLAGS = ("terminals", "timeouts", "dones", "episode_starts")
 
 
@@ -24,8 +26,8 @@ def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[EpisodeTable, 
     with blaming(path):
         if files := _array_files(path):
             tables = [_table(part) for part in read_parts(files, info_keys)]
-        elif path.is_file():
-            tables = _read_snapshot(path)
+        elif files := _recordings(path):
+            tables = [table for file in files for table in _read_recording(file)]
         elif path.is_dir() or name.rpartition("-v")[2].isdecimal():
             from relive.integrations.minari import read_minari  # An extra, and slow to import.
 
@@ -42,6 +44,12 @@ def read_data_set(name: str, info_keys: tuple[str, ...]) -> tuple[EpisodeTable, 
     return EpisodeTable.joined(tables), spaces
 
 
+def holds_godot_demos(name: str) -> bool:
+    """Say whether a data set that has been read is Godot's, whose actions are flat rows."""
+    path = Path(name).expanduser()
+    return not _array_files(path) and any(map(is_godot_demo, _recordings(path)))
+
+
 def _array_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.is_file() and (path.suffix.lower() == ".npz" or is_hdf5(path)) else []
@@ -52,7 +60,22 @@ def _array_files(path: Path) -> list[Path]:
     return npz or [file for file in files if file.suffix.lower() in (".h5", ".hdf5") and not is_minari]
 
 
-def _read_snapshot(file: Path) -> list[EpisodeTable]:
+def _recordings(path: Path) -> list[Path]:
+    """Return the file itself, or a folder's snapshots and Godot demos. A Minari data set has JSON of its own."""
+    if not path.is_dir():
+        return [path] if path.is_file() else []
+    if (path / "metadata.json").is_file() or (path / "data" / "metadata.json").is_file():
+        return []
+    files = (file for file in path.glob("*") if file.is_file() and not file.name.startswith("."))
+    return sorted(file for file in files if file.suffix.lower() in (SNAPSHOT_SUFFIX, ".json"))
+
+
+def _read_recording(file: Path) -> list[EpisodeTable]:
+    with blaming(file):
+        return read_godot_demos(file) if is_godot_demo(file) else read_snapshot(file)
+
+
+def read_snapshot(file: Path) -> list[EpisodeTable]:
     try:
         # Nothing is sampled, so a hindsight buffer's functions are never called.
         held = table_of(load(file, compute_reward=print, compute_terminated=print))

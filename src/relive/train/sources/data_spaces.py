@@ -2,18 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from relive.core.nested import Array, Nested
+from relive.replay.inputs.casting import check_amounts
+from relive.replay.storage.episode_table import EpisodeTable
 from relive.spaces.leaves import choices_of
 
 _CLIPPED_SHARE = 0.25
 """How far an action may lie beyond a bound and still be clipped, as a share of its range."""
 _ROUNDING_SHARE = 1e-5
-_ADVICE = "Correct the data, or name its space in offline.spaces."
+ADVICE = "Correct the data, or name its space in offline.spaces."
 
 
 def observation_space_of(obs: Nested) -> Space[Any]:
@@ -43,6 +46,14 @@ def action_space_of(actions: Nested, *, only_choices: bool) -> Space[Any]:
     return _space_of(actions, guess)
 
 
+def fitted_episodes(episodes: EpisodeTable, observation_space: Space[Any], action_space: Space[Any]) -> EpisodeTable:
+    """Return the episodes in the form of these spaces, or raise a `ValueError` that says what does not fit."""
+    states = fitted(episodes.states, observation_space, "obs", clip=False)
+    actions = fitted(episodes.actions, action_space, "actions", clip=True)
+    check_amounts(episodes.rewards, "rewards")
+    return replace(episodes, states=states, actions=actions)
+
+
 def fitted(data: Nested, space: Space[Any], name: str, *, clip: bool) -> Nested:
     """Return `data` [N, ...] in the form of its space, or raise a `ValueError` that names a value outside it.
 
@@ -51,17 +62,17 @@ def fitted(data: Nested, space: Space[Any], name: str, *, clip: bool) -> Nested:
     if isinstance(space, spaces.Dict):
         if not isinstance(data, Mapping) or set(data) != set(space):
             given = list(data) if isinstance(data, Mapping) else "none"
-            raise ValueError(f"{name}: the space has the keys {list(space)}, and the data {given}. {_ADVICE}")
+            raise ValueError(f"{name}: the space has the keys {list(space)}, and the data {given}. {ADVICE}")
         return {key: fitted(data[key], part, f"{name}[{key!r}]", clip=clip) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         if not isinstance(data, tuple) or len(data) != len(space):
-            raise ValueError(f"{name}: the space has {len(space)} parts, to be stored as {name}.0 and on. {_ADVICE}")
+            raise ValueError(f"{name}: the space has {len(space)} parts, to be stored as {name}.0 and on. {ADVICE}")
         return tuple(fitted(data[index], part, f"{name}[{index}]", clip=clip) for index, part in enumerate(space))
     if space.shape is None or not isinstance(data, np.ndarray):
-        raise ValueError(f"{name}: expected one array of numbers for {space}. {_ADVICE}")
+        raise ValueError(f"{name}: expected one array of numbers for {space}. {ADVICE}")
     # Libraries differ on whether a single number has an axis of its own.
     if data.shape[1:] != space.shape and {data.shape[1:], space.shape} != {(), (1,)}:
-        raise ValueError(f"{name}: expected rows of shape {space.shape} for {space}, got {data.shape[1:]}. {_ADVICE}")
+        raise ValueError(f"{name}: expected rows of shape {space.shape} for {space}, got {data.shape[1:]}. {ADVICE}")
     array = data.reshape(len(data), *space.shape)
     _require_finite(array, name)
     if isinstance(space, spaces.Box):
@@ -92,7 +103,7 @@ def _whole(array: Array, space: Space[Any], name: str) -> Array:
     if array.dtype.kind == "f":
         is_outside |= array != np.round(array)
     if is_outside.any():
-        raise ValueError(f"{name}: {_first(array, is_outside)} lies outside the space {space}. {_ADVICE}")
+        raise ValueError(f"{name}: {_first(array, is_outside)} lies outside the space {space}. {ADVICE}")
     return array if array.dtype.kind in "iu" else array.astype(space.dtype)
 
 
@@ -107,7 +118,7 @@ def _bounded(array: Array, space: spaces.Box, name: str, clip: bool) -> Array:
         return np.logical_or(array < low - share * width, array > high + share * width)
 
     if clip and (is_far := is_beyond(_CLIPPED_SHARE)).any():
-        raise ValueError(f"{name}: {_first(array, is_far)} lies far outside the space {space}. {_ADVICE}")
+        raise ValueError(f"{name}: {_first(array, is_far)} lies far outside the space {space}. {ADVICE}")
     is_outside = is_beyond(_ROUNDING_SHARE)
     if count := np.count_nonzero(is_outside.reshape(len(array), -1).any(1)):
         outcome = "were clipped" if clip else "are used as they are"

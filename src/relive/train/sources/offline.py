@@ -23,19 +23,18 @@ from relive.core.steps import Block
 from relive.replay import EpisodicReplayBuffer, get_buffer_class
 from relive.replay.buffers.weighted import WeightedBuffer
 from relive.replay.inputs.arguments import LARGEST_COUNT
-from relive.replay.inputs.casting import check_amounts
 from relive.replay.registry import buffer_arguments
 from relive.replay.storage.episode_table import EpisodeTable
 from relive.spaces.masks import ACTION_MASK
 from relive.spaces.specs import from_spec
 from relive.train.learner import Learner
 from relive.train.pacing import OfflinePacer, Pacer
-from relive.train.sources.data_sets import read_data_set
-from relive.train.sources.data_spaces import action_space_of, fitted, observation_space_of
+from relive.train.sources.data_godot import guess_heads, split_into_heads
+from relive.train.sources.data_sets import holds_godot_demos, read_data_set
+from relive.train.sources.data_spaces import action_space_of, fitted_episodes, observation_space_of
 from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import BlockSource, Resumed, SourceInfo
 
-_HELD_OUT_BATCHES = 8
 _ROWS_AT_ONCE = 4_096
 _NO_STEPS = Block.none()
 
@@ -58,50 +57,53 @@ class OfflineSource(BlockSource):
         with self._blaming_data():
             if "observation" not in known:
                 known["observation"] = observation_space_of(episodes.states)
+            if holds_godot_demos(self._settings.path):
+                if "action" not in known:
+                    known["action"] = guess_heads(episodes.actions, self._settings.path)
+                episodes = replace(episodes, actions=split_into_heads(episodes.actions, known["action"]))
             if "action" not in known:
                 known["action"] = action_space_of(
                     episodes.actions, only_choices=isinstance(config.agent, DQNConfig | RecurrentDQNConfig)
                 )
-            episodes = replace(
-                episodes,
-                states=fitted(episodes.states, known["observation"], "obs", clip=False),
-                actions=fitted(episodes.actions, known["action"], "actions", clip=True),
-                # Another network's recurrent state would mean nothing to this one.
-                extras={key: value for key, value in episodes.extras.items() if key != STORED_MEMORY},
-            )
-            check_amounts(episodes.rewards, "rewards")
+            episodes = fitted_episodes(episodes, known["observation"], known["action"])
+            # Another network's recurrent state would mean nothing to this one.
+            extras = {key: value for key, value in episodes.extras.items() if key != STORED_MEMORY}
+            episodes = replace(episodes, extras=extras)
         self.reward_range = float(episodes.rewards.min()), float(episodes.rewards.max())
-        self._training, self._held_out = _split(episodes, self._settings.holdout, self._seed)
-        self._held_out_batches: list[Any] = []
+        self.episodes, self._held_out = _split(episodes, self._settings.holdout, self._seed)
+        """Those that are trained on, until `prepare` has moved them into the buffer."""
         self._beta: Schedule | None = None
-        # The buffer has room for all of the data, and learning starts at once.
-        changes = {"replay": _sized(config.replay, self._training), "learning_starts": 0}
-        self.info = SourceInfo({"": (known["observation"], known["action"])}, "", changes)
+        self.spaces = known["observation"], known["action"]
+        self.fit_to(config)
+
+    def fit_to(self, config: Config) -> None:
+        """Give the config's buffer room for all of the data, and let learning start at once."""
+        changes = {"replay": _sized(config.replay, self.episodes), "learning_starts": 0}
+        self.info = SourceInfo({"": self.spaces}, "", changes)
 
     def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
         (agent,) = agents.values()
         assert isinstance(agent, OffPolicyAgent)
         self._agent = agent
         with self._blaming_data():
-            self._training.add_to(agent.buffer)
+            self.episodes.add_to(agent.buffer)
         if isinstance(agent.buffer, WeightedBuffer):
             # The buffer's own schedule counts added steps, and here none are added.
             self._beta = Schedule(start=agent.buffer.beta0, end=1, steps=max(agent.buffer.beta_steps, 1))
             agent.buffer.beta_steps = LARGEST_COUNT
         imitates = getattr(agent.config, "imitation_weight", 0)
-        learns_from_reward = agent.reads is not EpisodicReplayBuffer and not imitates
-        if learns_from_reward and not self._training.rewards.any():
+        learns_from_reward = agent.reads_rewards and agent.reads is not EpisodicReplayBuffer and not imitates
+        if learns_from_reward and not self.episodes.rewards.any():
             warnings.warn(f"{self._settings.path} holds no reward other than 0.", stacklevel=2)
         if agent.config.learns_observation_statistics:
-            rows = np.append(self._training.obs_rows, self._training.next_rows[self._training.is_last])
+            rows = np.append(self.episodes.obs_rows, self.episodes.next_rows[self.episodes.is_last])
             for begin in range(0, len(rows), _ROWS_AT_ONCE):
-                agent.add_to_normalizer(nested.take(self._training.states, rows[begin : begin + _ROWS_AT_ONCE]))
+                agent.add_to_normalizer(nested.take(self.episodes.states, rows[begin : begin + _ROWS_AT_ONCE]))
         if len(self._held_out.rewards):
             buffer = build_buffer(_sized(agent.config.replay, self._held_out), agent.config, self._seed)
             self._held_out.add_to(buffer)
-            # Always the same batches, so that the curve shows the agent and not the draw.
-            self._held_out_batches = [agent.sample(buffer) for _ in range(_HELD_OUT_BATCHES)]
-        del self._training, self._held_out
+            agent.hold_out(buffer)
+        del self.episodes, self._held_out
         return OfflinePacer()
 
     def start(self, learner: Learner, resumed: Resumed | None) -> None:
@@ -113,10 +115,9 @@ class OfflineSource(BlockSource):
         # With noise of its own, so that how often this is measured does not change the run.
         rng, agent.rng = agent.rng, np.random.default_rng(self._seed)
         try:
-            losses = [float(agent.held_out_loss(batch)) for batch in self._held_out_batches]
+            return agent.held_out_metrics()
         finally:
             agent.rng = rng
-        return {"holdout_loss": sum(losses) / len(losses)} if losses else {}
 
     def collect(self, learner: Learner, wanted: int) -> Block:
         """There is nothing to step, but an update is about to happen, and schedules follow those."""

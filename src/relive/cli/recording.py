@@ -1,0 +1,43 @@
+"""`relive record`, and its flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from relive.cli import options
+from relive.cli.options import overrides_from
+
+
+def record(
+    preset: options.Preset = None,
+    config: options.ConfigFile = None,
+    env: options.EnvId = None,
+    settings: options.Settings = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default a new file in demos/.")
+    ] = None,
+    append: Annotated[bool, typer.Option("--append", help="Add to the episodes that --output holds.")] = False,
+    minari: Annotated[str | None, typer.Option(metavar="ID", help="Save a Minari data set instead.")] = None,
+    script: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="A function plays: observation to action. Or `random`.")
+    ] = None,
+    policy: Annotated[Path | None, typer.Option(metavar="RUN", help="This run's policy plays.")] = None,
+    checkpoint: options.Checkpoint = "best",
+    sample: options.Sample = False,
+    trust: options.Trust = False,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop after so many. By default 10, or at the keyboard Esc.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after so many.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Chooses the episodes. By default new.")] = None,
+    keys: Annotated[str | None, typer.Option(metavar="KEY=ACTION,...", help="Such as left=0,right=2,none=1.")] = None,
+    fps: Annotated[float | None, typer.Option(metavar="N", help="Steps a second at the keyboard.")] = None,
+) -> None:
+    """Save episodes that you play at the keyboard, or that a script or a stored policy plays."""
+    from relive.cli.recording_session import Options, run_recording
+
+    chosen = Options(
+        output, append, minari, script, policy, checkpoint, sample, trust, episodes, steps, seed, keys, fps
+    )
+    run_recording(preset, config, overrides_from(settings, {"env.id": env}), chosen)
