@@ -2,6 +2,7 @@
 
 from relive.agents import old_policies  # noqa: F401
 from relive.agents.allo import ALLO, ALLOConfig
+from relive.agents.alphazero import AlphaZero, AlphaZeroConfig
 from relive.agents.bc import BC, BCConfig
 from relive.agents.column_dqn import ColumnConfig, ColumnDQN
 from relive.agents.common.actor_critic import ActorCritic
@@ -50,6 +51,8 @@ __all__ = [
     "ALLOConfig",
     "ActorCritic",
     "AgentConfig",
+    "AlphaZero",
+    "AlphaZeroConfig",
     "BCConfig",
     "BaseAgent",
     "BasePolicy",

@@ -20,6 +20,7 @@ from relive.checks.subject import CannotReopen, Subject
 from relive.checks.supervisor import Clock
 from relive.checks.time_limits import check_time_limit
 from relive.core.errors import InputError
+from relive.envs import CompiledGame
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.game_ids import is_game
@@ -62,7 +63,7 @@ def _no_game(make: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(make, updated=())
     def make_env(**kwargs: Any) -> Any:
         env = make(**kwargs)
-        if isinstance(env, AECEnv | ParallelEnv):
+        if isinstance(env, AECEnv | ParallelEnv | CompiledGame):
             env.close()
             raise _IsGame
         return env

@@ -234,6 +234,10 @@ def _validated(data: dict[str, Any], layers: Sequence[Layer]) -> Config:
         raise InputError(f"replay.{next(iter(replay))}: {name} learns from its latest steps, and has no buffer.")
     if issubclass(cls, OnPolicyAgent) and data["train"].get("gradient_steps", 1) != 1:
         raise InputError(f"train.gradient_steps: {name} does not use it. PPO has agent.epochs instead.")
+    if cls.needs_a_game:
+        if other := next((section for section in ("offline", "server") if section in data), None):
+            raise InputError(f"{other}: {name} learns only by self-play, in a game that it can play itself.")
+        data = {"league": {}} | data
     sources = [section for section in ("offline", "league", "server", "ray") if section in data]
     if len(sources) > 1 and sources != ["league", "ray"]:
         raise InputError(f"{sources[1]}: a run has one source, so this cannot go with `{sources[0]}`.")

@@ -110,6 +110,9 @@ class LeagueConfig(Section):
     """The scripted opponent that evaluations play against."""
     workers: Annotated[Count, Field(le=1_024), Formerly(0)] = 0
     """Further processes that share the stepping of the games with this one. They help if a game is slow."""
+    perfect_information: Annotated[bool, Formerly(False)] = False
+    """Your word that every player sees all of the game. `alphazero` then searches it even if it has dice or a random
+    start, which random play cannot tell from hidden cards."""
 
     @property
     def is_one_team(self) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from relive.agents import AlphaZeroConfig
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.steps import Source
@@ -17,6 +18,10 @@ def open_source(config: Config, envs: Envs) -> BlockSource | Source:
         from relive.train.sources.offline import OfflineSource
 
         return OfflineSource(config, envs)
+    if config.league and isinstance(config.agent, AlphaZeroConfig):
+        from relive.league.search.source import SearchSource
+
+        return SearchSource(config, envs)
     if config.league:
         from relive.league.source import LeagueSource
 

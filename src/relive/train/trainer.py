@@ -138,7 +138,8 @@ class Trainer:
                 # A loop that is never left must still save while its files are open.
                 atexit.register(self.close)
                 self._resources.callback(atexit.unregister, self.close)
-                self._resources.enter_context(limited_threads(1 if self.agent.is_fused else self.threads))
+                has_own_threads = self.agent.is_fused or self.source_info.uses_threads
+                self._resources.enter_context(limited_threads(1 if has_own_threads else self.threads))
                 for report in self._reports():
                     # The caller's code may take any time, so a signal interrupts it at once.
                     with interrupts.deferring(False):

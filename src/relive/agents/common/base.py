@@ -44,6 +44,8 @@ class BaseAgent(ABC):
     maximizes_return: ClassVar[bool] = True
     needs_data: ClassVar[bool] = False
     """Whether it learns only from an `offline` data set."""
+    needs_a_game: ClassVar[bool] = False
+    """Whether it learns only by self-play, so that a config which names it has a `league` section."""
 
     config: Any
     policy: Any

@@ -38,12 +38,12 @@ def get_policy_cfg_class(name: str) -> type[AgentConfig]:
 
 def agents_for(observation_space: Space[Any], action_space: Space[Any]) -> list[str]:
     """Name the agents that can learn to act in these spaces."""
-    usable = (name for name, cls in POLICY_REGISTRY.items() if not cls.unsupported(observation_space, action_space))
-    return sorted(
-        name for name in usable if POLICY_REGISTRY[name].maximizes_return and not POLICY_REGISTRY[name].needs_data
-    )
+    for_envs = {name: cls for name, cls in POLICY_REGISTRY.items() if not (cls.needs_data or cls.needs_a_game)}
+    usable = (name for name, cls in for_envs.items() if not cls.unsupported(observation_space, action_space))
+    return sorted(name for name in usable if for_envs[name].maximizes_return)
 
 
 def agents_reading(buffer_class: type) -> list[str]:
     """Name the agents that learn from the batches of a built-in buffer."""
-    return sorted(name for name, cls in POLICY_REGISTRY.items() if issubclass(buffer_class, getattr(cls, "reads", ())))
+    agents = {name: cls for name, cls in POLICY_REGISTRY.items() if not cls.needs_a_game}
+    return sorted(name for name, cls in agents.items() if issubclass(buffer_class, getattr(cls, "reads", ())))

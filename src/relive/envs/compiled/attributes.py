@@ -11,6 +11,7 @@ from numba import types
 from numba.np.numpy_support import from_dtype
 
 from relive.core.errors import InputError
+from relive.core.nested import Array
 from relive.envs.compiled.reach import is_constant
 
 GENERATOR = "np_random"
@@ -44,6 +45,13 @@ class Attributes:
         fields: Any = self.table.dtype.fields
         part, start = fields["addresses" if name in self._objects else "values"]
         return int(start + part.fields[name][1])
+
+    def changeable_parts(self) -> tuple[Array, list[int]]:
+        """Return the addresses [N, parts] and bytes of each env's numbers and writable arrays. Not its generator."""
+        arrays = [name for name in self.shapes if self.kinds[name].mutable]
+        rows = self.table.ctypes.data + self.table.itemsize * np.arange(len(self.table))
+        addresses = np.column_stack([rows, *(self.table["addresses"][name] for name in arrays)])
+        return addresses, [self._value_rows.itemsize, *(self._held[0][name].nbytes for name in arrays)]
 
     def store(self, row: int) -> None:
         """Copy into the table what has been set on an env object since it was loaded."""

@@ -83,6 +83,8 @@ class Batch(ABC):
         return record
 
     def wrong_shape(self, column: Array) -> InputError:
+        if column is self.buffers.reward:
+            return InputError(f"{self.name}.advance must return a reward for each of the {column.shape[1]} players.")
         is_mask = column is self.buffers.current.mask or column is self.buffers.successor.mask
         rule, source = ("mask", "the action space") if is_mask else ("observe", "the observation space")
         return InputError(f"{self.name}.{rule} must return the shape {column.shape[1:]}, as {source} says.")
@@ -136,7 +138,10 @@ class PythonBatch(Batch):
         nested.put(buffers.wide_actions, ..., buffers.actions)
         for row, env in enumerate(self.envs):
             action = nested.map_leaves(_plain, nested.take(buffers.wide_actions, row))
-            buffers.reward[row], buffers.terminated[row] = env.advance(action)
+            reward, buffers.terminated[row] = env.advance(action)
+            if env.reward_shape and np.shape(reward) != env.reward_shape:
+                raise self.wrong_shape(buffers.reward)
+            buffers.reward[row] = reward
             buffers.ages[row] += 1
             buffers.truncated[row] = 0 < buffers.limits[row] <= buffers.ages[row]
             self._show(buffers.successor, row)

@@ -75,7 +75,7 @@ class Buffers:
         """After any reset."""
         self.successor = View(env, count)
         """Before any reset."""
-        self.reward = np.zeros(count)
+        self.reward = np.zeros((count, *env.reward_shape))
         self.terminated = np.zeros(count, bool)
         self.truncated = np.zeros(count, bool)
         self.selected = np.zeros(count, bool)

@@ -60,6 +60,10 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
         """Return a picture, uint8 [height, width, 3]. This is not compiled, so it may use any library."""
         raise NotImplementedError(f"{type(self).__name__} has no draw method.")
 
+    @property
+    def reward_shape(self) -> tuple[int, ...]:
+        return ()
+
     @classmethod
     def has_mask(cls) -> bool:
         return callable(getattr(cls, "mask", None))
@@ -80,7 +84,8 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
         nested.map_leaves(_put_action, buffers.actions, action)
         self._batch.run_alone(Command.STEP)
         obs, info = _first_row(buffers.successor)
-        return obs, buffers.reward.item(), buffers.terminated.item(), buffers.truncated.item(), info
+        reward: Any = buffers.reward[0].copy() if self.reward_shape else buffers.reward.item()
+        return obs, reward, buffers.terminated.item(), buffers.truncated.item(), info
 
     def render(self) -> Any:
         return self.draw() if self.render_mode else None

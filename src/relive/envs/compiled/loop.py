@@ -64,9 +64,10 @@ class LoopWriter:
         """Step one env, and return whether it is to start again."""
         builder, buffers = self._builder, self._buffers
         kind, result = self._call("advance", self._action(buffers.actions, buffers.wide_actions))
-        if not (isinstance(kind, types.BaseTuple) and len(kind) == 2 and all(isinstance(k, _NUMBER) for k in kind)):
+        is_pair = isinstance(kind, types.BaseTuple) and len(kind) == 2 and isinstance(kind[1], _NUMBER)
+        if not (is_pair and (buffers.reward.ndim > 1 or isinstance(kind[0], _NUMBER))):
             raise InputError(f"{self._batch.name}.advance must return (reward, terminated) on every path, got {kind}.")
-        self._set(buffers.reward, kind[0], builder.extract_value(result, 0))
+        self._put(buffers.reward, kind[0], builder.extract_value(result, 0))
         self._set(buffers.terminated, kind[1], builder.extract_value(result, 1))
         age, limit = builder.add(self._get(buffers.ages), WORD(1)), self._get(buffers.limits)
         self._set(buffers.ages, types.int64, age)

@@ -70,6 +70,12 @@ class MachineBatch(Batch):
     def load(self, row: int) -> None:
         self._attributes.load(row)
 
+    def state_parts(self) -> tuple[Array, Array]:
+        """Return where all that the rules can change lies: addresses [N, parts], and sizes [parts] in bytes."""
+        addresses, sizes = self._attributes.changeable_parts()
+        ages = self.buffers.ages
+        return np.column_stack([addresses, ages.ctypes.data + 8 * np.arange(len(ages))]), np.array([*sizes, 8])
+
     def record_for(self, rows: slice) -> Array:
         record = super().record_for(rows)
         record[Word.ATTRIBUTES] = self._attributes.table[rows].ctypes.data
@@ -89,7 +95,9 @@ class MachineBatch(Batch):
 
     def _digest(self, reach: Reach) -> str:
         buffers, attributes = self.buffers, self._attributes
-        arrays = nested.named_leaves((buffers.actions, buffers.current.obs, buffers.current.reported), "")
+        arrays = nested.named_leaves(
+            (buffers.actions, buffers.current.obs, buffers.current.reported, buffers.reward), ""
+        )
         layout = [(path, array.dtype, array.shape[1:]) for path, array in arrays]
         choices = [bounds and np.array(bounds).tolist() for _, bounds in self.choices]
         code = (reach.facts, list(map(id, reach.opaque)), self._checks_bounds, np.__version__)

@@ -27,7 +27,8 @@ def as_gymnasium(env: Any, name: str) -> Env:
     if isinstance(env, gym.vector.VectorEnv):
         env.close()
         raise InputError(f"{name} returned a vector env. Return one env, or give it to VectorSource as it is.")
-    if not isinstance(env, gym.Env) and callable(getattr(env, "action_space", None)) and hasattr(env, "unwrapped"):
+    has_players = callable(getattr(env, "action_space", None)) and hasattr(env, "unwrapped")
+    if (has_players and not isinstance(env, gym.Env)) or hasattr(getattr(env, "unwrapped", env), "as_pettingzoo"):
         raise IsAGameError(f"{name} is a game of several players. {ADD_A_LEAGUE}")
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
         raise InputError(f"{name} returned a {type(env).__name__}, not a gymnasium.Env.")

@@ -8,6 +8,8 @@ from typing import Any
 
 import pettingzoo
 
+from relive.envs.making.registration import compiled_game
+
 _MPE_IDS = re.compile(r"(?:mpe2?[./:])?((?:simple|collect_treasure)\w*)")
 OPENSPIEL_PREFIX = re.compile(r"open_?spiel/", re.IGNORECASE)
 
@@ -49,7 +51,7 @@ def short_name(game_id: str) -> str:
 def is_game(game_id: str) -> bool:
     if OPENSPIEL_PREFIX.match(game_id) or particle_game(game_id):
         return True
-    return short_name(game_id) in bundled_games() or registered_game(game_id) is not None
+    return short_name(game_id) in bundled_games() or bool(registered_game(game_id) or compiled_game(game_id))
 
 
 def _folded(game_id: str) -> str:

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from relive.core.errors import InputError, IsAGameError, suggest
 from relive.core.imports import how_to_install, import_module, import_object
-from relive.envs.making.registration import register_retro_games
+from relive.envs.making.registration import COMPILED_GAMES, register_retro_games
 
 ATARI_IDS = re.compile(r"(^|:)ALE/|NoFrameskip-v\d$", re.IGNORECASE)
 _CONSOLES = "32x|Arcade|Atari2600|GameBoy|GameGear|GbAdvance|GbColor|Genesis|N64|Nes|PCEngine|Saturn|SCD|Sms|Snes"
@@ -54,9 +54,9 @@ def find_env(env_id: str) -> EnvSpec | Callable[..., Any]:
         from relive.envs.making.game_ids import is_game
 
         if is_game(name):
-            raise IsAGameError(f"{name} is a PettingZoo game. {ADD_A_LEAGUE}")
+            raise IsAGameError(f"{name} is a game of several players. {ADD_A_LEAGUE}")
         classes = (key for key, value in vars(module).items() if _is_env_class(value)) if module else ()
-        raise InputError(f"Unknown environment {name!r}. {suggest(name, [*gym.registry, *classes])}")
+        raise InputError(f"Unknown environment {name!r}. {suggest(name, [*gym.registry, *COMPILED_GAMES, *classes])}")
     return spec
 
 

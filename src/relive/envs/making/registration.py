@@ -18,7 +18,19 @@ _TASKS = {
     "HiddenParameter-v0": ("hidden_parameter", "HiddenParameter", 20, {}),
     "Turret-v0": ("turret", "Turret", 20, {}),
 }
+COMPILED_GAMES = {
+    "relive/TicTacToe-v0": "relive.envs.bundled.lines:TicTacToe",
+    "relive/ConnectFour-v0": "relive.envs.bundled.lines:ConnectFour",
+    "relive/Othello-v0": "relive.envs.bundled.othello:Othello",
+}
+"""Games of several players, which have no place in Gymnasium's registry."""
 _REWARD_THRESHOLDS = {"Acrobot-v1": -100.0, "CartPole-v1": 475.0, "MountainCar-v0": -110.0}
+
+
+def compiled_game(game_id: str) -> str | None:
+    """Return the `module:Name` of a bundled game. Accept any letter case, and a missing version."""
+    spellings = game_id.casefold(), f"{game_id.casefold()}-v0"
+    return next((entry for name, entry in COMPILED_GAMES.items() if name.casefold() in spellings), None)
 
 
 def register_bundled() -> None:

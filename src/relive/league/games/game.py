@@ -14,6 +14,7 @@ from relive.core.arguments import accepts, as_declared, check_arguments
 from relive.core.errors import InputError
 from relive.core.nested import Nested
 from relive.core.seeding import derive_seed
+from relive.envs import CompiledGame
 from relive.envs.config import EnvConfig
 from relive.envs.making.factory import fill_rank
 from relive.envs.making.lookup import explain_missing_packages, find_wrapper
@@ -184,6 +185,8 @@ def make_game(make: Callable[..., Any], name: str, settings: EnvConfig, rank: in
     check_arguments(name, make, **arguments)
     with explain_missing_packages(name):
         env = without_checks(make(**arguments))
+        if isinstance(env, CompiledGame):
+            env = env.as_pettingzoo()
         for wrapper in settings.wrappers:
             wrap = find_wrapper(wrapper.name)
             options = as_declared(wrap, fill_rank(wrapper.kwargs, rank))

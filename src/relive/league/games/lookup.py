@@ -20,6 +20,7 @@ from relive.envs.making.game_ids import (
     short_name,
 )
 from relive.envs.making.lookup import explain_missing_packages
+from relive.envs.making.registration import compiled_game
 
 
 def find_game(name: str) -> Callable[..., Any]:
@@ -31,6 +32,8 @@ def find_game(name: str) -> Callable[..., Any]:
         with explain_missing_packages(name):
             from relive.league.games.openspiel import OpenSpielGame
         return partial(OpenSpielGame, name[prefix.end() :])
+    if entry_point := compiled_game(name):
+        return load_env_creator(entry_point)
     module_name, _, game_id = name.rpartition(":")
     module = import_module(module_name, name) if module_name else None
     spec = registered_game(game_id)

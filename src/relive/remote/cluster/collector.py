@@ -14,7 +14,7 @@ from relive.core.errors import NotFiniteError
 from relive.core.steps import NO_STREAMS, Block, Steps
 from relive.envs.workers.shipping import register_specs
 from relive.train.assembly import limited_threads
-from relive.train.sources.games import GameResult, Games, Plan
+from relive.train.sources.games import GameResult, Games, Plan, SelfPlaying
 
 
 class Shipment(NamedTuple):
@@ -34,12 +34,13 @@ class Collector:
         register_specs(specs)
         self._source = pickle.loads(packed)(ranks)
         self._first_stream = ranks.start * self._source.num_envs // len(ranks)
+        self._plays_itself = isinstance(self._source, SelfPlaying)
         self._side = ""
         return self._source.observation_space, self._source.action_space
 
     def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> None:
         self._actors = {side: RemoteActor(spec, seed) for side, spec in pickle.loads(packed).items()}
-        if isinstance(self._source, Games):
+        if isinstance(self._source, Games | SelfPlaying):
             self._source.seat({side: actor.policy for side, actor in self._actors.items()})  # type: ignore[attr-defined]
         self._exploration: dict[str, Any] = {} if epsilon is None else {"epsilon": epsilon}
         if env_seed is not None:
@@ -64,7 +65,8 @@ class Collector:
                         actors[name].forget(source.cut_env_ids)
                         turns_after_cuts[name].append((source.cut_env_ids + self._first_stream, []))
                     if len(steps.env_ids):
-                        actors[name].finish(steps)
+                        if not self._plays_itself:
+                            actors[name].finish(steps)
                         turns_after_cuts[name][-1][1].append(replace(steps, env_ids=steps.env_ids + self._first_stream))
         blocks = [
             Block(Steps.joined(parts), [len(part.env_ids) for part in parts], cuts, name)
@@ -77,6 +79,8 @@ class Collector:
         source = self._source
         choosers = {name: actor.act for name, actor in actors.items()}
         try:
+            if self._plays_itself:
+                return {"": source.play()}
             return source.turn(choosers) if hasattr(source, "turn") else {"": source.collect(choosers[""])}
         except NotFiniteError as error:  # The source counts its envs from 0.
             cause = re.sub(r"(?<=of env )\d+", lambda env: str(int(env[0]) + self._first_stream), str(error))

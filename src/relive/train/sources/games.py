@@ -1,6 +1,9 @@
 """What passes between a league and the place where its games are played."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from relive.core.steps import Steps
 
 
 class Plan(NamedTuple):
@@ -34,3 +37,14 @@ class Games(Protocol):
 
     def take_results(self) -> list[GameResult]:
         """Return the games that have ended since the last call."""
+
+
+@runtime_checkable
+class SelfPlaying(Protocol):
+    """Games that choose their own moves with a policy, as a search does."""
+
+    def seat(self, policies: Mapping[str, Any]) -> None:
+        """Take the policies by side."""
+
+    def play(self) -> Steps:
+        """Play one turn, and return the steps that are ready."""

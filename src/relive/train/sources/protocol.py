@@ -28,6 +28,8 @@ class SourceInfo:
     """Stands in for evaluating in an env. It takes the episodes, a seed, and what to call at every step."""
     live_status: Callable[[], dict[str, Any]] | None = None
     """Given if steps arrive by themselves, or not at all, so that reports follow the clock. Any thread may call it."""
+    uses_threads: bool = False
+    """Whether the source keeps the agent's `threads` busy itself, so that torch gets only one."""
 
 
 class Resumed(NamedTuple):

@@ -1,0 +1,1 @@
+"""Self-play with tree search, for turn-based games of perfect information."""
