@@ -21,6 +21,9 @@ Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a chec
 Checkpoint = Annotated[str, typer.Option(metavar="best|last|N", help="N is a checkpoint's steps.")]
 Side = Annotated[str | None, typer.Option(metavar="NAME", help="For a league whose sides have their own policies.")]
 Sample = Annotated[bool, typer.Option("--sample", help="Draw actions instead of taking the best.")]
+Simulations = Annotated[
+    int, typer.Option(min=0, metavar="N", help="How far alphazero searches for each move. 0 is the network alone.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Import the run's own code, which runs it.")]
 

@@ -26,11 +26,13 @@ def evaluate(
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to a .gif or .mp4.")] = None,
     as_json: options.AsJson = False,
     trust: options.Trust = False,
+    simulations: options.Simulations = 0,
 ) -> None:
     """Play fresh episodes with a stored policy."""
     from relive.cli.inspecting import print_evaluation
 
     given = {"checkpoint": checkpoint, "episodes": episodes, "seed": seed, "trust": trust, "video": video}
+    given["simulations"] = simulations
     deterministic = None if sample is None else not sample
     print_evaluation(run, as_json, overrides=overrides_from(settings, {}), deterministic=deterministic, **given)
 
@@ -115,11 +117,16 @@ def play(
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Fixes the game's chances.")] = None,
     sample: options.Sample = False,
     trust: options.Trust = False,
+    simulations: options.Simulations = 0,
+    show_values: Annotated[
+        bool, typer.Option("--show-values", help="Show what alphazero thinks of each move.")
+    ] = False,
 ) -> None:
     """Play a turn-based game against a league's policy."""
     from relive.league.human import play_in_terminal
 
-    play_in_terminal(run, checkpoint=checkpoint, side=side, seed=seed, sample=sample, trust=trust)
+    search = {"simulations": simulations, "show_values": show_values}
+    play_in_terminal(run, checkpoint=checkpoint, side=side, seed=seed, sample=sample, trust=trust, **search)
 
 
 def report(

@@ -13,11 +13,14 @@ from relive.league.games.game import Game
 from relive.league.games.matches import Referee
 from relive.league.games.table import Table
 from relive.league.rating.evaluation import policies_of
+from relive.league.search.advice import Adviser
+from relive.league.search.player import search_player
 from relive.runs.playing import config_to_play
 from relive.runs.policies import read_policy
 from relive.spaces.codec import ActionCodec
 from relive.spaces.leaves import leaf_spaces
 from relive.spaces.masks import ACTION_MASK
+from relive.train.assembly import limited_threads
 
 
 class Person:
@@ -49,17 +52,32 @@ class Person:
 
 
 def play_in_terminal(
-    path: PathLike, *, checkpoint: str, side: str | None, seed: int | None, sample: bool, trust: bool
+    path: PathLike,
+    *,
+    checkpoint: str,
+    side: str | None,
+    seed: int | None,
+    sample: bool,
+    trust: bool,
+    simulations: int = 0,
+    show_values: bool = False,
 ) -> None:
     stored = read_policy(path, checkpoint)
     with config_to_play(stored, {}, trust=trust) as config:
         if config.league is None:
             raise InputError(f"{path} was not trained in a league. To watch it, use relive eval --video.")
         game = Game(config)
-        _play(game, policies_of(stored, game, trust=trust), side, seed, sample)
+        players = policies_of(stored, game, trust=trust)
+        with limited_threads(1):
+            adviser = Adviser(players[0], game, config, simulations) if show_values else None
+            if simulations:
+                players = [search_player(players[0], game, config, simulations)] * len(players)
+            _play(game, players, side, seed, sample, adviser)
 
 
-def _play(game: Game, players: list[Any], side: str | None, seed: int | None, sample: bool) -> None:
+def _play(
+    game: Game, players: list[Any], side: str | None, seed: int | None, sample: bool, adviser: Adviser | None
+) -> None:
     if not game.is_turn_based:
         raise InputError(f"In {game.name} all move at once, and `relive play` is for turn-based games.")
     if side not in (None, *game.sides):
@@ -73,6 +91,8 @@ def _play(game: Game, players: list[Any], side: str | None, seed: int | None, sa
         for player in game.players[own]:
             if player in table.waiting or (not table.waiting and player == game.players[own][0]):
                 print(f"\n{_view(table, player, game.spaces[game.role_of[player]][1])}")
+        if adviser is not None and table.waiting:
+            print(adviser.describe(table))
 
     probe = game.new_table(0)
     has_text = "ansi" in getattr(probe.env, "metadata", {}).get("render_modes", ())
@@ -103,7 +123,8 @@ def _view(table: Table, player: Any, action_space: Space[Any]) -> str:
 def _board(planes: Array, moves: int) -> str:
     """Draw planes [rows, columns, own and other] with X for one's own, and the moves' numbers where they fit."""
     rows, columns, _ = planes.shape
-    free = np.arange(moves).reshape(rows, columns).astype(str) if moves == rows * columns else "."
+    has_a_move_a_cell = moves - rows * columns in (0, 1)  # One more move may be to pass.
+    free = np.arange(rows * columns).reshape(rows, columns).astype(str) if has_a_move_a_cell else "."
     cells = np.where(planes[..., 0], "X", np.where(planes[..., 1], "O", free)).tolist()
     lines = [*cells, list(map(str, range(columns)))] if moves == columns else cells
     return "\n".join("".join(f"{cell:>3}" for cell in line) for line in lines) + "\nYou are X."

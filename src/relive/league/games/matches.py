@@ -113,6 +113,8 @@ class Referee:
         if not movers:
             return []
         game, (observations, actions) = self.game, self.game.layouts[role]
+        if hasattr(player, "act_at"):  # A search needs the game itself.
+            return actions.rows(player.act_at([tables[row] for row, _ in movers], deterministic=self.deterministic))
         obs = observations.zeros(len(movers))
         for position, (row, name) in enumerate(movers):
             observations.write(obs, position, tables[row].waiting[name])

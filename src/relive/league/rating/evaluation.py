@@ -15,6 +15,7 @@ from relive.league.games.game import Game
 from relive.league.games.matches import Referee
 from relive.league.games.scripted import scripted_player
 from relive.league.games.table import Table
+from relive.league.search.player import search_player
 from relive.runs.policies import build_policy, require_spaces, side_of
 from relive.train.assembly import limited_threads
 from relive.train.evaluation.episodes import Evaluation
@@ -100,6 +101,7 @@ def evaluate_stored(
     deterministic: bool,
     trust: bool,
     video: Video | None,
+    simulations: int = 0,
 ) -> Evaluation:
     game, options, rates = Game(config), dict[str, Any](deterministic=deterministic, first_rank=0), [2.0]
 
@@ -112,7 +114,10 @@ def evaluate_stored(
         options |= {"on_turn": record, "max_tables": 1}
         options |= {"env_kwargs": config.train.eval_kwargs | {"render_mode": "rgb_array"}}
     with limited_threads(1):
-        result = against_script(game, policies_of(stored, game, trust=trust), config, episodes, seed, **options)
+        players = policies_of(stored, game, trust=trust)
+        if simulations:
+            players = [search_player(players[0], game, config, simulations)] * len(players)
+        result = against_script(game, players, config, episodes, seed, **options)
     if video is not None:
         video.save(rates[-1])
     return result

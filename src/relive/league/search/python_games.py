@@ -9,7 +9,6 @@ import numpy as np
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
-from relive.league.games.protocol import read_reward
 from relive.league.games.table import Table
 from relive.league.search.copier import Copier
 from relive.league.search.simulator import Positions
@@ -106,9 +105,8 @@ class PythonSimulator:
             return known
         ((mover, obs),) = table.waiting.items()
         unclaimed = self._no_reward.copy()
-        for name, reward in getattr(table.env, "_cumulative_rewards", {}).items():
-            if name != mover and name in table.env.agents:
-                unclaimed[self._places[name]] = read_reward(reward, name)
+        for name, earned in table.earnings().items():
+            unclaimed[self._places[name]] = earned - table.returns.get(name, 0.0)
         position = _Position(frozen, self._places[mover], nested.copy(obs), unclaimed)
         if self._remembers:
             self._remember(position)

@@ -26,20 +26,22 @@ class NotSearchableError(InputError):
 class SearchableGame:
     """Opens simulators of a turn-based game whose players have the same spaces. `table` has been reset."""
 
-    def __init__(self, game: Game, rank: int = 0, *, has_chance: bool = True) -> None:
+    def __init__(self, game: Game, rank: int = 0, *, has_chance: bool = True, env_kwargs: Any = None) -> None:
         self.name = game.name
         self.spaces = game.spaces[0]
         self.has_chance = has_chance
         """Unless this is false, no move is expected to turn out the same twice."""
         if not game.is_turn_based:
             raise NotSearchableError(game.name, "its players move at the same time")
+        if game.is_cooperative:
+            raise NotSearchableError(game.name, "it has no opponents")
         if not isinstance(self.spaces[1], spaces.Discrete):
             raise NotSearchableError(game.name, "its action space is not Discrete")
         if not game.is_shared:
             raise NotSearchableError(game.name, "its sides do not share one policy")
         self.codec = ActionCodec(self.spaces[1])
         self.layout = game.layouts[0][0]
-        self.table: Table = game.new_table(rank)
+        self.table: Table = game.new_table(rank, **env_kwargs or {})
         self.table.reset(0)
         self.players: list[Any] = list(getattr(self.table.env, "possible_agents", None) or self.table.env.agents)
         self.is_compiled = runs_compiled(self.table)

@@ -34,8 +34,12 @@ def evaluate_run(
     trust: bool = False,
     video: Path | None = None,
     show_progress: Callable[[str], object] = lambda line: None,
+    simulations: int = 0,
 ) -> Evaluation:
-    """Play fresh episodes. Unless `deterministic` is given, the policy acts in the way that scored better."""
+    """Play fresh episodes. Unless `deterministic` is given, the policy acts in the way that scored better.
+
+    An `alphazero` policy searches for `simulations` before each move.
+    """
     stored = read_policy(path, checkpoint)
     recorder = None if video is None else Video(video)
     seed = derive_seed(seed, FRESH)
@@ -48,7 +52,11 @@ def evaluate_run(
         if config.league:
             from relive.league.rating.evaluation import evaluate_stored  # Only games need PettingZoo.
 
-            return evaluate_stored(stored, config, episodes, seed, deterministic is not False, trust, recorder)
+            return evaluate_stored(
+                stored, config, episodes, seed, deterministic is not False, trust, recorder, simulations
+            )
+        if simulations:
+            raise InputError("Only an alphazero policy can search, and this run has no game to search.")
         progress = EvaluationProgress(episodes, show_progress)
         return _evaluate_in_env(stored, config, episodes, seed, deterministic, trust, recorder, progress)
 
