@@ -13,6 +13,7 @@ from relive.config.layers import PRESETS, preset_names
 from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.envs.godot.opening import sharing_games
+from relive.envs.making.registration import COMPILED_GAMES
 from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
@@ -80,6 +81,6 @@ def print_choices() -> None:
     }
     width = max(map(len, presets))
     print("Presets:", *(f"  {name:{width}}  {summary}" for name, summary in presets.items()), sep="\n")
-    bundled = [name for name in gym.registry if name.startswith("relive/")]
+    bundled = [name for name in gym.registry if name.startswith("relive/")] + list(COMPILED_GAMES)
     for title, names in (("Agents", POLICY_REGISTRY), ("Buffers", BUFFER_REGISTRY), ("Bundled envs", bundled)):
         print(f"\n{title}:", *(f"  {name}" for name in sorted(names)), sep="\n")

@@ -9,7 +9,7 @@ from relive.agents.alphazero import POLICY_TARGET, VALUE_TARGET
 from relive.core.nested import Array
 from relive.core.steps import Steps
 
-_LOOK_AHEAD = 16
+LOOK_AHEAD = 16
 
 
 class Turn(NamedTuple):
@@ -40,7 +40,7 @@ class Targets:
     def add(self, turn: Turn) -> Steps:
         """Take the newest turn, and return the steps of the oldest if they are ready."""
         self._turns.append(turn)
-        if len(self._turns) <= _LOOK_AHEAD:
+        if len(self._turns) <= LOOK_AHEAD:
             return Steps.none()
         newest, *earlier = reversed(self._turns)
         target = newest.value

@@ -95,20 +95,28 @@ def _summary(named: tuple[str, list[Run]]) -> list[Any]:
 
 
 def _league(run: Run) -> Iterator[str]:
-    if not run.folder.league_file.is_file():
+    figure = _league_chart(run)
+    pictures = [file for name in ("elo", "heatmap") if (file := run.folder.path / f"tournament/{name}.png").is_file()]
+    if figure is None and not pictures:
         return
+    yield f"<h2>League: {escape(run.name)}</h2>"
+    if figure is not None:
+        advice = "" if pictures else " For a fair one, run <code>relive tournament</code>."
+        yield f"{_figure(figure, 'Elo and win rates in training')}<p>Training games give only a rough rating.{advice}</p>"
+    if pictures:
+        yield "<p>The run's last tournament:</p>"
+    yield from (_image(file.read_bytes(), f"Tournament: {file.stem}") for file in pictures)
+
+
+def _league_chart(run: Run) -> Figure | None:
+    """Return None unless the run has played against its snapshots."""
+    if not run.folder.league_file.is_file():
+        return None
     try:
         history = json.loads(run.folder.league_file.read_bytes())["snapshots"]
-        if not any(entry["results"] for entry in history):
-            return
-        figure = charts.league(history)
+        return charts.league(history) if any(entry["results"] for entry in history) else None
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{run.folder.league_file} is damaged: {error!r}.") from None
-    yield f"<h2>League: {escape(run.name)}</h2>{_figure(figure, 'Elo and win rates in training')}"
-    pictures = [file for name in ("elo", "heatmap") if (file := run.folder.path / f"tournament/{name}.png").is_file()]
-    yield "<p>Training games give only a rough rating. "
-    yield "The run's last tournament:</p>" if pictures else "For a fair one, run <code>relive tournament</code>.</p>"
-    yield from (_image(file.read_bytes(), f"Tournament: {file.stem}") for file in pictures)
 
 
 def _table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
