@@ -18,6 +18,7 @@ from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
 from relive.core.settings import Fraction, NonNegative, Positive, PositiveCount
 from relive.nets.ops import Ops
+from relive.nets.patterns import PatternsConfig, new_pattern_layer
 from relive.replay import TransitionBatch
 from relive.spaces.masks import ACTION_MASK
 
@@ -32,12 +33,14 @@ class AlphaZeroConfig(OffPolicyConfig):
     """The settings of `AlphaZero`."""
 
     live_keys = ()
-    network_keys = (*OffPolicyConfig.network_keys, "players")
+    network_keys = (*OffPolicyConfig.network_keys, "patterns", "players")
     resumable_keys = (*OffPolicyConfig.resumable_keys, "simulations", "considered_moves", "random_moves", "max_moves")
 
     hidden: Widths = Field(default=[256, 128])
     learning_rate: Scheduled = 1e-3
     batch_size: BatchSize = 256
+    patterns: PatternsConfig | None = None
+    """Give the first hidden layer weights for what stands on each straight run of a board's cells."""
     players: Annotated[PositiveCount, Field(le=64)] = 2
     """How many players the game has. The network estimates the return of each."""
     simulations: Annotated[PositiveCount, Field(ge=2, le=MAX_SIMULATIONS)] = 32
@@ -64,6 +67,10 @@ class SearchPolicy(BasePolicy):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: AlphaZeroConfig) -> None:
         super().__init__(observation_space, action_space, config)
         self.network = self.new_network(self.codec.logit_count + config.players)
+        if config.patterns is not None:
+            encoder, layers = self.network.encoder, self.network.mlp.layers
+            layers[0] = new_pattern_layer(encoder, observation_space, config.patterns, config.channels, layers[0])
+        self.network.mlp.orthogonal(output_gain=0.1)
         # The values are returns times this, so that a win and a loss are about 2 apart in any game.
         self.register_buffer("return_scale", torch.ones(()))
 

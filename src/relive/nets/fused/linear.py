@@ -36,7 +36,7 @@ def _backward(record: int, rows: int, gradients: int, wants_input: int) -> None:
 
 
 @fused_layer(nn.Linear)
-def _add_linear(layer: nn.Linear, fused: Pass) -> None:
+def add_linear(layer: nn.Linear, fused: Pass) -> None:
     (outputs, inputs), shape = layer.weight.shape, fused.output.shape
     if (
         shape[-1:] != (inputs,)
