@@ -1,4 +1,4 @@
-"""Outside judges of a policy that searches: a perfect Connect Four solver, and OpenSpiel's MCTS."""
+"""Outside judges of a policy that searches: perfect solvers, and OpenSpiel's MCTS."""
 
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.league.games.game import Game
+from relive.league.games.scripted import PerfectTicTacToe
 from relive.league.games.table import Table
 
 PERFECT_SHARE = 0.7
@@ -70,6 +71,26 @@ def points_against_mcts(player: Any, game: Game, name: str, games: int, seed: in
             assert not table.waiting, "OpenSpiel's game is over, and ours is not"
             points += (state.returns()[seat] + 1) / 2
     return points / games
+
+
+def lost_lines(policy: Any, game: Game, *, perfect: bool = False) -> int:
+    """Count the games of tic-tac-toe that a policy loses, from both seats, among all that an opponent can play."""
+    table, solver = game.new_table(0), PerfectTicTacToe(*game.spaces[0])
+
+    def losses(moves: list[int], seat: int) -> int:
+        table.reset(0)
+        for move in moves:
+            _play(table, move)
+        if not table.waiting:
+            return table.returns[game.players[seat][0]] < 0
+        if len(moves) % 2 == seat:
+            return losses(moves + _moves_of(policy, game, [table]), seat)
+        (obs,) = table.waiting.values()
+        merit = solver.merit(obs["observation"][None].astype(bool))[0]
+        replies = np.flatnonzero(merit == merit.max() if perfect else obs["action_mask"])
+        return sum(losses([*moves, reply], seat) for reply in replies.tolist())
+
+    return losses([], 0) + losses([], 1)
 
 
 def _play(table: Table, move: int) -> None:

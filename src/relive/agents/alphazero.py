@@ -18,7 +18,7 @@ from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
 from relive.core.settings import Fraction, NonNegative, Positive, PositiveCount
 from relive.nets.ops import Ops
-from relive.nets.patterns import PatternsConfig, new_pattern_layer
+from relive.nets.patterns import PatternsConfig, add_patterns
 from relive.replay import TransitionBatch
 from relive.spaces.masks import ACTION_MASK
 
@@ -43,17 +43,17 @@ class AlphaZeroConfig(OffPolicyConfig):
     """Give the first hidden layer weights for what stands on each straight run of a board's cells."""
     players: Annotated[PositiveCount, Field(le=64)] = 2
     """How many players the game has. The network estimates the return of each."""
-    simulations: Annotated[PositiveCount, Field(ge=2, le=MAX_SIMULATIONS)] = 32
+    simulations: Annotated[PositiveCount, Field(ge=2, le=MAX_SIMULATIONS)] = 16
     """The positions that the search adds to its tree for each move of a training game."""
     considered_moves: Annotated[PositiveCount, Field(ge=2, le=1_024)] = 16
     """The most moves that a search compares at its root. It draws them from the policy."""
-    value_trust: Positive = 0.1
+    value_trust: Positive = 0.2
     """How strongly the search's values override the policy's logits; the paper's c_scale."""
-    value_lambda: Fraction = 0.8
+    value_lambda: Fraction = 0.95
     """With 0 a position's value is learned from its own search alone, and with 1 from how its game went on."""
-    value_weight: NonNegative = 1.0
+    value_weight: NonNegative = 4.0
     """The weight of the values' squared error in the loss, beside the policy's cross-entropy."""
-    random_moves: Fraction = 0.03
+    random_moves: Fraction = 0.08
     """The probability that a training game goes on with a random move, which shows positions that good play avoids."""
     max_moves: PositiveCount = 1_000
     """The length at which a training game is cut."""
@@ -68,8 +68,7 @@ class SearchPolicy(BasePolicy):
         super().__init__(observation_space, action_space, config)
         self.network = self.new_network(self.codec.logit_count + config.players)
         if config.patterns is not None:
-            encoder, layers = self.network.encoder, self.network.mlp.layers
-            layers[0] = new_pattern_layer(encoder, observation_space, config.patterns, config.channels, layers[0])
+            add_patterns(self.network, observation_space, config.patterns, config.channels)
         self.network.mlp.orthogonal(output_gain=0.1)
         # The values are returns times this, so that a win and a loss are about 2 apart in any game.
         self.register_buffer("return_scale", torch.ones(()))

@@ -4,11 +4,12 @@ Each run has a table with a row of weights for every pattern that it can show, a
 then one row to learn, and a pass adds one row for each run, which is far less work than a convolution.
 """
 
-from typing import Annotated
+from itertools import takewhile
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from gymnasium import Space
+from gymnasium import Space, spaces
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -21,8 +22,9 @@ from relive.nets.encoders import Encoder, Flatten
 from relive.nets.fused.linear import add_linear
 from relive.nets.fused.passes import NotFusableError, Pass, fused_layer
 from relive.nets.mlp import require_room_for
+from relive.nets.network import Network
 from relive.nets.planes import Planes, by_path
-from relive.spaces.leaves import has_channels_last, leaf_spaces, square_side
+from relive.spaces.leaves import Path, has_channels_last, leaf_spaces, square_side
 
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _ON = 0.5
@@ -78,31 +80,35 @@ def straight_runs(rows: int, columns: int, length: int) -> Array:
     return np.array(runs, np.int64).reshape(-1, length)
 
 
-def board_inputs(encoder: nn.Module, space: Space[object], array: str, channels: str) -> Array:
-    """Return which of the encoder's features [planes, rows, columns] show a board."""
-    (path,) = by_path(space, [PatternsConfig(array=array, planes=[0])], "agent.patterns")
-    if not isinstance(encoder, Encoder) or path not in encoder.paths:
-        raise InputError("agent.patterns needs a board that the built-in encoder reads.")
-    number, leaf = encoder.paths.index(path), dict(leaf_spaces(space))[path]
-    sizes = [int(part.size) for part in encoder.parts]  # type: ignore[arg-type]
-    shape = (square_side(leaf),) * 2 if square_side(leaf) else leaf.shape or ()
-    if not isinstance(encoder.parts[number], Flatten | Planes) or len(shape) not in (2, 3):
-        raise InputError("agent.patterns needs a board of two or three axes, and agent.convolutions: false.")
-    features = sum(sizes[:number]) + np.arange(sizes[number]).reshape(-1, *shape)
+def board_shape(space: Space[Any]) -> tuple[int, ...]:
+    """Return the shape of an array as a board, with or without channels, or () if it cannot be one."""
+    shape = (square_side(space),) * 2 if square_side(space) else space.shape or ()
+    return shape if isinstance(space, spaces.Box | spaces.MultiBinary) and len(shape) in (2, 3) else ()
+
+
+def board_inputs(encoder: nn.Module, space: Space[Any], path: Path, channels: str) -> Array:
+    """Return which of the encoder's features [planes, rows, columns] show the board at `path`."""
+    shape = board_shape(dict(leaf_spaces(space))[path])
+    parts: dict[Path, Any] = dict(zip(encoder.paths, encoder.parts, strict=True)) if type(encoder) is Encoder else {}
+    if not shape or not isinstance(parts.get(path), Flatten | Planes):
+        raise InputError(
+            "agent.patterns needs a board of two or three axes, with agent.convolutions: false and no agent.encoder."
+        )
+    first = sum(parts[earlier].size for earlier in takewhile(path.__ne__, parts))
+    features = first + np.arange(parts[path].size).reshape(-1, *shape)
     if has_channels_last(shape, channels):
         features = np.moveaxis(features, -1, 1)
     return features.reshape(-1, *features.shape[-2:])
 
 
-def new_pattern_layer(
-    encoder: nn.Module, space: Space[object], config: PatternsConfig, channels: str, linear: nn.Module
-) -> PatternLayer:
-    """Return what takes the place of `linear`, the layer after the encoder."""
-    board = board_inputs(encoder, space, config.array, channels)
+def add_patterns(network: Network, space: Space[Any], config: PatternsConfig, channels: str) -> None:
+    """Make a `PatternLayer` of the layer after the encoder."""
+    (path,) = by_path(space, [config], "agent.patterns")
+    board, linear = board_inputs(network.encoder, space, path, channels), network.mlp.layers[0]
     if max(config.planes) >= len(board):
         raise InputError(f"agent.patterns.planes: the board has only {len(board)}, counted from 0.")
     assert isinstance(linear, nn.Linear)
-    return PatternLayer(linear.in_features, linear.out_features, board[config.planes], config.length)
+    network.mlp.layers[0] = PatternLayer(linear.in_features, linear.out_features, board[config.planes], config.length)
 
 
 @inline
@@ -159,7 +165,7 @@ def _backward(record: int, rows: int, gradients: int, wants_input: int) -> None:
 
 
 @fused_layer(PatternLayer)
-def _add_patterns(layer: PatternLayer, fused: Pass) -> None:
+def _add_pattern_layer(layer: PatternLayer, fused: Pass) -> None:
     """The rows are added to the linear layer's output where it lies."""
     x, marks, runs = fused.output, layer.marks.cpu().numpy(), layer.runs.cpu().numpy()
     if len(x.shape) != 1 or len(layer.table) > 2**24:  # Rows are listed as float32.

@@ -49,14 +49,11 @@ class Search:
         self.roots = size * np.arange(games)
         self._schedule = np.array([halving_schedule(count, simulations) for count in range(considered_moves + 1)])
         self._found = np.zeros((3, games), np.int64)
-        import os
-
         self._tree = Tree(
             size=size,
             gamma=float(config.gamma),
             trust=float(config.value_trust),
             return_scale=1.0,
-            soft=int(os.environ.get("SOFT", 1)),
             parent=np.full(nodes, NONE),
             **{name: np.zeros(nodes, np.int64) for name in ("player", "visits", "edges")},
             **{name: np.zeros((nodes, moves), np.int32) for name in ("move", "child")},
@@ -79,8 +76,9 @@ class Search:
         chosen = np.zeros(games, np.int64)
         policy = np.zeros((games, self._moves), np.float32)
         move_values = np.full((games, self._moves, tree.value.shape[1]), np.nan, np.float32)
-        conclude(tree, chosen, policy, move_values)
-        return SearchResult(chosen, policy, tree.value[self.roots[:games]], move_values)
+        value = np.zeros((games, tree.value.shape[1]), np.float32)
+        conclude(tree, chosen, policy, value, move_values)
+        return SearchResult(chosen, policy, value, move_values)
 
     def _expand(self, nodes: Array, positions: Positions) -> None:
         output, _ = self._policy.predict(positions.obs, {})

@@ -26,7 +26,7 @@ from relive.train.pacing import Pacer
 from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import ActingSource, Resumed, SourceInfo
 
-_KEYS_OF_A_POOL = ("assignment", "selection", "pool_size", "scripted", "current_share", "refresh_steps")
+KEYS_OF_A_POOL = ("assignment", "selection", "pool_size", "scripted", "current_share", "refresh_steps")
 
 
 class SearchSource(ActingSource):
@@ -106,7 +106,7 @@ class SearchSource(ActingSource):
         scripted_player(self._settings.eval_opponent, *game.spaces)  # Refuses a wrong name before any training.
         usual = LeagueConfig()
         if unused := [
-            f"league.{key}" for key in _KEYS_OF_A_POOL if getattr(self._settings, key) != getattr(usual, key)
+            f"league.{key}" for key in KEYS_OF_A_POOL if getattr(self._settings, key) != getattr(usual, key)
         ]:
             warnings.warn(f"A search always plays its latest self, so it ignores {', '.join(unused)}.", stacklevel=2)
         if self._settings.outcome not in ("return", "final_reward"):

@@ -36,6 +36,8 @@ class Playout:
     moves: list[int] = field(default_factory=list)
     views: list[tuple[int, Nested]] = field(default_factory=list)
     """Before each move: who is to make it, and that player's observation as a batch of one."""
+    choices: list[int] = field(default_factory=list)
+    """Before each move: how many were legal."""
     returns: list[float] | None = None
     """None if the game had not ended."""
 
@@ -55,6 +57,10 @@ class Survey:
     @property
     def mean_length(self) -> float:
         return float(np.mean([len(playout.moves) for playout in self.playouts]))
+
+    @property
+    def mean_choices(self) -> float:
+        return float(np.mean([count for playout in self.playouts for count in playout.choices]))
 
     @property
     def return_range(self) -> float:
@@ -103,6 +109,7 @@ def play_out(game: SearchableGame, seed: int, rng: np.random.Generator, moves: l
         if move not in choices:
             break
         playout.moves.append(move)
+        playout.choices.append(len(choices))
         table.play({player: game.codec.decode(np.array([[move]]), None).item()})
     if not table.waiting:
         playout.returns = [table.returns.get(player, 0.0) for player in game.players]

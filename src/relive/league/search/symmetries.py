@@ -50,6 +50,6 @@ def _holds_in(game: SearchableGame, playout: Playout, cells: Array, moves: Array
     if nested.rows_differ(mirrored(start, with_mask=False), start).any():
         return True  # No game starts from that image, so there is none to compare with.
     mirrored_moves = np.argsort(moves)[playout.moves].tolist()
-    expected = Playout(mirrored_moves, [(player, mirrored(obs)) for player, obs in playout.views], playout.returns)
+    expected = Playout(views=[(player, mirrored(obs)) for player, obs in playout.views], returns=playout.returns)
     with seeded_draws(0):
         return play_out(game, 0, np.random.default_rng(0), mirrored_moves).same_as(expected)

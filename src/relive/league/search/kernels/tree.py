@@ -25,7 +25,6 @@ class Tree(NamedTuple):
     gamma: float
     trust: float
     return_scale: float
-    soft: int
     parent: Array
     player: Array
     visits: Array
@@ -41,7 +40,7 @@ class Tree(NamedTuple):
     estimate: Array
     """[N, players], the network's values."""
     value: Array
-    """[N, players], after the simulations so far."""
+    """[N, players], the mean of the simulations so far."""
     noise: Array
     """[games, edges], on the logits at the root."""
     scores: Array
@@ -124,22 +123,18 @@ def _most_owed(tree: Tree, node: int) -> int:
 
 @inline
 def _back_up(tree: Tree, leaf: int) -> None:
-    """Count a visit to each node above a leaf, and value it by the tried edges as the improved policy weighs them."""
+    """Count a visit to each node above a leaf, and take the leaf's value into their means."""
     node = tree.parent[leaf]
     while node != NONE:
         tree.visits[node] += 1
-        _improve_policy(tree, node)
-        own_share = 0.0 if tree.parent[node] == NONE else 1 / tree.visits[node]
-        for player in range(tree.value.shape[1]):
-            weights = total = 0.0
-            for edge in range(tree.edges[node]):
-                child = tree.child[node, edge]
-                if child != NONE:
-                    w = tree.scores[edge] if tree.soft or tree.parent[node] == NONE else float(tree.visits[child])
-                    weights += w
-                    total += w * _edge_value(tree, child, player)
-            tree.value[node, player] = own_share * tree.estimate[node, player] + (1 - own_share) * total / weights
         node = tree.parent[node]
+    for player in range(tree.value.shape[1]):
+        child, outcome = leaf, float(tree.estimate[leaf, player])
+        while tree.parent[child] != NONE:
+            node = tree.parent[child]
+            outcome = tree.reward[child, player] + tree.gamma * outcome
+            tree.value[node, player] += (outcome - tree.value[node, player]) / tree.visits[node]
+            child = node
 
 
 @kernel
@@ -195,16 +190,22 @@ def expand(tree: Tree, nodes: Array, players: Array, rewards: Array, legal: Arra
 
 
 @kernel
-def conclude(tree: Tree, chosen: Array, policy: Array, move_values: Array) -> None:
-    """Fill in the fields of a `SearchResult` that have these names. `chosen` is its `move`."""
+def conclude(tree: Tree, chosen: Array, policy: Array, value: Array, move_values: Array) -> None:
+    """Fill in the fields of a `SearchResult` that have these names. `chosen` is its `move`.
+
+    The root's visits go to poor moves too, so its value weighs the tried moves by the improved policy instead.
+    """
     for game in range(len(chosen)):
         root = game * tree.size
-        most_visits = 0
+        most_visits, tried = 0, 0.0
         _improve_policy(tree, root)
+        for edge in range(tree.edges[root]):
+            tried += tree.scores[edge] * (tree.child[root, edge] != NONE)
         for edge in range(tree.edges[root]):
             move, child = tree.move[root, edge], tree.child[root, edge]
             policy[game, move] = tree.scores[edge]
             most_visits = max(most_visits, _visits_of(tree, root, edge))
             for player in range(0 if child == NONE else tree.value.shape[1]):
                 move_values[game, move, player] = _edge_value(tree, child, player)
+                value[game, player] += tree.scores[edge] / tried * move_values[game, move, player]
         chosen[game] = tree.move[root, _best_at_root(tree, game, most_visits)]
