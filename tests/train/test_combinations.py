@@ -19,6 +19,7 @@ from relive.core import Steps, nested
 from relive.remote import GameClient, ServerError
 from relive.remote.cluster.ray_session import ray_session
 from relive.replay import ReplayBuffer
+from tests.league.search.helpers import self_play
 
 ROOT = Path(__file__).parents[2]
 CONTROL = Box(-1, 1, (1,))
@@ -156,6 +157,7 @@ def ray():
 
 def test_the_table_has_every_built_in_agent():
     built_in = {name for name, cls in POLICY_REGISTRY.items() if cls.__module__.startswith("relive.")}
+    built_in -= {"alphazero"}
     assert {agent for agent, _ in promised()} == set(map(POLICY_REGISTRY.canonical, built_in))
 
 
@@ -185,3 +187,19 @@ def test_a_league_in_ray_learns_between_rounds_and_keeps_what_it_received(ray, t
             break
     assert updates == {4: 0, 8: 0, 12: 0, 16: 0, 20: 2, 24: 2}
     assert run.env_steps == len(run.agent.buffer) == STEPS
+
+
+def test_a_search_trains_in_ray_and_resumes_without_it(ray, tmp_path):
+    with self_play(tmp_path, ray={"actors": 1, "block_steps": 64}) as run:
+        run.train()
+        assert run.agent.updates > 10
+        assert run.agent.buffer.sample(8).extras["search_value"].shape == (8, 2)
+    with self_play(tmp_path, resume=True, ray=None, train__total_timesteps=1_000) as resumed:
+        resumed.train()
+        assert resumed.agent.updates > run.agent.updates
+
+
+@pytest.mark.parametrize("source", ["env", "source=", "offline", "server"])
+def test_a_search_takes_no_other_source(source, tmp_path):
+    with pytest.raises(InputError, match=r"league|self-play"):
+        open_run("alphazero", source, tmp_path, STEPS)

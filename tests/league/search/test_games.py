@@ -14,7 +14,9 @@ def new_table(name):
     return Game(load_config(settings(name))).new_table(0)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(TICTACTOE, "tictactoe_v3"), ("relive/ConnectFour-v0", "connect_four_v3")])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(TICTACTOE, "tictactoe_v3"), ("relive/ConnectFour-v0", "connect_four_v3")]
+)
 def test_a_game_goes_as_pettingzoos_does(ours, theirs):
     tables, rng, endings = [new_table(ours), new_table(theirs)], np.random.default_rng(0), set()
     for _ in range(60):

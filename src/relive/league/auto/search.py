@@ -49,7 +49,9 @@ def choose_for_search(config: Config, games: RandomGames, name: str | None, choi
 def _takes_the_users_keys(choices: Choices) -> bool:
     of_other_agents = [f"league.{key}" for key in (*KEYS_OF_A_POOL, "outcome", "all_learn", "central_critic")]
     names_a_buffer = choices.given.get("replay", {}).keys() - {"capacity"}
-    return takes_keys(NAME, choices.given.get("agent", {})) and not (names_a_buffer or choices.is_given(*of_other_agents))
+    return takes_keys(NAME, choices.given.get("agent", {})) and not (
+        names_a_buffer or choices.is_given(*of_other_agents)
+    )
 
 
 def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Survey, choices: Choices) -> None:
@@ -75,7 +77,9 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
     }
     choices.choose(f"the budget then holds some {float(f'{moves:.2g}'):,.0f} moves", sizes)
     total = schedule_steps(task, moves)
-    choices.choose("large steps at first, and small ones at the end", {"agent.learning_rate": schedule(4e-3, 1e-4, total)})
+    choices.choose(
+        "large steps at first, and small ones at the end", {"agent.learning_rate": schedule(4e-3, 1e-4, total)}
+    )
     openings = min(round(found.mean_length / 3), 10)
     choices.choose("random openings show positions that good play avoids", {"league.opening_moves": openings})
     minor = {

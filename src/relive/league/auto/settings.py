@@ -7,6 +7,7 @@ from relive.core.cores import usable_cores
 from relive.league.auto.common import probe_game
 from relive.league.auto.equilibrium import choose_for_equilibrium
 from relive.league.auto.random_games import RandomGames
+from relive.league.auto.search import choose_for_search
 from relive.league.auto.teams import choose_for_team, choose_sides
 from relive.league.games.game import Game
 from relive.league.games.hall import can_be_sent
@@ -24,6 +25,8 @@ def choose_for_game(config: Config, factory: Any, name: str | None, choices: Cho
     choose_sides(games, choices)
     if (seated := _with_chosen_league(config, choices)).league != config.league:
         config, games.game = seated, Game(seated, factory)
+    if choose_for_search(config, games, name, choices):
+        return "alphazero"
     choose = choose_for_team if games.game.is_cooperative else choose_for_equilibrium
     name = choose(config, games, name, choices)
     _choose_workers(config, games, choices)

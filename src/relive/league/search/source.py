@@ -105,9 +105,7 @@ class SearchSource(ActingSource):
             )
         scripted_player(self._settings.eval_opponent, *game.spaces)  # Refuses a wrong name before any training.
         usual = LeagueConfig()
-        if unused := [
-            f"league.{key}" for key in KEYS_OF_A_POOL if getattr(self._settings, key) != getattr(usual, key)
-        ]:
+        if unused := [f"league.{key}" for key in KEYS_OF_A_POOL if getattr(self._settings, key) != getattr(usual, key)]:
             warnings.warn(f"A search always plays its latest self, so it ignores {', '.join(unused)}.", stacklevel=2)
         if self._settings.outcome not in ("return", "final_reward"):
             warnings.warn(
