@@ -15,6 +15,7 @@ agent:
 replay: {capacity: 300_000}
 train:
   max_seconds: 1200
+  step_limit: false
   total_timesteps: 3_000_000
   update_frequency: 256
   log_interval: 50_000

@@ -10,7 +10,7 @@ from relive.envs import CompiledGame
 
 
 class Nim(AECEnv):
-    """Take one, two or three stones. Whoever takes the last wins, so of two players one should leave a multiple of 4."""
+    """Take one to three stones. Whoever takes the last wins, so with two players one should leave a multiple of 4."""
 
     metadata = {"name": "nim"}  # noqa: RUF012
 
@@ -78,6 +78,21 @@ class HiddenMove(Nim):
         if self.stones == self.start:
             self.secret, count = count, 1
         return super().take(mover, count)
+
+
+class OpenHistory(Nim):
+    """Each player moves twice in a row, and the game keeps all moves. So two orders look alike, and hide nothing."""
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.history = []
+
+    def step(self, action):
+        mover = self.agent_selection
+        super().step(action)
+        self.history.append(action)
+        if len(self.history) % 2 and self.stones:
+            self.agent_selection = mover
 
 
 class Locked(Nim):

@@ -72,7 +72,10 @@ class Stuck(TicTacToe):
 class Stranger(TicTacToe):
     def start(self):
         TicTacToe.start(self)
-        self.player = 2
+        self.player = -1
+
+    def observe(self):
+        return self.stones
 
 
 @pytest.mark.parametrize(("rules", "problem"), [(Stuck, "allows no move"), (Stranger, "from 0 to 1")])

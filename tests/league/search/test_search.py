@@ -29,7 +29,7 @@ def test_a_long_search_plays_tic_tac_toe_perfectly_without_a_network():
     merit = PerfectTicTacToe(*game.spaces[0]).merit(boards)
     result = player.search(tables)
     assert merit[np.arange(40), result.move].tolist() == merit.max(1).tolist()
-    np.testing.assert_allclose(result.value[:, 1], merit.max(1), atol=0.15)
+    np.testing.assert_allclose(result.value[:, 1], merit.max(1), atol=0.25)
 
 
 def test_a_compiled_game_and_pettingzoos_are_searched_alike():

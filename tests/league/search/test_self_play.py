@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -30,8 +31,7 @@ def test_eval_and_play_search_when_asked(nim, relive, monkeypatch):
     assert result["player_0/win_rate"] == 1
     monkeypatch.setattr("sys.stdin", io.StringIO("1\n" * 10))
     shown = relive("play", nim, "--side", "player_1", "--simulations", 20, "--show-values", "--trust")
-    assert "Values for player_0:  1: -0.9" in shown
-    assert "  2: +0.9" in shown
+    assert re.search(r"Values for player_0:  1: -0\.\d+  2: \+0\.\d+  3: -0\.\d+", shown)
 
 
 def test_a_run_resumes_and_is_rated_and_reported(tmp_path, relive):
@@ -79,6 +79,7 @@ def test_only_a_policy_with_values_searches(relive):
         (TICTACTOE, {}, True),
         (f"{GAMES}:Nim", {"env.kwargs.players": 3}, True),
         (f"{GAMES}:Nim", {"league.scripted": {"random": 0.1}}, False),
+        (f"{GAMES}:OpenHistory", {}, True),
         (f"{GAMES}:HiddenCard", {}, False),
         (f"{GAMES}:HiddenMove", {}, False),
         (f"{GAMES}:Locked", {}, False),

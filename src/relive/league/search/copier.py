@@ -15,6 +15,8 @@ from gymnasium import Space
 from gymnasium.utils import EzPickle
 
 _COPIERS: WeakValueDictionary[int, "Copier"] = WeakValueDictionary()
+_FOR_DRAWING = ("Surface", "Clock", "Font")
+"""These parts of pygame cannot be pickled, and hold nothing of a position."""
 _MOST_SPACES = 256
 """Some games make new spaces at every step, and those must not pile up."""
 
@@ -57,6 +59,8 @@ class Copier:
         if isinstance(value, Space):
             self._spaces += 1
             return self._spaces <= _MOST_SPACES
+        if type(value).__module__.startswith("pygame") and type(value).__name__ in _FOR_DRAWING:
+            return True
         return isinstance(value, type | FunctionType | ModuleType) or type(value) in self._generators
 
 

@@ -16,6 +16,7 @@ from relive.league.search.search import legal_moves
 from relive.league.search.searchable import NotSearchableError, SearchableGame
 from relive.league.search.simulator import Positions, Simulator
 
+Moves = tuple[int, ...]
 _MOST_GAMES, _FEWEST_GAMES = 60, 4
 _ENOUGH_MOVES = 600
 _LONGEST_GAME = 300
@@ -146,9 +147,9 @@ def _has_hidden_moves(
         position = simulator.start(_SLOT)
         for move in playout.moves:
             choices = rng.permutation(np.flatnonzero(legal_moves(game.codec, position)))[:_MOST_BRANCHES]
-            sights = _first_sights(game, simulator, int(position.player[0]), choices, rng)
-            for seen in sights.values():
-                if any(len(states) > 1 for states in seen.values()):
+            # The same moves in another order may well look alike, though a game that keeps a history tells them apart.
+            for causes in _first_sights(game, simulator, int(position.player[0]), choices, rng).values():
+                if len(set(causes.values())) > 1:
                     return True
             branches += len(choices)
             position = simulator.step(_SLOT, np.array([move]), _SLOT)
@@ -159,25 +160,32 @@ def _has_hidden_moves(
 
 def _first_sights(
     game: SearchableGame, simulator: Simulator, mover: int, moves: Array, rng: np.random.Generator
-) -> dict[int, dict[bytes, set[bytes]]]:
-    """Try each move from slot 0, and play on alike. Return the states behind each other player's first view."""
-    sights: dict[int, dict[bytes, set[bytes]]] = {}
+) -> dict[tuple[bytes, Moves], dict[Moves, bytes]]:
+    """Try each move from slot 0, and play on alike until every other player has had a view.
+
+    For each such view and the others' moves before it, return the states behind it, by the mover's sorted moves.
+    """
+    sights: dict[tuple[bytes, Moves], dict[Moves, bytes]] = {}
     slots = 1 + np.arange(len(moves))
     unseen = {slot: set(range(len(game.players))) - {mover} for slot in slots.tolist()}
+    own: dict[int, Moves] = {slot: (move,) for slot, move in zip(slots.tolist(), moves.tolist(), strict=True)}
+    others: dict[int, Moves] = dict.fromkeys(own, ())
     positions: Positions = simulator.step(np.zeros_like(slots), moves, slots)
     for _ in range(_LONGEST_TURN):
+        preference = 1 + rng.random(game.codec.logit_count)
+        moves = (legal_moves(game.codec, positions) * preference).argmax(1)
         goes_on = np.zeros(len(slots), bool)
         for row, (slot, player) in enumerate(zip(slots.tolist(), positions.player.tolist(), strict=True)):
             if player in unseen[slot]:
                 unseen[slot].remove(player)
                 view = _as_bytes((player, nested.take(positions.obs, row)))
-                sights.setdefault(player, {}).setdefault(view, set()).add(simulator.state(slot))
+                sights.setdefault((view, others[slot]), {})[tuple(sorted(own[slot]))] = simulator.state(slot)
+            (own if player == mover else others)[slot] += (int(moves[row]),)
             goes_on[row] = player >= 0 and bool(unseen[slot])
         if not goes_on.any():
             break
-        preference = 1 + rng.random(game.codec.logit_count)
         slots = slots[goes_on]
-        positions = simulator.step(slots, (legal_moves(game.codec, positions)[goes_on] * preference).argmax(1), slots)
+        positions = simulator.step(slots, moves[goes_on], slots)
     return sights
 
 

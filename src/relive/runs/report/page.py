@@ -102,7 +102,8 @@ def _league(run: Run) -> Iterator[str]:
     yield f"<h2>League: {escape(run.name)}</h2>"
     if figure is not None:
         advice = "" if pictures else " For a fair one, run <code>relive tournament</code>."
-        yield f"{_figure(figure, 'Elo and win rates in training')}<p>Training games give only a rough rating.{advice}</p>"
+        yield _figure(figure, "Elo and win rates in training")
+        yield f"<p>Training games give only a rough rating.{advice}</p>"
     if pictures:
         yield "<p>The run's last tournament:</p>"
     yield from (_image(file.read_bytes(), f"Tournament: {file.stem}") for file in pictures)
