@@ -3,7 +3,7 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -125,7 +125,7 @@ def play(
     """Play a turn-based game against a league's policy."""
     from relive.league.human import play_in_terminal
 
-    search = {"simulations": simulations, "show_values": show_values}
+    search: dict[str, Any] = {"simulations": simulations, "show_values": show_values}
     play_in_terminal(run, checkpoint=checkpoint, side=side, seed=seed, sample=sample, trust=trust, **search)
 
 

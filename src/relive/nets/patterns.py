@@ -51,7 +51,7 @@ class PatternLayer(nn.Linear):
     def __init__(self, inputs: int, outputs: int, marks: Array, length: int) -> None:
         """`marks` [kinds, rows, columns] says which input flags each kind of piece on each cell."""
         super().__init__(inputs, outputs)
-        runs = straight_runs(*marks.shape[1:], length)
+        runs = straight_runs(marks.shape[1], marks.shape[2], length)
         if not len(runs):
             raise InputError(f"agent.patterns.length: no run of {length} cells fits on a board of {marks.shape[1:]}.")
         self.patterns = (len(marks) + 1) ** length

@@ -49,7 +49,7 @@ class CompiledEnv(gym.Env[Any, Any], ABC):
         """Set the attributes for a new episode."""
 
     @abstractmethod
-    def advance(self, action: Any) -> tuple[float, bool]:
+    def advance(self, action: Any) -> tuple[Any, bool]:
         """Play one action, and return the reward and whether the episode has terminated."""
 
     @abstractmethod

@@ -29,7 +29,7 @@ def choose_patterns(task: Task, channels: str, choices: Choices) -> int:
         boards = features[:, board_inputs(encoder, space, path, channels)]
         planes = _planes_of_pieces(boards)
         for length in _LENGTHS if planes else ():
-            runs = len(straight_runs(*boards.shape[2:], length))
+            runs = len(straight_runs(boards.shape[2], boards.shape[3], length))
             if runs and runs * (len(planes) + 1) ** length <= _MOST_ROWS:
                 settings: dict[str, Any] = {
                     "agent.patterns": {"array": array_name(path), "planes": planes, "length": length},

@@ -41,7 +41,7 @@ class Collector:
     def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> None:
         self._actors = {side: RemoteActor(spec, seed) for side, spec in pickle.loads(packed).items()}
         if isinstance(self._source, Games | SelfPlaying):
-            self._source.seat({side: actor.policy for side, actor in self._actors.items()})  # type: ignore[attr-defined]
+            self._source.seat({side: actor.policy for side, actor in self._actors.items()})  # type: ignore[union-attr]
         self._exploration: dict[str, Any] = {} if epsilon is None else {"epsilon": epsilon}
         if env_seed is not None:
             self._source.restart(env_seed)
