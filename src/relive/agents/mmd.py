@@ -1,29 +1,33 @@
 """Magnetic mirror descent (Sokota et al. 2023): PPO that settles near an equilibrium in self-play.
 
 Plain policy gradients circle an equilibrium, since each player keeps overshooting the other. A pull towards a slowly
-moving average of the policy, the magnet, damps the circling, and vanishes once the policy is at rest.
+moving average of the policy, the magnet, damps the circling, and vanishes once the policy is at rest. What is left of
+the circling cancels out in the policy's average over time, which is what a run evaluates and saves.
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium import Space
 from pydantic import Field
 
+from relive.agents.common.action_average import ActionAverage
 from relive.agents.common.kernels.ppo import Targets
 from relive.agents.common.registry import register_agent
 from relive.agents.common.rollout import Trajectories
 from relive.agents.ppo import PPO, PPOConfig
+from relive.core.errors import InputError
 from relive.core.nested import Array
 from relive.core.schedules import Scheduled
-from relive.core.settings import Fraction, Number, Positive
+from relive.core.settings import ANY_CASE, Fraction, Number, Positive
 from relive.nets.optimizer import Target
 
 _LARGEST_BONUS = 10.0
 """In standard deviations of the advantages. One very unlikely action must not outweigh a whole batch."""
 _SHORTEST_MAGNET_LAG = 10
 """In updates. A magnet that keeps up with the policy damps nothing."""
+_STEPS_FOR_EACH_IMITATION, _FEWEST_IMITATIONS = 128, 4
 _Beta = Annotated[Number, Field(ge=0, lt=1)]
 
 
@@ -36,8 +40,11 @@ class MMDConfig(PPOConfig):
     """The weight of the KL divergence from the magnet. More damps cycles harder, and learns more slowly."""
     magnet_lag: Fraction = 0.02
     """The magnet averages the weights over about this fraction of the updates so far, and at least 10."""
+    average: Annotated[Literal["weights", "actions"], ANY_CASE] = "weights"
+    """What is averaged to give the policy that is evaluated and saved. `actions` comes nearer to an equilibrium if
+    observations recur. It needs discrete actions, and no GRU, convolutions or encoder."""
     average_lag: Fraction = 0.15
-    """The policy that is evaluated and saved averages the weights over about this fraction of the updates so far."""
+    """That average reaches back about this fraction of the updates so far."""
     barrier_weight: Scheduled = 0.03
     """The weight of a penalty on probabilities near 0. It keeps rare moves in play, so that replies to them are
     learned. Continuous actions have none."""
@@ -66,7 +73,15 @@ class MMD(PPO):
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], config: Any = None, **options: Any):
         super().__init__(observation_space, action_space, config, **options)
         self.magnet = Target(self.policy, self.optimizer)
-        self.average = Target(self.policy, self.optimizer)
+        self.average: Target | ActionAverage
+        if self.config.average == "weights":
+            self.average = Target(self.policy, self.optimizer)
+        elif ActionAverage.fits(self.policy):
+            self.average = ActionAverage(self.policy, fused=self.config.fused)
+        else:
+            raise InputError(
+                "agent.average: actions needs discrete actions, and no GRU, convolutions or encoder. Choose weights."
+            )
         self.magnet.module.normalizer = self.average.module.normalizer = self.policy.normalizer
 
     @property
@@ -77,7 +92,8 @@ class MMD(PPO):
         if not (metrics := super().update()):
             return {}
         self.magnet.follow(1 / max(_SHORTEST_MAGNET_LAG, self.config.magnet_lag * self.rollouts))
-        self.average.follow(1 / (1 + self.config.average_lag * self.rollouts))
+        if isinstance(self.average, Target):
+            self.average.follow(self._share_of_average)
         self.rollouts += 1
         return metrics
 
@@ -94,13 +110,21 @@ class MMD(PPO):
         return advantage / (advantage.std() or 1) + bonus.clip(-_LARGEST_BONUS, _LARGEST_BONUS)
 
     def _learn_for_epochs(self, learner: Any, steps: Trajectories, targets: Targets, rate: float) -> list[Any]:
+        if isinstance(self.average, ActionAverage):
+            self.average.add(steps.obs, self._share_of_average)
+            imitations = max(len(steps.ends) // _STEPS_FOR_EACH_IMITATION, _FEWEST_IMITATIONS)
+            self.average.imitate(imitations, rate, self.rng)
         # Only now, so that the critic goes on learning the game's own returns.
         advantage = self.regularized(steps, targets.advantage, targets.log_prob)
         return super()._learn_for_epochs(learner, steps, targets._replace(advantage=advantage), rate)
 
     def adopt_policy(self) -> None:
         self.magnet.follow(1)
-        self.average.follow(1)
+        self.average.module.load_state_dict(self.policy.state_dict())
 
     def describe(self) -> list[str]:
         return [*super().describe()[:-1], "MMD"]
+
+    @property
+    def _share_of_average(self) -> float:
+        return float(1 / (1 + self.config.average_lag * self.rollouts))
