@@ -21,9 +21,9 @@ RECORDS = Path(__file__).parents[1] / "results" / "equilibrium"
 ROCK_PAPER_SCISSORS = np.array([0.25, 0.5, 0.25])
 """The equilibrium when rock's win pays double."""
 TASKS = {
-    "rps": ("benchmarks.learning.matrix_game:MatrixGame", 20),
+    "rps": ("benchmarks.learning.matrix_game:MatrixGame", 10),
     "kuhn": ("openspiel/kuhn_poker", 20),
-    "leduc": ("openspiel/leduc_poker", 240),
+    "leduc": ("openspiel/leduc_poker", 300),
     "leduc-shimmy": ("benchmarks.learning.equilibrium:shimmy_leduc", 60),
     "liars-dice": ("openspiel/liars_dice(dice_sides=4)", 60),
 }

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from benchmarks.learning.matrix_game import ROCK_PAYS_DOUBLE, MatrixGame
 from relive import InputError, Trainer, load_config, load_policy
 from relive.agents import MMD
+from relive.agents.common.action_average import VisitTable
 from relive.league import Standings, estimate_exploitability
 from relive.league.auto.random_games import RandomGames
 from relive.league.games.game import Game
@@ -22,7 +23,7 @@ from tests.league.helpers import league, watch
 GAME = "benchmarks.learning.matrix_game:MatrixGame"
 
 
-def config_of(payoffs=ROCK_PAYS_DOUBLE, steps=30_000, **sections):
+def config_of(payoffs=ROCK_PAYS_DOUBLE, steps=20_000, **sections):
     env = {"id": GAME, "kwargs": {"payoffs": np.array(payoffs).tolist()}}
     train = {"total_timesteps": steps, "tensorboard": False, "eval_episodes": 0}
     return load_config({"env": env, "agent": {"name": "auto"}, "train": train} | sections)
@@ -84,6 +85,38 @@ def test_the_saved_policy_is_the_average_and_reads_observations_as_the_learner_d
     is_same = {key: torch.equal(saved[key], learner[key]) for key in saved}
     assert [same for key, same in is_same.items() if "normalizer" in key] == [True]
     assert not any(same for key, same in is_same.items() if "weight" in key)
+
+
+def test_the_table_averages_by_visits_and_drops_rare_observations_when_full():
+    table = VisitTable(most_rows=3)
+    table.add(np.array([7, 7, 7, 8]), np.array([[1.0, 0], [1, 0], [1, 0], [0.5, 0.5]]), share=1)
+    table.add(np.array([9, 7, 9]), np.array([[0.2, 0.8], [0, 1], [0.2, 0.8]]), share=0.5)
+    obs, mean = table.read(np.arange(3))
+    assert obs.tolist() == [7, 8, 9]
+    np.testing.assert_allclose(mean, [[0.75, 0.25], [0.5, 0.5], [0.2, 0.8]])
+    table.add(np.array([7]), np.array([[0.0, 1]]), share=0.5)
+    obs, mean = table.read(np.arange(2))
+    assert table.columns["obs"].tolist() == [9, 7]
+    np.testing.assert_allclose(mean, [[0.2, 0.8], [0.5, 0.5]])
+
+
+def test_an_average_of_actions_resumes_and_is_refused_with_a_memory(tmp_path):
+    run = league(tmp_path, "openspiel/kuhn_poker", "mmd", agent__average="actions", league__all_learn=True)
+    run.train()
+    resumed = league(
+        tmp_path,
+        "openspiel/kuhn_poker",
+        "mmd",
+        resume=True,
+        agent__average="actions",
+        league__all_learn=True,
+        train__total_timesteps=900,
+    )
+    np.testing.assert_equal(*(each.agent.average.state_dict()["table"] for each in (run, resumed)))
+    resumed.train()
+    assert len(resumed.agent.average.state_dict()["table"]["parts"][0]["visits"]) == 12  # Kuhn poker's decisions.
+    with pytest.raises(InputError, match="Choose weights"):
+        MMD(Discrete(2), Discrete(2), {"average": "actions", "gru_size": 4})
 
 
 @pytest.mark.parametrize(("actions", "gru_size"), [(Discrete(3), 4), (Box(-1, 1, (2,)), 0)])

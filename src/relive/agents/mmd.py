@@ -27,7 +27,7 @@ _LARGEST_BONUS = 10.0
 """In standard deviations of the advantages. One very unlikely action must not outweigh a whole batch."""
 _SHORTEST_MAGNET_LAG = 10
 """In updates. A magnet that keeps up with the policy damps nothing."""
-_STEPS_FOR_EACH_IMITATION, _FEWEST_IMITATIONS = 128, 4
+_STEPS_FOR_EACH_IMITATION, _FEWEST_IMITATIONS = 256, 2
 _Beta = Annotated[Number, Field(ge=0, lt=1)]
 
 

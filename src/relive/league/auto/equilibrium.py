@@ -7,6 +7,8 @@ from relive.agents import POLICY_REGISTRY, PPO
 from relive.config.schema import Config
 from relive.league.auto.common import BOOKKEEPING_SECONDS, choose_agent, choose_inputs_of_game, has_one_space, task_of
 from relive.league.auto.random_games import RandomGames
+from relive.spaces.codec import ActionCodec
+from relive.spaces.leaves import is_image, leaf_spaces
 from relive.train.auto.choices import Choices
 from relive.train.auto.sizes import multiplications, power_of_two, schedule, schedule_steps
 from relive.train.auto.task import pass_seconds
@@ -14,6 +16,9 @@ from relive.train.auto.task import pass_seconds
 _PASSES = 9
 """Of one move through a network: acting, the magnet, its value, and an epoch of actor and critic."""
 _SNAPSHOTS = 20
+_MOST_NEW_OBSERVATIONS = 0.25
+"""The share of random moves that may show something new, in a game that counts as small."""
+_FEW_OBSERVATIONS = 50
 _POOL_KEYS = ("assignment", "selection", "pool_size", "exploration", "strata", "scripted", "current_share")
 
 
@@ -27,7 +32,7 @@ def choose_for_equilibrium(config: Config, games: RandomGames, name: str | None,
         reason = "the sides are paid differently, and cannot see which one they are"
         choices.choose(reason, {"league.shared_policy": False})
     policies = 1 if game.is_shared and choices.value("league.shared_policy") is not False else len(game.roles)
-    steps = choose_learning(name, config, games, choices, policies=policies)
+    steps = choose_learning(name, config, games, choices, policies=policies, seeks_equilibrium=name == "mmd")
     if name == "mmd":
         _choose_opponents(config, choices)
     rollout = choices.value("train.update_frequency")
@@ -39,15 +44,23 @@ def choose_for_equilibrium(config: Config, games: RandomGames, name: str | None,
 
 
 def choose_learning(
-    name: str, config: Config, games: RandomGames, choices: Choices, *, policies: int = 1, role: int = 0
+    name: str,
+    config: Config,
+    games: RandomGames,
+    choices: Choices,
+    *,
+    policies: int = 1,
+    role: int = 0,
+    seeks_equilibrium: bool = False,
 ) -> int:
     """Choose the network, the batches and the schedules of `policies` PPO or MMD agents. Return the steps expected."""
     settings, task = config.train, task_of(config, games, role)
     if policies == 1 or has_one_space(games.game):
         choose_inputs_of_game(name, task, choices)
+    is_small = seeks_equilibrium and _can_average_actions(games, choices)
     _choose_returns(games, choices)
 
-    is_rich = games.moves_per_player > 3 and task.steps_at(BOOKKEEPING_SECONDS) >= 500_000
+    is_rich = not is_small and games.moves_per_player > 3 and task.steps_at(BOOKKEEPING_SECONDS) >= 500_000
     hidden = [128, 128] if is_rich else [64, 64]
     choices.choose("a small network plays more games in the time", {"agent.hidden": hidden, "agent.activation": "relu"})
     pass_cost = pass_seconds(multiplications(task, choices))
@@ -60,11 +73,14 @@ def choose_learning(
     sizes = {
         "system.num_envs": power_of_two(min(rollout / 8, steps / (100 * games.moves_per_player)), 4, 256),
         "train.update_frequency": rollout,
-        "agent.batch_size": power_of_two(rollout / 8, 128, 1_024),
+        "agent.batch_size": power_of_two(rollout / 8, 256 if rollout >= 1_024 else 128, 1_024),
     }
     choices.choose(f"the budget then holds some {max(1, steps // rollout):,} rollouts", sizes)
     total = schedule_steps(task, steps)
-    _choose_schedules(name, total / policies, choices)
+    if is_small:
+        _choose_for_small_game(games, total / policies, choices)
+    else:
+        _choose_schedules(name, total / policies, choices)
     reporting = {"train.log_interval": 1_000 * power_of_two(steps / 100_000, 1, 1_024), "train.checkpoint_interval": 0}
     if task.most_steps == math.inf:
         reporting["train.total_timesteps"] = total
@@ -77,7 +93,7 @@ def choose_learning(
 def _choose_returns(games: RandomGames, choices: Choices) -> None:
     if games.moves_per_player <= 50 and not games.pays_on_the_way:
         reason = "only the end of a short game counts, and a discount would shift its equilibrium"
-        choices.choose(reason, {"agent.gamma": 1.0, "agent.gae_lambda": 0.8})
+        choices.choose(reason, {"agent.gamma": 1.0, "agent.gae_lambda": 0.5 if games.moves_per_player <= 3 else 0.8})
     elif games.pays_on_the_way:
         reason = "most moves are paid for at once, so later rewards are mostly noise"
         choices.choose(reason, {"agent.gamma": 0.98, "agent.gae_lambda": 0.7})
@@ -92,6 +108,30 @@ def _choose_schedules(name: str, steps: float, choices: Choices) -> None:
     else:
         settings["agent.entropy_weight"] = schedule(0.05, 0.005, steps)
     choices.choose("large steps and much exploration at first, and little of either at the end", settings)
+
+
+def _can_average_actions(games: RandomGames, choices: Choices) -> bool:
+    """Say whether observations recur so often that training will see each many times, and an MLP reads them."""
+    has_trunk = any(choices.value(f"agent.{key}") for key in ("encoder", "gru_size", "planes", "centre"))
+    has_images = any(is_image(leaf) for obs, _ in games.game.spaces for _, leaf in leaf_spaces(obs))
+    has_controls = any(ActionCodec(actions).control_count for _, actions in games.game.spaces)
+    do_recur = games.distinct_observations < _MOST_NEW_OBSERVATIONS * len(games.moves)
+    return do_recur and not (has_trunk or has_images or has_controls)
+
+
+def _choose_for_small_game(games: RandomGames, steps: float, choices: Choices) -> None:
+    reason = f"random play shows only {games.distinct_observations:,} observations, so their play can be averaged"
+    choices.choose(reason, {"agent.average": "actions", "agent.average_lag": 0.45})
+    settings: dict[str, Any] = {"agent.clip_critic_apart": True, "agent.normalize_advantages": False}
+    if games.distinct_observations <= _FEW_OBSERVATIONS:
+        reason = "every position is learned quickly, so a strong magnet can stop the cycles"
+        rates, barriers, magnet = (3e-3, 3e-4), (0.05, 0.005), {"agent.magnet_weight": 0.5}
+    else:
+        reason = "rare positions are learned slowly, so a weak magnet lets the policy move, and cycles average out"
+        rates, barriers, magnet = (3e-3, 1e-3), (0.08, 0.025), {"agent.magnet_weight": 0.07, "agent.magnet_lag": 0.1}
+    settings["agent.learning_rate"] = schedule(*rates, steps)
+    settings["agent.barrier_weight"] = schedule(*barriers, steps) | {"shape": "exponential"}
+    choices.choose(reason, magnet | settings)
 
 
 def _choose_opponents(config: Config, choices: Choices) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -77,6 +78,10 @@ class RandomGames:
         rewards = [move.reward for move in self.moves if not move.is_last]
         return bool(np.count_nonzero(rewards) > len(rewards) / 4)
 
+    @cached_property
+    def distinct_observations(self) -> int:
+        return len({_as_bytes(move.obs) for move in self.moves})
+
     def sides_differ_unseen(self) -> bool:
         """Say whether a move pays the sides differently though they see the same, as in matching pennies.
 
@@ -84,7 +89,7 @@ class RandomGames:
         """
         rewards: dict[bytes, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for move in self.moves:
-            key = b"".join(np.asarray(leaf).tobytes() for _, leaf in nested.named_leaves((move.obs, move.action), ""))
+            key = _as_bytes((move.obs, move.action))
             rewards[key][self.game.seats[move.player][0]].append(move.reward)
         scores = [score for by_side in rewards.values() for score in _differences(by_side.values())]
         return bool(scores) and bool(chdtrc(len(scores), np.square(scores).sum()) < _LEVEL)
@@ -132,6 +137,10 @@ class RandomGames:
             self.turn_rewards.append(earned - before)
         if not table.waiting:
             self.returns.append(earned)
+
+
+def _as_bytes(tree: Nested) -> bytes:
+    return b"".join(np.asarray(leaf).tobytes() for _, leaf in nested.named_leaves(tree, ""))
 
 
 def _differences(samples: Iterable[list[float]]) -> list[float]:
