@@ -76,7 +76,10 @@ def _lines(standings: Standings) -> Iterable[str]:
 
 def _exploitability_line(run: str, found: Exploitability) -> str:
     gains = ", ".join(f"{side} {gain:.3g}" for side, gain in found.gains.items())
-    return (
+    line = (
         f"Exploitability of {run}: at least {found.estimate:.3g} ± {found.margin:.2g} a game ({gains}), "
         f"by best responses of {found.steps:,} steps."
     )
+    if min(found.gains.values()) < -2 * found.margin:
+        line += " A response played worse than the policy itself, so this says little. Raise --exploit-minutes."
+    return line

@@ -25,7 +25,8 @@ class VisitTable:
 
     def __init__(self, most_rows: int = _MOST_ROWS) -> None:
         self._most_rows = most_rows
-        self._keep(None)
+        self.columns: Nested = None
+        self._rows: dict[bytes, int] = {}
 
     def add(self, obs: Nested, probabilities: Array, share: float) -> None:
         """Fade what is there by `share`, and add visits [T] that weigh as much. `probabilities` is [T, logits]."""

@@ -65,6 +65,7 @@ def choose_learning(
     choices.choose("a small network plays more games in the time", {"agent.hidden": hidden, "agent.activation": "relu"})
     pass_cost = pass_seconds(multiplications(task, choices))
     epochs = 4 if task.step_seconds > 100 * _PASSES * pass_cost else 2 if games.moves_per_player > 3 else 1
+    epochs = 1 if is_small and not task.is_slow else epochs  # Its noise is in the deal, which more passes only repeat.
     choices.choose("the dearer a move, the more often it is learned from", {"agent.epochs": epochs})
     learning_seconds = BOOKKEEPING_SECONDS + _PASSES * pass_cost * choices.value("agent.epochs")
     steps = task.steps_at(learning_seconds + max(task.env_seconds - task.step_seconds, 0))
