@@ -12,6 +12,7 @@ from benchmarks.learning.matrix_game import ROCK_PAYS_DOUBLE, MatrixGame
 from relive import InputError, Trainer, load_config, load_policy
 from relive.agents import MMD
 from relive.agents.common.action_average import VisitTable
+from relive.agents.common.actor_critic import ActorCritic
 from relive.league import Standings, estimate_exploitability
 from relive.league.auto.random_games import RandomGames
 from relive.league.games.game import Game
@@ -170,6 +171,16 @@ def test_a_best_response_finds_what_a_known_mix_gives_away(tmp_path, relive):
         assert float(next(csv.DictReader(table))["estimate"]) == found["estimate"]
     with pytest.raises(InputError, match="positive number of minutes"):
         estimate_exploitability(file, minutes=0)
+
+
+@pytest.mark.parametrize(("flags", "is_greedy"), [((), False), (("--greedy",), True)])
+def test_a_person_meets_the_mix_unless_asked_otherwise(tmp_path, relive, monkeypatch, flags, is_greedy):
+    league(tmp_path, "openspiel/matrix_rps", "mmd", train__total_timesteps=8).train()
+    asked, act = [], ActorCritic.act
+    monkeypatch.setattr(ActorCritic, "act", lambda *given, **how: asked.append(how) or act(*given, **how))
+    monkeypatch.setattr("builtins.input", lambda _: "0")
+    relive("play", tmp_path, *flags)
+    assert [how["deterministic"] for how in asked] == [is_greedy]
 
 
 def test_a_tournament_of_mixed_strategies_has_no_random_opening_and_shows_the_equilibrium(tmp_path, relive):

@@ -115,7 +115,7 @@ def play(
     checkpoint: options.Checkpoint = "best",
     side: Annotated[str | None, typer.Option(metavar="NAME", help="Your side. By default the first.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Fixes the game's chances.")] = None,
-    sample: options.Sample = False,
+    sample: SampleOrGreedy = None,
     trust: options.Trust = False,
     simulations: options.Simulations = 0,
     show_values: Annotated[

@@ -21,6 +21,7 @@ from relive.spaces.codec import ActionCodec
 from relive.spaces.leaves import leaf_spaces
 from relive.spaces.masks import ACTION_MASK
 from relive.train.assembly import limited_threads
+from relive.train.evaluation.sampling import stored_way
 
 
 class Person:
@@ -57,12 +58,14 @@ def play_in_terminal(
     checkpoint: str,
     side: str | None,
     seed: int | None,
-    sample: bool,
+    sample: bool | None,
     trust: bool,
     simulations: int = 0,
     show_values: bool = False,
 ) -> None:
     stored = read_policy(path, checkpoint)
+    if sample is None:  # A mixed strategy's most likely moves alone are easy to beat.
+        sample = stored_way(path, stored) == "sampled"
     with config_to_play(stored, {}, trust=trust) as config:
         if config.league is None:
             raise InputError(f"{path} was not trained in a league. To watch it, use relive eval --video.")
