@@ -71,6 +71,17 @@ class HiddenCard(Nim):
         return {agent: self.card * paid for agent, paid in super().take(mover, count).items()}
 
 
+class HiddenMine(Nim):
+    """One game in a thousand has a mine, on which the last move loses."""
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.ticket = int(np.random.default_rng(seed).integers(1_000))
+
+    def take(self, mover, count):
+        return {agent: paid if self.ticket else -paid for agent, paid in super().take(mover, count).items()}
+
+
 class HiddenMove(Nim):
     """The first move takes one stone whatever it is, and is remembered."""
 
@@ -85,7 +96,7 @@ class OpenHistory(Nim):
 
     def reset(self, seed=None, options=None):
         super().reset()
-        self.history = []
+        self.history, self.last_seed = [], seed
 
     def step(self, action):
         mover = self.agent_selection

@@ -28,7 +28,9 @@ def choose_patterns(task: Task, channels: str, choices: Choices) -> int:
     for path in (path for path, leaf in seen.arrays.items() if board_shape(leaf)):
         boards = features[:, board_inputs(encoder, space, path, channels)]
         planes = _planes_of_pieces(boards)
-        for length in _LENGTHS if planes else ():
+        # A vector of plain flags is a square board only by chance.
+        is_board = len(planes) > (len(seen.arrays[path].shape) == 1)
+        for length in _LENGTHS if is_board else ():
             runs = len(straight_runs(boards.shape[2], boards.shape[3], length))
             if runs and runs * (len(planes) + 1) ** length <= _MOST_ROWS:
                 settings: dict[str, Any] = {

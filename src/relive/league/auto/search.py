@@ -67,7 +67,7 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
     cores = usable_cores() if game.is_compiled else 1
     moves = max(1, int(min(math.inf if task.seconds is None else cores * task.seconds / move_seconds, task.most_steps)))
 
-    batch = choices.value("agent.batch_size", power_of_two(moves * reuse / 2_000, 64, 1_024))
+    batch = choices.value("agent.batch_size", power_of_two(moves * reuse / 2_000, 128, 1_024))
     sizes = {
         "system.num_envs": power_of_two(moves / (20 * found.mean_length), 16, 512),
         "agent.batch_size": batch,

@@ -7,7 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import load_env_creator, registry
 
 from relive.core.errors import InputError, suggest
 from relive.core.imports import import_module, import_object
@@ -53,6 +53,9 @@ def find_game(name: str) -> Callable[..., Any]:
             module = importlib.import_module(f"pettingzoo.{families[short]}.{short}")
         # The classic games' wrappers only catch illegal moves, which masks rule out, and they double the cost.
         return module.raw_env if families[short] == "classic" else _game_in(module)
+    if spec is None and name in registry:
+        advice = "A league, and the alphazero agent, need a game of several players. Leave them out."
+        raise InputError(f"{name} is a Gymnasium env. {advice}")
     if spec is None:
         known = [*families, *(spec.id for spec in registered_games())]
         raise InputError(f"Unknown game {name!r}. {suggest(short, known)} Name your own as module:Name.")

@@ -20,9 +20,11 @@ Moves = tuple[int, ...]
 _MOST_GAMES, _FEWEST_GAMES = 60, 4
 _ENOUGH_MOVES = 600
 _LONGEST_GAME = 300
-_ENOUGH_BRANCHES = 2_500
+_ENOUGH_BRANCHES = 1_500
 _MOST_BRANCHES = 48
 _LONGEST_TURN = 30
+_RARE_SEEDS = (0x51A7_C3E9, 0x2F6B_91D4, 0x7390_E85B)
+"""Their bytes are unlikely to turn up in a game's state by accident."""
 _SLOT = np.zeros(1, np.int64)
 _ON_YOUR_WORD = (
     "If every player sees all of the game, set league.perfect_information: true. "
@@ -89,6 +91,10 @@ def survey(game: SearchableGame, *, is_vouched_for: bool) -> Survey:
             raise
         except Exception as error:  # Copying runs the game's own code.
             raise NotSearchableError(game.name, f"it cannot be copied ({type(error).__name__}: {error})") from error
+        if not has_chance and any(_draws_unseen(game, simulator, each) for each in playouts[:_FEWEST_GAMES]):
+            has_chance = True
+            if not is_vouched_for:
+                raise NotSearchableError(game.name, "it draws something that the players do not see", _ON_YOUR_WORD)
         if not is_vouched_for and _has_hidden_moves(game, simulator, playouts, rng):
             raise NotSearchableError(game.name, "some moves look alike to the other players", _ON_YOUR_WORD)
     game.has_chance = has_chance
@@ -136,6 +142,22 @@ def _check_copies(game: SearchableGame, simulator: Simulator, playouts: list[Pla
         if not (has_chance or replay.same_as(playout)):
             raise NotSearchableError(game.name, "a copy of it does not play on as the game itself does")
     return (running_time() - start) / max(steps, 1)
+
+
+def _draws_unseen(game: SearchableGame, simulator: Simulator, playout: Playout) -> bool:
+    """Say whether the seed changes what the game keeps before its last move. That finds a secret that rarely tells."""
+
+    def state_under(seed: int) -> bytes:
+        play_out(game, seed, np.random.default_rng(0), playout.moves[:-1])
+        if not game.table.waiting:
+            return b""
+        simulator.copy(_SLOT, [game.table])
+        return simulator.state(0).replace(seed.to_bytes(4, "little"), b"")  # Keeping the seed itself is harmless.
+
+    first, *others = _RARE_SEEDS
+    _, state, again = (state_under(first) for _ in range(3))  # The first clears what earlier games have left.
+    # A game that counts its resets differs anyway, so this says nothing about it.
+    return state == again and any(state_under(seed) != state for seed in others)
 
 
 def _has_hidden_moves(
