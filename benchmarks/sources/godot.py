@@ -119,7 +119,7 @@ def _theirs(settings: Settings, seed: int) -> float:
 
 
 def _play_export(run_dir: Path, file: Path) -> tuple[float, float]:
-    """Export the run. Return the file's mean return, and the largest difference between its actions and the policy's."""
+    """Export the run. Return the file's mean return, and how far its actions ever are from the policy's."""
     import onnxruntime
 
     from relive import load_policy
