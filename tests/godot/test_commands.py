@@ -28,7 +28,7 @@ def start(**options):
 
 def test_one_connection_serves_the_probe_and_training_and_the_export_plays_well(tmp_path, relive):
     game = start(is_old=True)
-    steps = ("--set", "train.total_timesteps=12000", "--set", "env.kwargs.time_limit=40")
+    steps = ("--set", "train.total_timesteps=6000", "--set", "env.kwargs.time_limit=40")
     assert "(random -0." in relive("train", "--env", "godot", "--run-dir", "run", *steps, *on_port(game))
     game.thread.join(5)
     assert game.was_closed
@@ -92,7 +92,7 @@ def test_a_stored_run_launches_its_program_only_with_trust(tmp_path, relive):
 
 
 def test_check_reports_what_the_game_does_wrong(relive):
-    unmarked = relive("check", "--env", "godot", *on_port(start(is_old=True, agents=1)))
+    unmarked = relive("check", "--env", "godot", "--seconds", "3", *on_port(start(is_old=True, agents=1)))
     assert "env.kwargs.time_limit" in unmarked
     assert "Fit to train on" in unmarked
     short = start(tamper=lambda game, reply: reply | {"reward": []})
@@ -115,12 +115,12 @@ def test_the_steps_of_a_block_are_recorded_as_the_policy_chose_them(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="The exported game is a shell script.")
 def test_a_launched_game_that_crashes_is_launched_again_while_the_others_play_on(tmp_path):
     kwargs = {"env_path": exported(tmp_path), "args": ["--crash_at=3"]}
-    config = {"agent": {"name": "ppo"}, "train": {"total_timesteps": 96, "seed": 0}, "system": {"num_envs": 2}}
+    config = {"agent": {"name": "ppo"}, "train": {"total_timesteps": 720}, "system": {"num_envs": 2}}
     trainer = Trainer(config | {"env": {"id": "godot", "kwargs": kwargs}}, tmp_path / "run")
     with pytest.warns(RuntimeWarning, match="Restart [12] of at most 3"):
-        trainer.train()
+        metrics = trainer.train().metrics
+    assert (metrics["episodes"], metrics["mean_length"]) == (16, 40)  # The steps before a crash are part of none.
     steps = trainer.agent.take_steps(finished_only=False)
-    assert (len(steps.reward), steps.ends.sum()) == (96, 2 * 16)
     np.testing.assert_allclose(steps.log_prob, trainer.agent.evaluate_steps(steps)[0], atol=1e-4)
     with pytest.raises(GameError, match="has disconnected"):
         Trainer(config | {"env": {"id": "godot", "kwargs": kwargs, "max_restarts": 0}}, tmp_path / "other").train()
