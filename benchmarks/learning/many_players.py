@@ -23,7 +23,7 @@ from relive.train.evaluation.stored_run import evaluate_run
 
 RECORDS = Path(__file__).parents[1] / "results" / "many_players"
 CLIMB = f"{Path(__file__).parents[2]}/examples/climb.py:Climb"
-TASKS = {"spread": ("simple_spread_v3", 8, 200), "climb": (CLIMB, 0.5, 1_500)}
+TASKS = {"spread": ("simple_spread_v3", 10, 200), "climb": (CLIMB, 0.5, 1_500)}
 """The game, the minutes of training, and the games that are scored."""
 _PUSHES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 _MATCHINGS = np.array(list(permutations(range(3))))

@@ -10,7 +10,10 @@ from relive import InputError, load_config, load_policy
 from relive.agents.common.rollout import ENV_STATES
 from relive.core.steps import Steps
 from relive.league import run_tournament
+from relive.league.games import matches
 from relive.league.games.game import Game
+from relive.league.games.scripted import scripted_player
+from relive.league.games.table import Table
 from relive.train.evaluation.stored_run import evaluate_run
 from tests.league.helpers import league, watch
 
@@ -32,6 +35,17 @@ def test_sides_are_ranked_by_the_outcome(outcome, ranks):
         table.reset(0)
         table.play({"a": 0, "b": 2, "c": 1})
         assert game.ranks(table) == ranks
+
+
+def test_a_deadline_shortens_a_match_and_cuts_no_game(monkeypatch):
+    game = Game(load_config({"env": {"id": HERE + "FinalScores"}, "league": {}}))
+    players = [scripted_player("random", *spaces) for spaces in game.spaces]
+    turns, play = [], Table.play
+    monkeypatch.setattr(Table, "play", lambda table, moves: turns.append(table) or play(table, moves))
+    monkeypatch.setattr(matches, "running_time", lambda: len(turns))
+    with closing(matches.Referee(game, deadline=52)) as referee:
+        played = referee.play(players, 40, 0)
+    assert [each.was_cut for each in played] == [False] * 10  # Each has five turns.
 
 
 def test_a_free_for_all_learns_and_its_snapshots_are_rated_by_their_places(tmp_path):

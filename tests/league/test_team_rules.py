@@ -1,10 +1,15 @@
 """What a run with no settings makes of a game with teams."""
 
+import numpy as np
 import pytest
+from mpe2 import simple_spread_v3
 
 from relive import load_config
+from relive.envs.config import EnvConfig
 from relive.league.auto import random_games, settings
 from relive.league.auto.alliances import name_teams
+from relive.league.games.game import make_game
+from relive.league.games.lookup import find_game
 from relive.train.auto.settings import settle
 from tests.league.helpers import TEAMS, league
 
@@ -73,6 +78,20 @@ def test_only_a_slow_game_gets_workers(slow_seconds, workers, monkeypatch):
     monkeypatch.setattr(settings, "usable_cores", lambda: 4)
     monkeypatch.setattr(settings, "_SLOW_TURN_SECONDS", slow_seconds)
     assert settled(HERE + "Chord").config.league.workers == workers
+
+
+@pytest.mark.parametrize(
+    "name", ["simple_spread", "simple_spread_v3", "mpe2.simple_spread_v3", "mpe2:simple_spread_v3"]
+)
+def test_a_particle_game_is_found_by_name_and_plays_as_it_does_with_its_checks(name):
+    ours, theirs = make_game(find_game(name), name, EnvConfig(), 0), simple_spread_v3.parallel_env()
+    assert ours.aec_env is ours.unwrapped
+    for env in (ours, theirs):
+        env.reset(seed=0)
+    while theirs.agents:
+        moves = {player: number + 1 for number, player in enumerate(theirs.agents)}
+        np.testing.assert_equal(ours.step(moves), theirs.step(moves))
+    assert not ours.agents
 
 
 def test_teams_get_distinct_names():

@@ -105,6 +105,8 @@ def _play(
     try:
         (played,) = referee.play(players, 1, int(np.random.default_rng(seed).integers(2**31)))
         verdict = {1: "You win.", 0.5: "A draw.", 0: "You lose."}[played.score_of(own)]
+        if len(game.sides) > 2:
+            verdict += f" Your place: {played.ranks[own] + 1} of {len(game.sides)}."
         print(f"The team's return is {played.returns[0]:g}." if game.is_cooperative else verdict)
     except EOFError:
         print("\nYou left the game.")

@@ -59,16 +59,20 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
         choose_inputs_of_game(name, task, choices)
     _choose_returns(games, choices)
     is_long = task.steps_at(BOOKKEEPING_SECONDS) >= 5_000_000 or task.seen.has_board_or_image
-    network = {"agent.hidden": [128, 128] if is_long else [64, 64], "agent.activation": "relu"}
+    network = {
+        "agent.hidden": [128, 128] if is_long else [64, 64],
+        "agent.activation": "relu" if task.seen.has_board_or_image else "tanh",
+    }
     choices.choose("a small network plays more games in the time", network)
     epoch_seconds = _PASSES * pass_seconds(multiplications(task, choices)) + 2e-6
-    epochs = power_of_two(task.step_seconds / epoch_seconds / 2, 2, 8)
+    epochs = 4 if task.step_seconds > 4 * epoch_seconds else 2
     choices.choose("the dearer a move, the more often it is learned from", {"agent.epochs": epochs})
     steps = task.steps_at(BOOKKEEPING_SECONDS + (choices.value("agent.epochs") + 1) * epoch_seconds)
 
     policies = _choose_policies(games, steps, choices)
     movers = 1 if games.game.is_turn_based else len(games.players)
-    share = power_of_two(steps / policies / 1_000, 256, 4_096)
+    # Teammates' moves are noise to each other, so an update needs many games.
+    share = power_of_two(steps / policies / 800, 512, 4_096)
     rollout = choices.value("train.update_frequency", max(policies * share, 4 * movers * _STEPS_OF_A_STREAM))
     tables = min(rollout / len(games.players) / _STEPS_OF_A_STREAM, steps / (50 * movers * games.moves_per_player))
     sizes = {
@@ -82,11 +86,10 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
     is_plain = not (task.codec.control_count or task.seen.images)
     settings: dict[str, Any] = {
         "agent.learning_rate": schedule(3e-3 if is_plain else 1e-3, 1e-4, own_steps),
-        "agent.entropy_weight": 0.0 if task.codec.control_count else schedule(0.06, 0.002, own_steps),
-        "agent.kl_limit": 0.05,
+        "agent.entropy_weight": 0.0 if task.codec.control_count else schedule(0.02, 0.002, own_steps),
         "agent.clip_critic_apart": True,
     }
-    choices.choose("large steps and much exploration while the team finds its roles, and little at the end", settings)
+    choices.choose("large steps while the team finds its roles, and small ones at the end", settings)
     choose_reporting(task, steps, choices)
 
 
@@ -105,6 +108,6 @@ def _choose_returns(games: RandomGames, choices: Choices) -> None:
     if games.pays_on_the_way:
         horizon = min(max(round(0.4 * games.moves_per_player), 10), 50)
         reason = f"most moves are paid for at once, so it looks about {horizon} moves ahead"
-        choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3), "agent.gae_lambda": 0.8})
+        choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3), "agent.gae_lambda": 0.7})
     else:
         choices.choose("rewards come late", {"agent.gamma": 0.99, "agent.gae_lambda": 0.9})

@@ -16,6 +16,7 @@ from relive.league.games.protocol import seeded_draws
 from relive.league.games.table import Table
 
 MAX_TABLES = 50
+_TABLES_OF_A_TRIAL = 3
 
 
 class Played(NamedTuple):
@@ -67,12 +68,15 @@ class Referee:
         for role, player in enumerate(players):
             player.rng = np.random.default_rng(derive_seed(seed, role))
         rng, played = np.random.default_rng(seed), list[Played]()
+        # A round that the deadline cuts tells nothing, so a small one first shows how many games there is time for.
+        size = self.max_tables if self.deadline == math.inf else _TABLES_OF_A_TRIAL
         with seeded_draws(seed):
-            while len(played) < games:
+            while len(played) < games and size >= 1:
                 start = running_time()
-                played += self._play_round(players, self._tables[: games - len(played)], rng)
-                if 2 * running_time() - start > self.deadline:
-                    break
+                tables = self._tables[: min(size, games - len(played))]
+                played += self._play_round(players, tables, rng)
+                now = running_time()
+                size = int(min(len(tables) * (self.deadline - now) / max(now - start, 1e-9), self.max_tables))
         return played
 
     def close(self) -> None:
