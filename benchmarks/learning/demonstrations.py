@@ -56,7 +56,7 @@ def rows_of(run: Path) -> list[dict[str, float]]:
 
 
 def returns_of(file: Path) -> np.ndarray:
-    return np.array([episode.rewards.sum() for episode in episodes_of(load(file))])
+    return np.array([episode.rewards.sum() for episode in episodes_of(load(file))], float)
 
 
 def script_score(seed: int) -> float:

@@ -35,7 +35,7 @@ def train(
     ] = None,
 ) -> None:
     """Train an agent, and keep its metrics and checkpoints in a run folder."""
-    from relive.cli.training import run_training
+    from relive.cli.training import names_agent, run_training
 
     flags = {
         "env.id": env,
@@ -48,8 +48,9 @@ def train(
         "league.exploration": opponent_pool_exploration,
     }
     if data is not None:
-        names_agent = agent or preset or config or resume or init_from or "agent.name" in overrides_from(settings, {})
-        flags |= {"offline.path": data} | ({} if names_agent else {"agent.name": "bc"})
+        flags["offline.path"] = data
+        if not (resume or init_from or names_agent(preset, config, overrides_from(settings, flags))):
+            flags["agent.name"] = "bc"
     if seeds:
         from relive.cli.seeds import train_seeds  # Its report imports Matplotlib, which is slow.
 

@@ -10,7 +10,7 @@ from relive.cli.next_commands import fine_tune_command
 from relive.cli.progress import how_to_extend, progress_display
 from relive.cli.quoting import quoted
 from relive.config.layers import Layer, layers_from
-from relive.config.loading import resolve
+from relive.config.loading import agent_name, resolve
 from relive.core.errors import InputError
 from relive.core.jit import compiling
 from relive.envs.godot.connection import GameError
@@ -36,6 +36,10 @@ def config_from(
     if preset is None and file is None and not overrides:
         raise InputError("Name a preset, a --config file or an --env. `relive list` shows the presets.")
     return resolve(layers)
+
+
+def names_agent(preset: str | None, file: Path | None, overrides: dict[str, Any]) -> bool:
+    return agent_name(_layers(preset, file, overrides)) is not None
 
 
 def _layers(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> list[Layer]:

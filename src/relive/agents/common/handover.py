@@ -1,5 +1,6 @@
 """Turns a clone's weights into those of another agent's policy, which then takes the clone's best actions."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ CLONE_KEYS = (
 """The keys of `agent` that give a clone's weights their meaning, whichever agent takes them."""
 CLONE_LACKS = {"gru_size": 0, "layer_norm": False}
 """The parts that other agents' networks may have, switched off."""
+_LARGEST_STD = 0.15
+"""A clone's own standard deviation is the size of its errors, which as noise would spoil its play."""
 _TANH_GAIN = 1.25
 """A clone clips its controls to [-1, 1]. tanh(gain * x) is near to that."""
 
@@ -24,6 +27,7 @@ _TANH_GAIN = 1.25
 def weights_from_clone(policy: Any, clone: Mapping[str, Any]) -> dict[str, Any]:
     """Return a `state_dict` for the policy, given a clone's. What a clone lacks, such as a critic, stays as it is."""
     own = dict(policy.state_dict())
+    clone = {**clone, "log_std": torch.as_tensor(clone["log_std"]).clamp(max=math.log(_LARGEST_STD))}
     if isinstance(policy, ActorCritic):
         return {key: value for key, value in own.items() if key.startswith("critic.")} | dict(clone)
     network = getattr(policy, "network", None)

@@ -8,6 +8,7 @@ from gymnasium import Space
 from relive.agents import get_policy_cfg_class, get_policy_class
 from relive.config.loading import takes_keys
 from relive.config.schema import Config
+from relive.spaces.codec import ActionCodec
 from relive.train.auto.choices import Choices
 from relive.train.auto.sizes import schedule
 
@@ -28,7 +29,7 @@ def agent_without_probe(spaces: tuple[Space[Any], Space[Any]], given: Mapping[st
     return next((name for name in fitting if not get_policy_class(name).unsupported(*spaces)), names[0])
 
 
-def choose_for_clone(config: Config, clone: Mapping[str, Any], choices: Choices) -> None:
+def choose_for_clone(config: Config, clone: Mapping[str, Any], action_space: Space[Any], choices: Choices) -> None:
     """`clone` holds the sections of the clone's config."""
     total = config.total_steps
     keys = get_policy_cfg_class(config.agent.name).model_fields
@@ -36,7 +37,9 @@ def choose_for_clone(config: Config, clone: Mapping[str, Any], choices: Choices)
     def choose(reason: str, **settings: Any) -> None:
         choices.choose(reason, {f"agent.{key}": value for key, value in settings.items() if key in keys})
 
-    choose("small steps keep what was cloned", learning_rate=schedule(5e-4, 5e-5, total), kl_limit=0.02)
+    # Any step changes a continuous action, while a choice has a margin.
+    rate = 1e-4 if ActionCodec(action_space).control_count else 5e-4
+    choose("small steps keep what was cloned", learning_rate=schedule(rate, 5e-5, total), kl_limit=0.02)
     choose(
         "the clone plays from the first step, and explores little", epsilon=0.002, temperature=0.01, learning_starts=0
     )

@@ -62,7 +62,7 @@ def settle(config: Config, factory: Any = None, init_from: PathLike | None = Non
         return Settled(config)
     settled = _settle_for_env(config, factory, init_from, has_env, from_clone=True)
     choices = Choices(given)
-    choose_for_clone(settled.config, stored_sections(stored), choices)
+    choose_for_clone(settled.config, stored_sections(stored), spaces_of(stored)[1], choices)
     config = _with(choices, None, layers_of(settled.config), settled.config, init_from)
     return Settled(config, settled.choices + choices.lines, settled.random_return)
 

@@ -44,7 +44,8 @@ class OfflineSource(BlockSource):
         assert config.offline is not None
         if not isinstance(config.agent, OffPolicyConfig):
             raise InputError(
-                f"offline: {config.agent.name} learns only from its own steps. Choose an off-policy agent."
+                f"offline: {config.agent.name} learns only from its own steps. Choose an off-policy agent. "
+                f"Or clone the data with bc, and let {config.agent.name} go on from that run with --init-from."
             )
         self._settings, self._seed = config.offline, config.train.seed
         episodes, known = read_data_set(self._settings.path, tuple(config.env.info_keys))
