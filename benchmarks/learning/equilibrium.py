@@ -25,7 +25,6 @@ TASKS = {
     "kuhn": ("openspiel/kuhn_poker", 20),
     "leduc": ("openspiel/leduc_poker", 300),
     "leduc-shimmy": ("benchmarks.learning.equilibrium:shimmy_leduc", 60),
-    "liars-dice": ("openspiel/liars_dice(dice_sides=4)", 60),
 }
 """A game and its seconds."""
 

@@ -119,7 +119,7 @@ def play(agent, port):
 
 def open_run(agent, source, folder, steps, **overrides):
     settings = {"name": agent, "hidden": [8]}
-    if agent not in ("ppo", "reinforce"):
+    if agent not in ("mmd", "ppo", "reinforce"):
         settings |= {"learning_starts": 8, "batch_size": 4}
     train = {"total_timesteps": steps, "update_frequency": 8, "eval_episodes": 0, "tensorboard": False}
     config = {"agent": settings, "train": train, "env": {"mode": "sync"}}
