@@ -91,13 +91,13 @@ def test_the_printed_commands_lead_from_a_script_to_a_fine_tuned_agent(relive, t
     assert (last["holdout_accuracy"], last["eval/mean_return"]) == (1, 3)
 
     fine_tune = (*command_after("Fine-tune it with", output), *QUICK, "--set", "train.total_timesteps=300")
-    for name, agent in {"chosen": (), "ppo": ("--agent", "ppo")}.items():
+    for name, agent in {"chosen": (), "dqn": ("--agent", "dqn")}.items():
         relive(*fine_tune, *agent, "--run-dir", name)
         last = rows_of(tmp_path / name)[-1]
         assert last["updates"] > 0
         assert last["mean_return"] > 2.8  # From scratch, both explore at about 1.5.
         assert load_config(tmp_path / name / "config.yaml").demonstrations.path == str(data)
-    relive("train", "--resume", "--run-dir", "ppo", "--set", "train.total_timesteps=320")
+    relive("train", "--resume", "--run-dir", "dqn", "--set", "train.total_timesteps=320")
 
     relive("record", "--policy", "clone", "--trust", "--episodes", 2, "-o", "again.relive")
     assert [episode.rewards.sum() for episode in episodes_in("again.relive")] == [3, 3]

@@ -65,7 +65,7 @@ def _by_merit(task: Task) -> list[tuple[str, str]]:
     steps = task.steps_at(_PPO_SECONDS_A_STEP)
     about = f"about {float(f'{steps:.1g}'):,.0f} steps"
     is_discrete = isinstance(task.probe.action_space, spaces.Discrete)
-    if task.starts_from_clone and codec.control_count:
+    if task.starts_from_clone and not (is_discrete and task.seen.has_board_or_image):
         return [("ppo", "it takes the clone's policy as it is, and never moves far from it in one update")]
     if task.probe.has_goals and (is_discrete or not codec.logit_count):
         return [("dqn" if is_discrete else "tqc", "it can replay each step with the goals that were reached")]
