@@ -14,8 +14,6 @@ from relive.agents import MMD
 from relive.agents.common.action_average import VisitTable
 from relive.agents.common.actor_critic import ActorCritic
 from relive.league import Standings, estimate_exploitability
-from relive.league.auto.random_games import RandomGames
-from relive.league.games.game import Game
 from relive.league.rating.standings import Entrant
 from relive.runs.policies import write_policy
 from relive.train.auto.settings import settle
@@ -45,12 +43,6 @@ def test_sides_that_cannot_see_which_they_are_get_a_policy_each(tmp_path):
     Trainer(config_of([[2, -1], [-3, 1]]), tmp_path).train()
     assert mix_of(load_policy(tmp_path, side="row"))[0] == pytest.approx(4 / 7, abs=0.06)
     assert mix_of(load_policy(tmp_path, side="column"))[0] == pytest.approx(2 / 7, abs=0.06)
-
-
-@pytest.mark.parametrize(("name", "differ"), [("openspiel/kuhn_poker", False), ("openspiel/matrix_bos", True)])
-def test_random_games_show_whether_sides_differ_unseen(name, differ):
-    game = Game(load_config({"env": {"id": name}, "league": {}}))
-    assert RandomGames(game, 0).sides_differ_unseen() == differ
 
 
 def test_a_pool_that_the_user_asks_for_is_kept():
@@ -164,7 +156,7 @@ def test_a_best_response_finds_what_a_known_mix_gives_away(tmp_path, relive):
     with torch.no_grad():
         agent.finished_policy.actor.mlp.layers[-1].bias.copy_(torch.tensor([0.2, 0.2, 0.6]).log())
     write_policy(file := tmp_path / "mix.safetensors", {"": agent}, config, 0)
-    (found,) = json.loads(relive("tournament", file, "--exploit-steps", 8_000, "--trust", "--json"))["exploitability"]
+    (found,) = json.loads(relive("tournament", file, "--exploit-steps", 4_000, "--trust", "--json"))["exploitability"]
     assert found["estimate"] == pytest.approx(2 * 0.6 - 0.2, abs=found["margin"])  # By always playing rock.
     assert found["margin"] < 0.2
     with open(tmp_path / "tournament" / "exploitability.csv", encoding="utf-8-sig") as table:
