@@ -11,7 +11,10 @@ import pytest
 
 from relive.runs import following
 from relive.train.evaluation.window import Window
+from tests.godot.stand_in import Game, free_port
 from tests.train.helpers import trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*render_modes")
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
 
@@ -45,6 +48,32 @@ class OwnWindow(Flag):
         print("drawn for a", self.render_mode)
 
 
+class OldGym(Blind):
+    metadata = {"render.modes": ["human"]}  # noqa: RUF012
+
+    def render(self, mode="human"):
+        print("drawn for a", mode)
+
+
+class Text(Blind):
+    """Takes no render mode."""
+
+    def render(self):
+        return f"[time {self.time}]"
+
+
+class Board(gym.Env):
+    """Cannot draw, and its observation would look black."""
+
+    observation_space, action_space = gym.spaces.Box(0, 3, (2, 2), np.uint8), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.uint8([[0, 3], [0, 3]]), {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, True, False, {}
+
+
 @pytest.fixture
 def shown(monkeypatch):
     """The window's pixels [W, H, 3] after each frame."""
@@ -62,7 +91,8 @@ def shown(monkeypatch):
 def trained(folder, env_id, preset="debug", **overrides):
     if isinstance(cls := env_id, type):
         env_id = f"Watched{cls.__name__}-v0"
-        gym.register(env_id, cls)
+        if env_id not in gym.registry:
+            gym.register(env_id, cls)
     trainer(folder, preset, env__id=env_id, train__total_timesteps=64, train__eval_episodes=0, **overrides).train()
     return folder
 
@@ -89,7 +119,7 @@ def test_a_run_that_is_training_lends_its_policy_before_any_checkpoint(relive, s
 
     monkeypatch.setattr(Window, "show", quit_at_a_newer_policy)
     try:
-        relive("watch", run.run_dir, "--episodes", 20)
+        relive("watch", run.run_dir, "--episodes", 1_000)  # The trainer may have to compile first.
         assert not (run.run_dir / "checkpoints").exists()
     finally:
         run.mailbox.post("quit", None, lambda _: None)
@@ -108,9 +138,24 @@ def test_a_league_plays_itself_or_a_script_from_either_side(relive, shown, tmp_p
     assert re.findall(r"(player_\d) \(tictactoe-perfect\) wins", out) == ["player_2", "player_1"]
 
 
-def test_an_env_with_only_a_window_of_its_own_draws_there(relive, shown, tmp_path):
-    out = relive("watch", trained(tmp_path / "run", OwnWindow), "--episodes", 1, "--fps", 1_000)
-    assert (out.count("drawn for a human"), shown) == (3, [])
+@pytest.mark.parametrize(("env", "line"), [(OwnWindow, "drawn for a human"), (OldGym, "a human"), (Text, "[time ")])
+def test_an_env_with_text_or_its_own_window_needs_none_of_ours(relive, shown, tmp_path, env, line):
+    out = relive("watch", trained(tmp_path / "run", env), "--episodes", 1, "--fps", 1_000)
+    assert (out.split("Watching")[1].count(line), shown) == (3, [])
+
+
+def test_an_env_that_cannot_draw_is_shown_by_its_observations(relive, shown, tmp_path):
+    run = trained(tmp_path / "run", Board)
+    with pytest.warns(UserWarning, match="pictures that the policy sees"):
+        relive("watch", run, "--episodes", 1, "--fps", 1_000)
+    assert (shown[0][5, 10].tolist(), shown[0][-5, 10].tolist()) == ([0] * 3, [255] * 3)
+
+
+def test_a_godot_game_plays_over_one_connection(relive, shown, tmp_path):
+    first, second = (Game(free_port()).start() for _ in range(2))
+    run = trained(tmp_path / "run", "godot", {"agent": {"name": "ppo"}}, env__kwargs={"port": first.port})
+    out = relive("watch", run, "--episodes", 2, "--fps", 1_000, "--set", f"env.kwargs.port={second.port}")
+    assert "episode 2: return" in out
 
 
 def test_what_cannot_be_shown_is_refused_with_the_way_on(relive, shown, tmp_path, monkeypatch):
@@ -122,4 +167,5 @@ def test_what_cannot_be_shown_is_refused_with_the_way_on(relive, shown, tmp_path
     if sys.platform == "linux":
         for name in ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR"):
             monkeypatch.delenv(name, raising=False)
-        assert re.search("no screen.*--video", relive("watch", run, status=2))
+        pygame.display.quit()
+        assert re.search("(no screen|No window).*--video", relive("watch", trained(tmp_path / "b", Flag), status=2))

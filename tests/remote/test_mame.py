@@ -15,7 +15,7 @@ from tests.train.helpers import trainer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MAME = shutil.which("mame") or shutil.which("mame", path="/usr/games")
-pytestmark = pytest.mark.skipif(not MAME, reason="needs MAME")
+pytestmark = pytest.mark.skipif(not MAME, reason="needs MAME, such as Debian's package mame")
 
 CONNECT = f"""
 package.path = [[{EXAMPLES}/arcade/?.lua;]] .. package.path

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ import numpy as np
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.seeding import derive_seed
-from relive.envs.godot.opening import sharing_games
 from relive.runs.following import Follower
 from relive.runs.playing import config_to_play
 from relive.train.assembly import limited_threads
@@ -21,10 +21,9 @@ from relive.train.evaluation.episodes import FRESH
 from relive.train.evaluation.sampling import may_need_sampling, stored_way
 from relive.train.evaluation.stage import EnvStage, Stage
 from relive.train.evaluation.video import as_rgb
-from relive.train.evaluation.window import Window, WindowClosed, has_screen
+from relive.train.evaluation.window import NoScreenError, Window, WindowClosed
 
 
-@sharing_games()
 def watch_run(
     run: Path,
     checkpoint: str,
@@ -41,21 +40,18 @@ def watch_run(
     if fps is not None and not 0.01 <= fps < math.inf:
         raise InputError(f"--fps: expected a number of at least 0.01, got {fps:g}.")
     with suppress(WindowClosed, KeyboardInterrupt), ExitStack() as stack:
-        follower = stack.enter_context(closing(Follower(run, checkpoint)))
-        if not has_screen():
-            raise InputError(
-                "There is no screen here to open a window on. "
-                f"Record a video instead: relive eval {run} --episodes 1 --video play.gif"
-            )
-        config = stack.enter_context(config_to_play(follower.stored, overrides, trust=trust))
-        stack.enter_context(limited_threads(1))
+        window = Window()
+        waiting = partial(print, f"Waiting for a policy from {run}, which is training.", flush=True)
+        follower = stack.enter_context(closing(Follower(run, checkpoint, on_wait=waiting)))
         stored = follower.stored
+        config = stack.enter_context(config_to_play(stored, overrides, trust=trust))
+        stack.enter_context(limited_threads(1))
         # The trainer's envs may hold the ports and files of the first ranks.
         rank = config.env_count + config.train.eval_envs + 1 if follower.is_training else 0
         stage = stack.enter_context(closing(_open_stage(stored, config, rank, opponent, trust)))
-        window = stack.enter_context(closing(Window()))
+        stack.callback(window.close)  # Before the env, whose `close` may shut pygame down.
         viewer = _Viewer(run, follower, stored, stage, window, fps or stage.fps)
-        print(f"Watching {run}. Space pauses, and Escape or Ctrl-C ends it.", flush=True)
+        print(f"Watching {run}. Ctrl-C ends it. In the window, Space pauses and Escape ends it.", flush=True)
         for episode in itertools.islice(itertools.count(), episodes):
             is_sampled = _samples(run, follower.stored, config, stage) if sample is None else sample
             print(viewer.play(episode, derive_seed(seed + episode, FRESH), is_sampled), flush=True)
@@ -67,6 +63,7 @@ class _Viewer:
     def __init__(
         self, run: Path, follower: Follower, stored: Mapping[str, Any], stage: Stage, window: Window, fps: float
     ) -> None:
+        self._run = run
         self._name = run.resolve().name
         self._follower = follower
         self._stored = stored
@@ -91,11 +88,16 @@ class _Viewer:
         now = time.monotonic()
         # The time of the step itself counts, but a pause or a slow start is not made up for.
         self._frame_due = max(self._frame_due, now - self._seconds_per_frame / 2) + self._seconds_per_frame
-        if frame is None:
+        if isinstance(frame, str):
+            print(frame, end="\n\n", flush=True)
+        if frame is None or isinstance(frame, str):
             time.sleep(max(0, self._frame_due - time.monotonic()))
-        else:
-            title = f"{self._name}, step {self._stored['env_steps']:,}{self._last_result}"
+            return
+        title = f"{self._name}, step {self._stored['env_steps']:,}{self._last_result}"
+        try:
             self._window.show(as_rgb(np.asarray(frame)), title, self._frame_due)
+        except NoScreenError as error:
+            raise InputError(f"{error} For a video: relive eval {self._run} --episodes 1 --video play.gif") from None
 
     def _take_newest(self) -> None:
         if (stored := self._follower.stored) is not self._stored:

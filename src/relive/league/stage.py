@@ -1,10 +1,8 @@
 """One table at which a league's policies play to be seen."""
 
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
-
-import numpy as np
 
 from relive.config.schema import Config
 from relive.core.errors import InputError
@@ -13,22 +11,24 @@ from relive.league.games.matches import Referee
 from relive.league.games.scripted import scripted_player
 from relive.league.games.table import Table
 from relive.league.rating.evaluation import policies_of
-from relive.train.evaluation.stage import HOW_TO_DRAW, Show
+from relive.train.evaluation.rendering import render_kwargs
+from relive.train.evaluation.stage import Show
 
 
 class GameStage:
-    """The policies play each other, or a scripted `opponent` that changes sides after each game."""
+    """The policies play each other. With an `opponent`, they take each side in turn, and that script plays the rest."""
 
     def __init__(
         self, stored: Mapping[str, Any], config: Config, rank: int, opponent: str | None, *, trust: bool
     ) -> None:
         self._game = game = Game(config)
+        if opponent and game.is_cooperative:
+            raise InputError(f"--opponent: all players of {game.name} are on one side.")
         self._trust = trust
         self.policies = self.build_policies(stored)
         self._opponent = opponent
         self._scripts = [scripted_player(opponent, *spaces) for spaces in game.spaces] if opponent else []
-        kwargs = config.train.eval_kwargs | {"render_mode": "rgb_array"}
-        self.fps = _frame_rate(game, rank, kwargs)
+        kwargs, self.fps = _choose_drawing(game, rank, config.train.eval_kwargs)
         self._referee = Referee(game, max_turns=config.train.eval_max_steps, env_kwargs=kwargs, first_rank=rank)
         self.close = self._referee.close
 
@@ -39,24 +39,33 @@ class GameStage:
         def draw(table: Table) -> None:
             show(table.env.render())
 
-        players = list(self.policies)
+        players = self.policies
         names = list(self._game.sides)
         if self._scripts:
-            side = (episode + 1) % 2
-            players[side] = self._scripts[side]
-            names[side] += f" ({self._opponent})"
+            own = episode % len(names)
+            seats = zip(self._game.roles, self.policies, self._scripts, strict=True)
+            players = [policy if role.side == own else script for role, policy, script in seats]
+            names = [name if side == own else f"{name} ({self._opponent})" for side, name in enumerate(names)]
         self._referee.deterministic = deterministic
         self._referee.on_turn = draw
         (played,) = self._referee.play(players, 1, seed)
-        outcome = "a draw" if played.score == 0.5 else f"{names[played.score < 0.5]} wins"
+        if self._game.is_cooperative:
+            outcome = f"return {played.returns[0]:,.6g}"
+        else:
+            outcome = next((f"{name} wins" for side, name in enumerate(names) if played.score_of(side) == 1), "a draw")
         ending = ", cut there by train.eval_max_steps" * played.was_cut
         return f"{outcome} after {sum(played.moves):,} moves{ending}"
 
 
-def _frame_rate(game: Game, rank: int, kwargs: dict[str, Any]) -> float:
-    """Return the frames a second of a spare table, and refuse a game that draws no picture."""
-    with suppress(InputError, NotImplementedError), closing(game.new_table(rank, **kwargs)) as table:
-        table.reset(0)
-        if np.ndim(table.env.render()) >= 2:
-            return float(table.env.metadata.get("render_fps") or (2 if table.is_turn_based else 30))
-    raise InputError(f"{game.name} cannot draw itself, so there is nothing to watch. {HOW_TO_DRAW}")
+def _choose_drawing(game: Game, rank: int, eval_kwargs: dict[str, Any]) -> tuple[dict[str, Any], float]:
+    """Return the kwargs with which the game draws, and its frames a second."""
+
+    def first_frame(kwargs: dict[str, Any]) -> Any:
+        with closing(game.new_table(rank, **eval_kwargs | kwargs)) as spare:
+            spare.reset(0)
+            return spare.env.render()
+
+    with closing(game.new_table(rank, **eval_kwargs)) as plain:
+        metadata = getattr(plain.env, "metadata", {})
+        fps = float(metadata.get("render_fps") or (2 if plain.is_turn_based else 30))
+    return eval_kwargs | render_kwargs(game.name, metadata, first_frame), fps

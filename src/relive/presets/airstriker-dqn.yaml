@@ -13,17 +13,17 @@ agent:
   value_quantiles: 8
   batch_size: 32
   gamma: 0.99
-  learning_rate: {start: 7e-4, end: 5e-5, steps: 100_000}
+  learning_rate: {start: 7e-4, end: 5e-5, steps: 40_000}
   learning_starts: 1_000
   reward_scale: 0.05
-  epsilon: {start: 1, end: 0.01, steps: 15_000}
+  epsilon: {start: 1, end: 0.01, steps: 10_000}
   target_update_interval: 400
-replay: {buffer_name: ReplayBuffer, capacity: 100_000, frame_stack: 2, n_step: 5}
+replay: {buffer_name: ReplayBuffer, capacity: 50_000, frame_stack: 2, n_step: 5}
 train:
-  total_timesteps: 100_000
-  update_frequency: 4
-  log_interval: 4_000
-  eval_interval: 50_000
+  total_timesteps: 40_000
+  update_frequency: 2
+  log_interval: 2_000
+  eval_interval: 20_000
   eval_episodes: 4
   eval_envs: 2
   checkpoint_interval: 0

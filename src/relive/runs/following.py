@@ -1,6 +1,8 @@
 """Keeps up with the newest policy of a run, which may be training."""
 
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,14 +23,15 @@ class Follower:
     """Holds the contents of a policy file in `stored`. A thread renews them while the run trains.
 
     `checkpoint` is "newest", or as for `read_policy`. The newest policy of a run that is training comes from the
-    trainer itself, since its checkpoints may be many minutes apart.
+    trainer itself, since its checkpoints may be many minutes apart. `on_wait` is called once if the run is too
+    young to give one.
     """
 
-    def __init__(self, path: PathLike, checkpoint: str = NEWEST) -> None:
+    def __init__(self, path: PathLike, checkpoint: str, *, on_wait: Callable[[], object]) -> None:
         self._path = Path(path).expanduser()
         self._run = RunFolder(path)
         self._checkpoint = checkpoint.lower()
-        self.stored = self._wait_for_first()
+        self.stored = self._wait_for_first(on_wait)
         self._is_closed = threading.Event()
         threading.Thread(target=self._follow, name="relive-follower", daemon=True).start()
 
@@ -41,10 +44,15 @@ class Follower:
     def close(self) -> None:
         self._is_closed.set()
 
-    def _wait_for_first(self) -> dict[str, Any]:
-        while self._checkpoint == NEWEST and self.is_training:
+    def _wait_for_first(self, on_wait: Callable[[], object]) -> dict[str, Any]:
+        has_waited = False
+        while self._checkpoint in (NEWEST, "best", "last") and self.is_training:
             with suppress(InputError):
                 return self._read()
+            if not has_waited:
+                on_wait()
+                has_waited = True
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
         return self._read()
 
     def _follow(self) -> None:

@@ -1,26 +1,22 @@
 """One env in which a stored policy plays to be seen."""
 
+import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import Any, Protocol
-
-import numpy as np
 
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.nested import Nested
-from relive.envs.making.lookup import explain_missing_packages
+from relive.envs import VectorSource
 from relive.runs.policies import build_policy, require_spaces
 from relive.train.evaluation.episodes import play
+from relive.train.evaluation.rendering import render_kwargs
 from relive.train.evaluation.video import is_picture, latest_picture
 from relive.train.sources.envs import Envs
 
 Show = Callable[[Any], None]
-"""Takes what an env has drawn, or None if the env has a window of its own."""
-HOW_TO_DRAW = (
-    'Let it take render_mode="rgb_array", list that in metadata["render_modes"], and return a picture from render(). '
-    "`relive eval` gives its score without one."
-)
+"""Takes a picture or text, or None if the env has drawn by itself."""
 
 
 class Stage(Protocol):
@@ -39,21 +35,22 @@ class Stage(Protocol):
 
 
 class EnvStage:
-    """Shows the env's pictures, or else lets it draw in its own window, or else shows what the policy sees."""
+    """Shows what the env renders, or else the pictures that the policy sees. A Godot game has its own window."""
 
     def __init__(self, stored: Mapping[str, Any], config: Config, rank: int, *, trust: bool) -> None:
         self._config = config
         self._trust = trust
         self.policies = self.build_policies(stored)
-        space = self.policies[0].observation_space
+        self._space = self.policies[0].observation_space
         with ExitStack() as stack:
             envs = stack.enter_context(closing(Envs(config)))
-            self._mode = _render_mode(envs, rank)
-            if self._mode is None and not is_picture(space):
-                raise InputError(f"{config.env.id} cannot draw itself, so there is nothing to watch. {HOW_TO_DRAW}")
-            kwargs: dict[str, Any] = {} if self._mode is None else {"render_mode": self._mode}
+            if envs.are_godot:
+                kwargs = _godot_kwargs(config.env.kwargs, is_training=rank > 0)
+                self._draw: Callable[[Nested], Any] = lambda obs: None
+            else:
+                kwargs, self._draw = self._choose_drawing(envs, rank)
             self._source = stack.enter_context(closing(envs.for_evaluation(1, first_rank=rank, **kwargs)))
-            self._source.keep_to(space)
+            self._source.keep_to(self._space)
             require_spaces(stored, self._source.observation_space, self._source.action_space)
             self.fps = float(self._source.envs.metadata.get("render_fps") or 30)
             self.close = stack.pop_all().close
@@ -68,27 +65,38 @@ class EnvStage:
         ending = ", cut there by train.eval_max_steps" * result.cut_episodes
         return f"return {result.mean_return:,.6g} in {result.lengths[0]:,} steps{ending}"
 
-    def _draw(self, obs: Nested) -> Any:
-        if self._mode is None:
-            return latest_picture(obs[0])
-        with explain_missing_packages("Rendering"):
-            (frame,) = self._source.envs.render()  # type: ignore[misc]
-        return None if self._mode == "human" else frame
+    def _choose_drawing(self, envs: Envs, rank: int) -> tuple[dict[str, Any], Callable[[Nested], Any]]:
+        """Return the env's kwargs, and the function that makes a frame of the observations [1, ...]."""
+
+        def first_frame(kwargs: dict[str, Any]) -> Any:
+            with closing(envs.for_evaluation(1, first_rank=rank, **kwargs)) as spare:
+                spare.envs.reset()
+                return _render(spare)
+
+        with closing(envs.for_evaluation(1, first_rank=rank)) as plain:
+            metadata = plain.envs.metadata
+        try:
+            return render_kwargs(str(self._config.env.id), metadata, first_frame), lambda obs: _render(self._source)
+        except InputError:
+            if not is_picture(self._space):
+                raise
+        warnings.warn("This env does not render, so the window shows the pictures that the policy sees.", stacklevel=2)
+        brightest = max(int(self._space.high.max()), 1)  # A board of the numbers 0 to 3 would look black.
+        return {}, lambda obs: latest_picture(obs[0]).clip(0, brightest) / brightest
 
 
-def _render_mode(envs: Envs, rank: int) -> str | None:
-    """Return "rgb_array" if a spare env draws pictures, "human" if it declares only a window, or None."""
-    with closing(envs.for_evaluation(1, first_rank=rank)) as plain:
-        declared = plain.envs.metadata.get("render_modes") or []
-    if "human" in declared and "rgb_array" not in declared:
-        return "human"
-    # Many envs draw without declaring it, and some declare it without drawing.
-    try:
-        source = envs.for_evaluation(1, first_rank=rank, render_mode="rgb_array")
-    except InputError:
-        return None
-    with closing(source), suppress(NotImplementedError), explain_missing_packages("Rendering"):
-        source.envs.reset()
-        (frame,) = source.envs.render()  # type: ignore[misc]
-        return "rgb_array" if np.ndim(frame) >= 2 else None
-    return None
+def _render(source: VectorSource) -> Any:
+    (frame,) = source.envs.render()  # type: ignore[misc]
+    return frame
+
+
+def _godot_kwargs(kwargs: Mapping[str, Any], *, is_training: bool) -> dict[str, Any]:
+    """Return what launches one more game, in a window and at its normal speed."""
+    if kwargs.get("env_path"):
+        return {"render_mode": "human", "port": 0}  # Any free port, since the trainer's games may hold theirs.
+    if is_training:
+        raise InputError(
+            "This run is training in the game of Godot's editor, whose window shows it already. "
+            "To see a second game, name an exported one with --set env.kwargs.env_path=FILE."
+        )
+    return {}

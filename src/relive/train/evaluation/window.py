@@ -10,6 +10,7 @@ import pygame
 
 _SHORTEST_SIDE_AT_FIRST = 480
 _SECONDS_BETWEEN_EVENTS = 0.02
+_DRIVER = "SDL_VIDEODRIVER"
 _INVISIBLE_DRIVERS = ("dummy", "offscreen")
 
 
@@ -17,16 +18,19 @@ class WindowClosed(Exception):
     """The user has closed the window."""
 
 
+class NoScreenError(Exception):
+    """A window would not be seen."""
+
+
 def has_screen() -> bool:
     """Return whether a window would be seen. A driver that the user has chosen always counts."""
     try:
-        pygame.display.init()
-    except pygame.error:
+        _start_display(os.environ.get(_DRIVER))
+    except NoScreenError:
         return False
-    is_chosen = bool(os.environ.get("SDL_VIDEODRIVER"))
-    is_visible = is_chosen or pygame.display.get_driver() not in _INVISIBLE_DRIVERS
-    pygame.display.quit()
-    return is_visible
+    finally:
+        pygame.display.quit()
+    return True
 
 
 class Window:
@@ -35,6 +39,7 @@ class Window:
     def __init__(self) -> None:
         self._window: pygame.Window | None = None
         self._is_paused = False
+        self._chosen_driver = os.environ.get(_DRIVER)  # Read now, since many envs set it as they are imported.
 
     def show(self, frame: Array, title: str, until: float) -> None:
         """Show uint8 [H, W, 3], and answer the user until that time of `time.monotonic`, or while paused."""
@@ -54,7 +59,10 @@ class Window:
     def draw(self, frame: Array, title: str) -> None:
         """Show uint8 [H, W, 3] at once, and leave the user's keys to the caller."""
         picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
-        window = self._window = self._window or _open(*picture.get_size())
+        if self._window is None:
+            _start_display(self._chosen_driver)
+            self._window = _open(*picture.get_size())
+        window = self._window
         if window.title != title:
             window.title = title
         surface = window.get_surface()
@@ -71,9 +79,21 @@ class Window:
             self._is_paused ^= key == pygame.K_SPACE
 
 
+def _start_display(chosen_driver: str | None) -> None:
+    """Refuse a driver that shows nothing, unless it is the user's own choice."""
+    try:
+        pygame.display.init()
+    except pygame.error as error:
+        raise NoScreenError(f"No window can be opened ({error}).") from None
+    if chosen_driver or pygame.display.get_driver() not in _INVISIBLE_DRIVERS:
+        return
+    if os.environ.get(_DRIVER):
+        raise NoScreenError(f"The env's code sets {_DRIVER}, which hides every window. Take that line out.")
+    raise NoScreenError("There is no screen here to open a window on.")
+
+
 def _open(width: int, height: int) -> pygame.Window:
     """Enlarge a small frame by a whole factor, and shrink one that would not fit on the screen."""
-    pygame.display.init()
     room = pygame.Rect((0, 0), pygame.display.get_desktop_sizes()[0]).scale_by(0.9)
     scale = max(1, _SHORTEST_SIDE_AT_FIRST // min(width, height))
     wanted = pygame.Rect(room.topleft, (scale * width, scale * height))
