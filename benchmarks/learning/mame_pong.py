@@ -18,7 +18,7 @@ from benchmarks.checks import require
 from benchmarks.report import Result, at_least, at_most
 from benchmarks.sources.served import serving
 from relive.replay import load
-from relive.runs.folder import BUFFER_FILES, RunFolder
+from relive.runs.folder import RunFolder, buffer_file
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PONG, CONFIG = EXAMPLES / "mame" / "pong.lua", EXAMPLES / "mame" / "config.yaml"
@@ -83,7 +83,7 @@ def _count_lost(frames: np.ndarray, run: RunFolder) -> int:
     require(len(set(frames[:, 0])) == 2, "one connection before the restart, and one after")
     steps = [(one, other) for one, other in pairwise(frames) if one[0] == other[0] and other[1] != 1]
     sent = np.array([[*one[2:], *other[3:]] for one, other in steps])
-    buffer = load(max(run.numbered_checkpoints().values()) / BUFFER_FILES[0])
+    buffer = load(max(run.numbered_checkpoints().values()) / buffer_file(0))
     rows = buffer.get(buffer.ids())
     stored = np.column_stack([rows.action, rows.obs, rows.next_obs])
     count = min(len(sent), len(stored))
