@@ -23,7 +23,8 @@ from relive.runs.folder import RunFolder, buffer_file
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PONG, CONFIG = EXAMPLES / "mame" / "pong.lua", EXAMPLES / "mame" / "config.yaml"
 HEADLESS = ["-video", "none", "-sound", "none", "-nothrottle", "-skip_gameinfo"]
-RESTART_AT, RANDOM_GAMES, TRAINED_GAMES = 5_000, 2, 1
+RESTART_AT = 5_000
+SECONDS_OF_PLAY = 30
 
 # Runs the example as it is, and logs each answered frame: its connection, flags, action and observation.
 _LOGGING = """
@@ -52,14 +53,16 @@ def run() -> list[Result]:
         folder = Path(name)
         frames = _train_through_a_restart(folder, served)
         with serving(f"--policy={served.folder}") as playing:
-            trained = _leads(folder, str(playing.port), TRAINED_GAMES)
-        chance = _leads(folder, "random", RANDOM_GAMES)
+            lead, returns = _play(folder, str(playing.port))
+        random_lead, random_returns = _play(folder, "random")
         lost = _count_lost(frames, RunFolder(served.folder))
     return [
         at_least("MAME, through a restart of the server", len(frames), unit="frames", bar=10_000),
         at_most("MAME, answered steps that the buffer lacks", lost, unit="steps", bar=0),
-        at_least("MAME Pong, random play", np.mean(chance), unit="points ahead"),
-        at_least("MAME Pong, trained", np.mean(trained), unit="points ahead", bar=max(chance) + 1),
+        at_least("MAME Pong, random play", random_lead, unit="points ahead"),
+        at_least("MAME Pong, trained", lead, unit="points ahead", bar=random_lead + 1),
+        at_least("MAME Pong, random play", random_returns, unit="balls returned"),
+        at_least("MAME Pong, trained", returns, unit="balls returned", bar=random_returns + 1),
     ]
 
 
@@ -90,18 +93,18 @@ def _count_lost(frames: np.ndarray, run: RunFolder) -> int:
     return abs(len(sent) - len(stored)) + int((~np.isclose(sent[:count], stored[:count], atol=1e-6).all(1)).sum())
 
 
-def _leads(folder: Path, player: str, games: int) -> list[int]:
-    with _mame(folder, PONG, PORT=player, GAMES=str(games)) as mame:
-        output = mame.communicate()[0]
-    print(output, file=sys.stderr)
-    leads = [int(won) - int(lost) for won, lost in re.findall(r"game (\d+):(\d+)", output)]
-    require(len(leads) == games, "every game to end")
-    return leads
+def _play(folder: Path, player: str) -> tuple[int, int]:
+    """Return the player's lead in points, and how many balls it returned."""
+    with _mame(folder, PONG, "-seconds_to_run", str(SECONDS_OF_PLAY), PORT=player) as mame:
+        lines = re.findall(r"points (\d+):(\d+), returns (\d+)", mame.communicate()[0])
+    require(bool(lines), "a ball to reach a paddle")
+    won, lost, returns = map(int, lines[-1])
+    return won - lost, returns
 
 
 @contextmanager
-def _mame(folder: Path, script: Path, **variables: str) -> Iterator[subprocess.Popen]:
-    command = ["mame", "pong", *HEADLESS, "-autoboot_script", str(script)]
+def _mame(folder: Path, script: Path, *options: str, **variables: str) -> Iterator[subprocess.Popen]:
+    command = ["mame", "pong", *HEADLESS, *options, "-autoboot_script", str(script)]
     # Debian puts MAME in /usr/games, and MAME writes its settings to the home folder.
     variables |= {"HOME": str(folder), "PATH": os.environ["PATH"] + os.pathsep + "/usr/games"}
     with subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as mame:

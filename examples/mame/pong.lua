@@ -2,7 +2,7 @@
 --
 --   mame pong -video none -sound none -nothrottle -skip_gameinfo -autoboot_script examples/mame/pong.lua
 --
--- An action is 0 to stay, 1 to go up or 2 to go down. Each game prints its points, the agent's first, and its frames.
+-- An action is 0 to stay, 1 to go up or 2 to go down. It prints the points, the agent's first, and the balls it returned.
 -- In the environment, PORT names the server's port or "random", and GAMES says after how many MAME exits.
 
 local folder = debug.getinfo(1, "S").source:match("^@(.*[/\\])") or ""
@@ -12,6 +12,8 @@ local relive = require("relive")
 local machine = manager.machine
 local MOVES = {[0] = 0, -4, 4}
 local OPPONENT_SPEED, OPPONENT_AIM = 1.5, 5  -- It hits the ball off centre, so that rallies do not go on for ever.
+local SERVE_SPEED = 8  -- It is quick until the agent has hit the ball, so that no point comes for free.
+local NEAR_PADDLE = 150  -- A column between the agent's paddle and the net.
 local TOP, BOTTOM = 18, 218  -- The lines of the screen between which a paddle's centre can be.
 
 -- The state -----------------------------------------------------------------------------------------------------------
@@ -82,7 +84,8 @@ local function play_game(player)
   insert_coin()
   local paddle, opponent = turn(left_knob, 120), turn(right_knob, 120)
   local x, y = ball()
-  local climb, lead, frames = 0, 0, 0
+  local climb, lead, frames, returns = 0, 0, 0, 0
+  local is_coming, opponent_speed = false, SERVE_SPEED
 
   local function observe()
     return {served(), served() * x / 400, clamp((y - paddle) / 16, -2, 2), climb / 3, paddle / 240}
@@ -90,22 +93,28 @@ local function play_game(player)
 
   local action = player:reset(observe())
   repeat
-    local last_y, last_lead, last_gap = y, lead, math.abs(y - paddle)
+    local last_x, last_y, last_lead, last_gap = x, y, lead, math.abs(y - paddle)
     paddle = turn(left_knob, paddle + MOVES[action[1]])
-    opponent = turn(right_knob, opponent + clamp(y + OPPONENT_AIM - opponent, -OPPONENT_SPEED, OPPONENT_SPEED))
+    opponent = turn(right_knob, opponent + clamp(y + OPPONENT_AIM - opponent, -opponent_speed, opponent_speed))
     next_frame()
 
     local won, lost = points()
     x, y = ball()
     climb, lead, frames = clamp(last_y - y, -3, 3), won - lost, frames + 1
+    local has_hit = is_coming and served() == 1 and x > last_x and x < NEAR_PADDLE
+    is_coming = served() == 1 and x < last_x and last_x - x < 10 or (is_coming and x == last_x)
+    if has_hit then returns, opponent_speed = returns + 1, OPPONENT_SPEED end
+    if served() == 0 then opponent_speed = SERVE_SPEED end
+    if has_hit or lead ~= last_lead then
+      print(("frame %d: points %d:%d, returns %d"):format(frames, won, lost, returns))
+      io.stdout:flush()
+    end
+
     -- Points are hundreds of frames apart and the machine is slow, so coming nearer to the ball pays too.
     local reward = (lead - last_lead) + 0.05 * (last_gap - math.abs(y - paddle))
     local is_over = attract_mode() == 1
     action = player:step(observe(), reward, is_over)
   until is_over
-  local won, lost = points()
-  print(("game %d:%d in %d frames"):format(won, lost, frames))
-  io.stdout:flush()
 end
 
 local function main()
