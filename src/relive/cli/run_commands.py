@@ -55,7 +55,7 @@ def watch(
     """Show a run's newest policy playing in a window, also while the run trains."""
     from relive.cli.watching import watch_run
 
-    given = {"episodes": episodes, "fps": fps, "seed": seed, "sample": sample, "opponent": opponent}
+    given: dict[str, Any] = {"episodes": episodes, "fps": fps, "seed": seed, "sample": sample, "opponent": opponent}
     watch_run(run, checkpoint, overrides_from(settings, {}), trust=trust, **given)
 
 

@@ -3,7 +3,6 @@
 import itertools
 from collections import deque
 from collections.abc import Sequence
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,7 @@ class RetroGame(gym.Env[Array, int]):
             raise InputError(f"size: expected [height, width], got {size!r}.")
         for side in size:
             require_count("size", side, 1)
-        if not (isinstance(sticky_probability, Real) and 0 <= sticky_probability < 1):
+        if not (isinstance(sticky_probability, int | float) and 0 <= sticky_probability < 1):
             raise InputError(f"sticky_probability: expected a number from 0 to below 1, got {sticky_probability!r}.")
         if render_mode not in (None, "rgb_array"):
             raise InputError(f"render_mode: expected rgb_array, got {render_mode!r}. `relive watch` opens a window.")
@@ -101,7 +100,7 @@ class RetroGame(gym.Env[Array, int]):
         self._pictures.append(self._shrunk(screen))
         return np.stack(self._pictures), total, terminated, False, info
 
-    def render(self) -> Array:  # type: ignore[override]
+    def render(self) -> Array:
         return self._game.render()
 
     def close(self) -> None:
