@@ -92,6 +92,8 @@ def test_the_example_reads_the_ball_and_trains(tmp_path):
     is_served, x, _, _, paddle = served.rows().obs.T
     assert 160 < len(x) <= 181, "one step for each frame of the machine"
     assert not is_served[0], "the coin has ended the attract mode"
-    assert set(np.rint(np.abs(np.diff(400 * x[is_served == 1])))) == {2}, "a served ball moves two columns a frame"
+    columns = np.rint(np.abs(np.diff(400 * x[is_served == 1])))
+    assert np.median(columns) == 2, "a served ball moves two columns a frame"
+    assert set(columns) <= {2, 3}, "and three as a paddle turns it"
     assert np.ptp(paddle) > 0
     assert served.run.agent.updates > 0
