@@ -1,6 +1,6 @@
 # Connect Four by self-play with tree search, for 20 minutes
 env: {id: relive/ConnectFour-v0}
-system: {num_envs: 512, device: cpu}
+system: {num_envs: 768, device: cpu}
 league:
   alternation_steps: 500_000
   opening_moves: 8
@@ -9,16 +9,17 @@ agent:
   name: alphazero
   convolutions: false
   patterns: {planes: [0, 1]}
-  hidden: [256, 128]
+  hidden: [128, 128, 64]
   batch_size: 1024
-  learning_rate: {start: 4e-3, end: 1e-4, steps: 3_000_000}
-replay: {capacity: 300_000}
+  learning_rate: {start: 2.5e-3, end: 5e-5, steps: 10_000_000}
+  weight_decay: 0.1
+replay: {capacity: 600_000}
 train:
   max_seconds: 1200
   step_limit: false
-  total_timesteps: 3_000_000
-  update_frequency: 256
-  log_interval: 50_000
+  total_timesteps: 10_000_000
+  update_frequency: 384
+  log_interval: 100_000
   checkpoint_interval: 0
   eval_episodes: 200
   save_buffer: false

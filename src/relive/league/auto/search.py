@@ -18,7 +18,7 @@ from relive.train.auto.sizes import multiplications, power_of_two, schedule, sch
 from relive.train.auto.task import Task, pass_seconds
 
 NAME = "alphazero"
-_TREE_SECONDS = 3e-6
+_TREE_SECONDS = 5e-6
 """What the tree and a compiled game add to each simulation."""
 _ASSUMED_COPY_SECONDS = 300e-6
 _ROW_MULTIPLICATIONS = 4
@@ -62,7 +62,8 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
     simulations = power_of_two(2 * found.mean_choices, 16, 32) if game.is_compiled else 8
     reason = "a short search in many games teaches more than a long one in few"
     choices.choose(reason, {"agent.simulations": simulations})
-    reuse = 4 if game.is_compiled else 16
+    # A table of patterns soon learns the luck of single games by heart, so steps are reused only if they are dear.
+    reuse = 3 if game.is_compiled else 8
     move_seconds = choices.value("agent.simulations") * simulation_seconds + 4 * reuse * pass_cost
     cores = usable_cores() if game.is_compiled else 1
     moves = max(1, int(min(math.inf if task.seconds is None else cores * task.seconds / move_seconds, task.most_steps)))
@@ -73,13 +74,12 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
         "agent.batch_size": batch,
         "train.update_frequency": max(1, batch // reuse),
         "agent.learning_starts": min(1_000, moves // 20),
-        "replay.capacity": min(max(moves // 8, 4_000), 500_000),
+        "replay.capacity": min(max(moves // 8, 4_000), 600_000),
     }
     choices.choose(f"the budget then holds some {float(f'{moves:.2g}'):,.0f} moves", sizes)
     total = schedule_steps(task, moves)
-    choices.choose(
-        "large steps at first, and small ones at the end", {"agent.learning_rate": schedule(4e-3, 1e-4, total)}
-    )
+    steps = {"agent.learning_rate": schedule(2.5e-3, 5e-5, total), "agent.weight_decay": 0.1 if moves > 2e6 else 0.4}
+    choices.choose("large steps at first, and small ones at the end", steps)
     openings = min(round(found.mean_length / 3), 10)
     choices.choose("random openings show positions that good play avoids", {"league.opening_moves": openings})
     minor = {
@@ -102,7 +102,7 @@ def _choose_network(config: Config, task: Task, game: SearchableGame, choices: C
     if not runs and choices.value("agent.patterns") is None:
         choose_inputs(NAME, task.seen, choices)
     is_long = (task.seconds or math.inf) >= 300 and task.most_steps >= 1e6
-    hidden = [256, 128] if is_long or not runs else [128, 64]
+    hidden = [128 if is_long else 64, 128, 64] if runs else [256 if is_long else 128, 128]
     choices.choose("a search evaluates many positions for each move", {"agent.hidden": hidden})
     first_width = next(iter(choices.value("agent.hidden")), 1)
     return pass_seconds(multiplications(task, choices) + _ROW_MULTIPLICATIONS * runs * first_width)

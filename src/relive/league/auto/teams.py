@@ -59,10 +59,7 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
         choose_inputs_of_game(name, task, choices)
     _choose_returns(games, choices)
     is_long = task.steps_at(BOOKKEEPING_SECONDS) >= 5_000_000 or task.seen.has_board_or_image
-    network = {
-        "agent.hidden": [128, 128] if is_long else [64, 64],
-        "agent.activation": "relu" if task.seen.has_board_or_image else "tanh",
-    }
+    network = {"agent.hidden": [128, 128] if is_long else [64, 64], "agent.activation": "relu"}
     choices.choose("a small network plays more games in the time", network)
     epoch_seconds = _PASSES * pass_seconds(multiplications(task, choices)) + 2e-6
     epochs = 4 if task.step_seconds > 4 * epoch_seconds else 2
@@ -85,8 +82,8 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
     own_steps = schedule_steps(task, steps) / policies
     is_plain = not (task.codec.control_count or task.seen.images)
     settings: dict[str, Any] = {
-        "agent.learning_rate": schedule(3e-3 if is_plain else 1e-3, 1e-4, own_steps),
-        "agent.entropy_weight": 0.0 if task.codec.control_count else schedule(0.02, 0.002, own_steps),
+        "agent.learning_rate": schedule(5e-3 if is_plain else 1e-3, 1e-4, own_steps),
+        "agent.entropy_weight": 0.0 if task.codec.control_count else schedule(0.08, 0.005, own_steps),
         "agent.clip_critic_apart": True,
     }
     choices.choose("large steps while the team finds its roles, and small ones at the end", settings)
@@ -108,6 +105,6 @@ def _choose_returns(games: RandomGames, choices: Choices) -> None:
     if games.pays_on_the_way:
         horizon = min(max(round(0.4 * games.moves_per_player), 10), 50)
         reason = f"most moves are paid for at once, so it looks about {horizon} moves ahead"
-        choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3), "agent.gae_lambda": 0.7})
+        choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3), "agent.gae_lambda": 0.8})
     else:
         choices.choose("rewards come late", {"agent.gamma": 0.99, "agent.gae_lambda": 0.9})
