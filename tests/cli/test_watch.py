@@ -10,6 +10,7 @@ import pygame
 import pytest
 
 from relive.runs import following
+from relive.train.evaluation.rendering import observation_drawer
 from relive.train.evaluation.window import Window
 from tests.godot.stand_in import Game, free_port
 from tests.train.helpers import trainer
@@ -148,7 +149,29 @@ def test_an_env_that_cannot_draw_is_shown_by_its_observations(relive, shown, tmp
     run = trained(tmp_path / "run", Board)
     with pytest.warns(UserWarning, match="pictures that the policy sees"):
         relive("watch", run, "--episodes", 1, "--fps", 1_000)
-    assert (shown[0][5, 10].tolist(), shown[0][-5, 10].tolist()) == ([0] * 3, [255] * 3)
+    assert (shown[0][5, 10].max(), shown[0][-5, 10].max() > 100) == (0, True)
+
+
+def test_an_image_of_fractions_keeps_its_colours_and_a_lone_plane_its_kinds():
+    space = gym.spaces.Dict(health=gym.spaces.Box(0, 1, (1,)), view=gym.spaces.Box(0, 1, (32, 32, 3)))
+    picture = observation_drawer(space)({"view": np.broadcast_to([1, 0.2, 0], (1, 32, 32, 3))})
+    assert picture[0, 0].tolist() == [255, 51, 0]
+    picture = observation_drawer(gym.spaces.Box(0, 2, (1, 5, 5)))(np.eye(5)[None, None] + 1)
+    assert picture[0, 0].tolist() != picture[0, -1].tolist()
+
+
+def test_a_run_that_has_no_policy_yet_is_waited_for(relive, shown, tmp_path, monkeypatch):
+    monkeypatch.setattr(following, "_SECONDS_FOR_AN_ANSWER", 0.05)
+    run = trainer(tmp_path / "run", env__id="relive/CartPole-v1", train__total_timesteps=64, train__eval_episodes=0)
+    training = threading.Thread(target=run.train)
+    wait = following.Follower._wait_for_first
+    monkeypatch.setattr(following, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    monkeypatch.setattr(
+        following.Follower, "_wait_for_first", lambda self, say: wait(self, lambda: (say(), training.start()))
+    )
+    out = relive("watch", run.run_dir, "--episodes", 1, "--fps", 1_000)
+    training.join()
+    assert re.search("Waiting for a policy.*episode 1: return", out, re.DOTALL)
 
 
 def test_a_godot_game_plays_over_one_connection(relive, shown, tmp_path):

@@ -8,11 +8,9 @@ from typing import Any, Protocol
 from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.nested import Nested
-from relive.envs import VectorSource
 from relive.runs.policies import build_policy, require_spaces
 from relive.train.evaluation.episodes import play
-from relive.train.evaluation.rendering import render_kwargs
-from relive.train.evaluation.video import is_picture, latest_picture
+from relive.train.evaluation.rendering import env_render_kwargs, observation_drawer, rendered
 from relive.train.sources.envs import Envs
 
 Show = Callable[[Any], None]
@@ -67,27 +65,13 @@ class EnvStage:
 
     def _choose_drawing(self, envs: Envs, rank: int) -> tuple[dict[str, Any], Callable[[Nested], Any]]:
         """Return the env's kwargs, and the function that makes a frame of the observations [1, ...]."""
-
-        def first_frame(kwargs: dict[str, Any]) -> Any:
-            with closing(envs.for_evaluation(1, first_rank=rank, **kwargs)) as spare:
-                spare.envs.reset()
-                return _render(spare)
-
-        with closing(envs.for_evaluation(1, first_rank=rank)) as plain:
-            metadata = plain.envs.metadata
         try:
-            return render_kwargs(str(self._config.env.id), metadata, first_frame), lambda obs: _render(self._source)
+            return env_render_kwargs(str(self._config.env.id), envs, rank), lambda obs: rendered(self._source)
         except InputError:
-            if not is_picture(self._space):
+            if (draw := observation_drawer(self._space)) is None:
                 raise
         warnings.warn("This env does not render, so the window shows the pictures that the policy sees.", stacklevel=2)
-        brightest = max(int(self._space.high.max()), 1)  # A board of the numbers 0 to 3 would look black.
-        return {}, lambda obs: latest_picture(obs[0]).clip(0, brightest) / brightest
-
-
-def _render(source: VectorSource) -> Any:
-    (frame,) = source.envs.render()  # type: ignore[misc]
-    return frame
+        return {}, draw
 
 
 def _godot_kwargs(kwargs: Mapping[str, Any], *, is_training: bool) -> dict[str, Any]:

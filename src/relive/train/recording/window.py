@@ -1,23 +1,19 @@
 """Opens an env for a person: what the window shows of it, and which keys it has."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import pygame
-from gymnasium import Space, spaces
-from matplotlib import colormaps
 
 from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.envs import VectorSource
-from relive.envs.making.lookup import explain_missing_packages
 from relive.envs.vector.same_step import SameStepVectorEnv
 from relive.spaces.codec import ActionCodec
-from relive.spaces.leaves import has_channels_last, leaf_at, leaf_spaces
-from relive.spaces.masks import ACTION_MASK
-from relive.train.evaluation.video import as_rgb, latest_picture
+from relive.train.evaluation.rendering import env_render_kwargs, observation_drawer, rendered
+from relive.train.evaluation.video import as_rgb
 from relive.train.evaluation.window import has_screen
 from relive.train.interrupts import Interrupts
 from relive.train.recording.keyboard import KeyboardPlayer
@@ -26,7 +22,6 @@ from relive.train.recording.tape import Tape
 from relive.train.sources.envs import Envs
 
 _USUAL_FPS = 10
-_MOST_KINDS = 20
 _WAY_ON = "Let a --script or a --policy play instead"
 
 
@@ -70,46 +65,17 @@ def _keys_to_action(env: Any) -> Any:
 
 def _open_with_pictures(envs: Envs) -> tuple[VectorSource, Callable[[Nested], Array]]:
     """Return one env, and a function that draws it. An env that does not render is drawn from its observations."""
-    try:
-        source = envs.for_evaluation(1, first_rank=0, render_mode="rgb_array")
-    except InputError:
-        source = envs.for_evaluation(1, first_rank=0)
-    else:
-        if _rendered(source) is not None:
-            return source, lambda obs: as_rgb(np.asarray(_rendered(source)))
-    for path, leaf in leaf_spaces(source.observation_space):
-        if 2 <= len(leaf.shape or ()) <= 4 and path[:1] != (ACTION_MASK,):
-            return source, lambda obs: _picture_of(leaf_at(obs, path)[0], leaf)  # noqa: B023
+    kwargs = None
+    if not envs.are_godot:  # It gives no pictures, and each spare env would wait for another game.
+        with suppress(InputError):
+            kwargs = env_render_kwargs("This env", envs, 0, needs_picture=True)
+    source = envs.for_evaluation(1, first_rank=0, **kwargs or {})
+    if kwargs is not None:
+        return source, lambda obs: as_rgb(np.asarray(rendered(source)))
+    if (draw := observation_drawer(source.observation_space)) is not None:
+        return source, draw
     source.close()
     raise InputError(
         "This env has nothing to show in a window: it does not render to arrays, and its observation is no picture. "
         f'{_WAY_ON}, or give it render_mode="rgb_array".'
     )
-
-
-def _rendered(source: VectorSource) -> Any:
-    try:
-        with explain_missing_packages("Rendering"):
-            frames: Any = source.envs.render()
-    except NotImplementedError:
-        return None
-    return None if frames is None else frames[0]
-
-
-def _picture_of(array: Array, space: Space[Any]) -> Array:
-    """Return uint8 [H, W, 3]: an image as it is, and a board with a colour for each value or each plane."""
-    if (
-        isinstance(space, spaces.Box)
-        and space.dtype == np.uint8
-        and space.high.max() > _MOST_KINDS
-        and array.max() > _MOST_KINDS
-    ):
-        is_first = array.ndim == 3 and array.shape[0] == 3 and not has_channels_last(array.shape, "auto")
-        return as_rgb(np.moveaxis(array, 0, -1) if is_first else latest_picture(array))
-    array = array[-1] if array.ndim == 4 else array
-    if array.ndim == 3:
-        planes = np.moveaxis(array, -1, 0) if has_channels_last(array.shape, "auto") else array
-        array = ((planes != 0) * np.arange(1, len(planes) + 1)[:, None, None]).max(0)
-    kinds = np.rint(array if (array == np.rint(array)).all() else 9 * array).astype(np.int64)
-    colours = colormaps["tab10"]((kinds - 1) % 10, bytes=True)[..., :3]
-    return as_rgb(colours * (kinds != 0)[..., None])
