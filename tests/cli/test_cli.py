@@ -139,3 +139,10 @@ def test_verify_fails_on_a_wrong_buffer(cls, message, relive, monkeypatch):
     last_line = relive("verify", "cartpole-dqn", "--set", "replay.buffer_name=Wrong", status=1).splitlines()[-1]
     assert last_line.startswith("FAILED")
     assert message in last_line
+
+
+def test_a_stopped_server_is_resumed_with_serve(relive, monkeypatch):
+    monkeypatch.setattr("relive.train.Trainer.steps", lambda self: iter(()))
+    spaces = "server.observation_space={type: box, shape: [1]}", "server.action_space={type: discrete, n: 2}"
+    output = relive("serve", "--port", 0, "--run-dir", "run", *(f"--set={each}" for each in spaces))
+    assert "Continue with: relive serve --resume --run-dir run" in output

@@ -155,6 +155,19 @@ def test_keys_play_backspace_drops_an_episode_and_escape_saves(relive, monkeypat
     assert [episode.actions.tolist() for episode in episodes_in("play.relive")] == [[0, 1, 1, 0], [1]]
 
 
+class Plain(Signal):
+    """Draws, but takes no render mode."""
+
+    def __init__(self):
+        super().__init__()
+
+
+def test_an_env_that_takes_no_render_mode_can_be_played(relive, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr(KeyboardPlayer, "act", lambda self, obs, *_: self._draw(obs)[0, :1, 0].astype(int))
+    assert "Saved 4 steps" in relive("record", "--env", f"{__name__}:Plain", "--episodes", 1)
+
+
 def test_the_usual_keys_of_mixed_actions(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     pygame.display.init()
@@ -186,6 +199,13 @@ class Heads(gym.Env):
         return np.zeros(2, np.float32), 0.0, True, False, {}
 
 
+def test_a_clone_without_an_env_keeps_the_order_of_the_heads_and_says_what_it_fits(relive):
+    relive("record", "--env", f"{__name__}:Heads", "--script", "random", "-o", "play.relive")
+    output = relive("train", "--data", "play.relive", "--set", "offline.updates=1", *QUICK[:2], "--run-dir", "clone")
+    assert list(load_policy("clone").action_space) == ["tool", "move", "grab"]
+    assert "clone again, with its --env" in output
+
+
 def test_iql_trains_with_the_settings_that_its_data_suggests(relive, tmp_path):
     relive("record", *ENV, "--set", "env.kwargs.length=100", "--script", "random", "--episodes", 2, "-o", "play.relive")
     output = relive("train", "--data", "play.relive", "--agent", "iql", "--set", "offline.updates=2", *QUICK)
@@ -207,3 +227,5 @@ def test_godots_heads_are_guessed_only_with_a_warning_and_broken_demos_are_refus
     assert "has 4 numbers" in relive(*train, "--set", "offline.spaces.action={type: discrete, n: 3}", status=2)
     (tmp_path / "demos.json").write_text("[[[[0], [1]], [[0], [1]]]]")
     assert "episode 1 has 2 observations" in relive(*train, status=2)
+    (tmp_path / "demos.json").write_text('[[[[0], ["(1, 2)"]], [[0]]]]')
+    assert "but hold '(1, 2)'" in relive(*train, status=2)

@@ -55,6 +55,20 @@ def test_a_disconnect_saves_the_run_and_it_resumes_on_any_port(tmp_path, relive)
     assert "finished already" in relive(*resume)  # With no game to wait for.
 
 
+def test_a_game_whose_heads_have_changed_places_is_warned_of_the_export(tmp_path):
+    class Reordered(Collector):
+        def action_space(self):
+            return dict(reversed(super().action_space().items()))
+
+    def train(run, kind, **options):
+        env = {"id": "godot", "kwargs": {"port": start(kind=kind).port}}
+        Trainer({"env": env, "agent": {"name": "ppo"}, "train": {"total_timesteps": 8}}, run, **options).train()
+
+    train(tmp_path / "first", Collector)
+    with pytest.warns(UserWarning, match=r"as \['grab', 'move', 'tool'\], but the stored policy"):
+        train(tmp_path / "second", Reordered, init_from=tmp_path / "first")
+
+
 def test_the_best_policy_is_that_of_the_best_training_episodes(tmp_path):
     def pay_most_early(game, reply):
         is_early = 20 < game.turns <= 60

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -41,7 +43,7 @@ def output_for(file, inputs):
 def test_the_plugin_reads_the_policys_own_actions(name, heads, tmp_path):
     actions, file = ActionFormat(heads), tmp_path / "policy.onnx"
     policy = policy_of(name, VECTOR, actions.space)
-    export_godot(policy, file)
+    assert re.search(".*".join(["in this order", *list(heads) * (len(heads) > 1)]), export_godot(policy, file)[-1])
     model = onnx.load(file)
     onnx.checker.check_model(model)
     assert [each.version for each in model.opset_import] == [17]

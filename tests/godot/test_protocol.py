@@ -89,7 +89,7 @@ def test_done_is_a_termination_unless_it_is_marked(kwargs, game, is_time_limit):
 
 
 def test_a_game_can_give_the_last_observation_and_numbers_to_log():
-    infos = [{"truncated": True, "final_obs": {"obs": [7, 8, 9]}, "distance": 3, "name": "a"}, {}]
+    infos = [{"truncated": True, "final_obs": {"obs": [7, 8, 9]}, "distance": 3, "name": "a"}, {"final_obs": None}]
     *_, last = played(40, tamper=changing("step", info=infos))
     assert last.next_obs[0].tolist() == [7, 8, 9]
     assert (last.truncated.tolist(), last.terminated.tolist()) == ([True, False], [False, True])

@@ -72,6 +72,7 @@ def run_training(
     compiling.on_first = lambda: print(_COMPILING, file=sys.stderr)
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
     folder, report = quoted(trainer.run_dir), None
+    resuming = f"relive {'serve' if config.server else 'train'} --resume --run-dir {folder}"
     print(trainer.pipeline())
     print(_hardware(trainer))
     if trainer.choices:
@@ -86,14 +87,14 @@ def run_training(
             for report in trainer.steps():
                 show(report)
     except KeyboardInterrupt:
-        sys.exit(f"Interrupted. Continue from the last checkpoint with: relive train --resume --run-dir {folder}")
+        sys.exit(f"Interrupted. Continue from the last checkpoint with: {resuming}")
     except GameError as error:
         if not trainer.env_steps:
             raise
         saved = f"The run is saved at step {trainer.env_steps:,}."
-        raise GameError(f"{error}\n{saved} Continue with: relive train --resume --run-dir {folder}") from None
+        raise GameError(f"{error}\n{saved} Continue with: {resuming}") from None
     if not trainer.is_finished:
-        print(f"Stopped at step {trainer.env_steps:,}. Continue with: relive train --resume --run-dir {folder}")
+        print(f"Stopped at step {trainer.env_steps:,}. Continue with: {resuming}")
     elif report is None:
         print(f"This run is finished already. {how_to_extend(trainer)}")
     else:
@@ -106,6 +107,8 @@ def run_training(
         print(f"Evaluate it with: relive eval {folder}")
     if config.offline and isinstance(trainer.agent.policy, Clone):
         print(f"Fine-tune it with: {fine_tune_command(config, trainer.run_dir)}")
+        if not config.env.id:
+            print(f"That env's actions must be {trainer.agent.action_space}. Otherwise clone again, with its --env.")
     if is_godot(config.env.id):
         print(f"Export it for the plugin with: relive export {folder} policy.onnx --format godot")
     return trainer.is_finished

@@ -43,7 +43,8 @@ def export_godot(policy: Any, file: PathLike, *, deterministic: bool = True) -> 
         require_same_mean("action", _plugin_actions(graph, session, obs), _own_actions(graph, obs, deterministic=False))
     for caveat in _caveats(graph):
         warnings.warn(caveat, stacklevel=2)
-    return write_model(model, session, file)
+    heads = (f"{'.'.join(map(str, path))} {leaf}".lstrip() for path, leaf in leaf_spaces(policy.action_space))
+    return [*write_model(model, session, file), f"get_action_space must list, in this order: {'; '.join(heads)}"]
 
 
 class PluginGraph(ActingGraph):

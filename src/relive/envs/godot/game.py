@@ -197,7 +197,7 @@ class Game:
         for agent in done.nonzero()[0].tolist():
             info = infos[agent]
             is_time_limit[agent] |= any(info.get(key) for key in _TIME_LIMIT_KEYS)
-            for key in info.keys() & _FINAL_OBS_KEYS:
+            for key in filter(info.get, _FINAL_OBS_KEYS):
                 final_obs[agent] = self.observations.read([info[key]])
         # Many games set `done` as they reset, and the plugin reports that only with the first step.
         is_cut = done if self.is_at_start and done.all() else self._nobody

@@ -96,7 +96,9 @@ def _rows(values: list[Any], name: str) -> Array:
     except ValueError:
         raise ValueError(f"{name} differ in length") from None
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be lists of numbers, got {values[0]!r:.60}")
+        leaves = np.array(values, object).flat
+        odd = next((leaf for leaf in leaves if not isinstance(leaf, int | float)), "a huge integer")
+        raise ValueError(f"{name} must be lists of numbers, but hold {odd!r:.60}")
     if not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise ValueError(f"{name} hold a number that is not finite")
     return array.astype(np.float32).reshape(len(array), -1)

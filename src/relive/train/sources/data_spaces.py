@@ -82,7 +82,8 @@ def fitted(data: Nested, space: Space[Any], name: str, *, clip: bool) -> Nested:
 
 def _space_of(data: Nested, guess: Callable[[Array], Space[Any]]) -> Space[Any]:
     if isinstance(data, dict):
-        return spaces.Dict({key: _space_of(part, guess) for key, part in data.items()})
+        # Given a dict, Gymnasium would sort it, and Godot reads an export's heads by their order.
+        return spaces.Dict([(key, _space_of(part, guess)) for key, part in data.items()])
     if isinstance(data, tuple):
         return spaces.Tuple(_space_of(part, guess) for part in data)
     return guess(data)

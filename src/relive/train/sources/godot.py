@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -20,6 +21,7 @@ from relive.envs.godot.connection import GameError, WaitAbandoned, never
 from relive.envs.godot.vector import GodotVectorEnv
 from relive.nets.fused.passes import NotFusableError
 from relive.spaces.batches import layout_of
+from relive.spaces.leaves import leaf_spaces
 from relive.train.learner import Learner
 from relive.train.pacing import Pacer
 from relive.train.sources.protocol import Resumed
@@ -70,6 +72,20 @@ class _KernelChooser:
         return choose
 
 
+def _warn_of_another_order(agent: BaseAgent, envs: GodotVectorEnv) -> None:
+    """Stored weights keep their own order of heads. Training goes by the names, but the plugin's inference cannot."""
+    own, games = (
+        [key for path, _ in leaf_spaces(space) for key in path]
+        for space in (agent.action_space, envs.single_action_space)
+    )
+    if own != games:
+        warnings.warn(
+            f"The game lists its actions as {games}, but the stored policy has them as {own}, and so will its export. "
+            "List them in that order in get_action_space before the plugin loads it.",
+            stacklevel=2,
+        )
+
+
 class GodotSource(SingleTurns):
     """Returns the turns that are wanted as one block. An agent that must act in Python gets them one by one."""
 
@@ -82,6 +98,7 @@ class GodotSource(SingleTurns):
         self._after_cut: Block | None = None
 
     def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
+        _warn_of_another_order(agents[""], self._envs)
         self._compile(agents[""])
         return super().prepare(agents)
 
