@@ -232,4 +232,4 @@ def test_a_game_that_draws_from_the_global_generators_repeats(tmp_path):
 @pytest.mark.parametrize("game", ["connect_four_v3", "classic/connect_four-v3", f"{__name__}:Duel"])
 def test_a_game_without_a_league_section_says_what_to_add(game, tmp_path):
     with pytest.raises(InputError, match=r"--set league={}"):
-        Trainer({"env": {"id": game}}, tmp_path)
+        Trainer({"env": {"id": game}, "agent": {"name": "ppo"}}, tmp_path)

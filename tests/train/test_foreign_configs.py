@@ -100,7 +100,7 @@ def test_strings_are_never_run(read, tmp_path):
         ("agent: {capacity: 1}", "replay.capacity"),
         ("```yaml\nname: a\n```", "Markdown fence"),
         ("seed: 1", "train.seed"),
-        ("agent: {name: dqn, epochs: 1}", "agents ppo"),
+        ("agent: {name: dqn, epochs: 1}", "agents mmd, ppo"),
         ("agent:\n  gamma:\u00a00.9", "line 2: .*no-break space"),
         ("agent:\n  gamma\u00a0: 0.9", "line 2: .*no-break space"),
         ("agent:\n\u00a0\u00a0gamma: 0.9", "line 2: .*no-break space"),

@@ -92,7 +92,7 @@ def test_the_best_policy_is_kept_and_training_can_stop_on_it(tmp_path):
 
 
 def test_a_refused_config_leaves_no_folder(tmp_path):
-    with pytest.raises(InputError, match=r"dqn needs a Discrete.*Choose from: ppo, reinforce, sac"):
+    with pytest.raises(InputError, match=r"dqn needs a Discrete.*Choose from: .*ppo, reinforce, sac"):
         trainer(tmp_path / "run", env__id="Pendulum-v1")
     assert not (tmp_path / "run").exists()
 

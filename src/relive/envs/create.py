@@ -14,7 +14,6 @@ from relive.core.imports import import_module
 from relive.core.seeding import first_env_seed
 from relive.envs.compiled.vector import CompiledVectorEnv, runs_as_batch
 from relive.envs.config import EnvConfig, Mode, WrapperConfig
-from relive.envs.godot.opening import open_godot
 from relive.envs.godot.settings import is_godot
 from relive.envs.making.factory import EnvFactory
 from relive.envs.making.lookup import find_env, find_wrapper
@@ -50,6 +49,8 @@ def create_env(
     if seed is not None:
         first_env_seed(seed)  # Refuses a bad one before any env starts.
     if is_godot(settings.id if isinstance(env, EnvConfig | Mapping) else env):
+        from relive.envs.godot.opening import open_godot  # It brings Numba, whose import is slow.
+
         return open_godot(settings, num_envs, seed)
     factory = make_factory(env, settings, [imports] if isinstance(imports, str) else list(imports))
     ranks = range(first_rank, first_rank + num_envs)
