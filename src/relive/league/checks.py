@@ -141,7 +141,7 @@ def _seat(make: Callable[[int], Any], players: list[Any], player: Any, rank: int
 
 def _check_league(config: Config) -> Iterator[Finding]:
     if config.league is None:
-        advice = "Add `league: {}` to the config."
+        advice = "`relive train --env GAME --minutes M` adds one. In a config with fixed settings, write `league: {}`."
         yield Finding("note", "league", "A game is trained by self-play, which needs a league section.", advice)
         return
     try:

@@ -1,5 +1,6 @@
 """A person at the terminal as one side of a game."""
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -90,17 +91,20 @@ def _play(
         if role.side == own:
             players[number] = Person(game.spaces[number][1])
 
+    with closing(game.new_table(0)) as probe:
+        has_text = "ansi" in getattr(probe.env, "metadata", {}).get("render_modes", ())
+    kwargs = {"render_mode": "ansi"} if has_text and game.takes("render_mode") else {}
+
     def show(table: Table) -> None:
+        if has_text and not kwargs:  # Its factory does not pass a mode on.
+            table.env.unwrapped.render_mode = "ansi"
         for player in game.players[own]:
             if player in table.waiting or (not table.waiting and player == game.players[own][0]):
                 print(f"\n{_view(table, player, game.spaces[game.role_of[player]][1])}")
         if adviser is not None and table.waiting:
             print(adviser.describe(table))
 
-    probe = game.new_table(0)
-    has_text = "ansi" in getattr(probe.env, "metadata", {}).get("render_modes", ())
-    probe.close()
-    referee = Referee(game, not sample, env_kwargs={"render_mode": "ansi"} if has_text else {}, on_turn=show)
+    referee = Referee(game, not sample, env_kwargs=kwargs, on_turn=show)
     print(f"You play {game.sides[own]}.")
     try:
         (played,) = referee.play(players, 1, int(np.random.default_rng(seed).integers(2**31)))
@@ -117,19 +121,29 @@ def _play(
 def _view(table: Table, player: Any, action_space: Space[Any]) -> str:
     if getattr(table.env, "render_mode", None) == "ansi":
         return str(table.env.render())
+    leaves = _arrays_seen(table, player)
+    if len(leaves) != 1 or leaves[0].ndim != 3 or leaves[0].shape[2] != 2:
+        return "\n".join(map(str, leaves))
+    moves = (
+        action_space.start + np.arange(action_space.n) if isinstance(action_space, spaces.Discrete) else np.arange(0)
+    )
+    # On a board that looks the same to everyone, the first plane need not be the player's own.
+    others = (_arrays_seen(table, other)[0] for other in table.returns if other != player)
+    is_own_view = any(not np.array_equal(leaves[0], other) for other in others)
+    return _board(leaves[0], moves) + "\nYou are X." * is_own_view
+
+
+def _arrays_seen(table: Table, player: Any) -> list[Array]:
     obs = table.env.observe(player)
     seen = {key: part for key, part in obs.items() if key != ACTION_MASK} if isinstance(obs, dict) else obs
-    leaves = [np.asarray(leaf) for _, leaf in nested.named_leaves(seen, "")]
-    if len(leaves) == 1 and leaves[0].ndim == 3 and leaves[0].shape[2] == 2:
-        return _board(leaves[0], int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0)
-    return "\n".join(map(str, leaves))
+    return [np.array(leaf) for _, leaf in nested.named_leaves(seen, "")]
 
 
-def _board(planes: Array, moves: int) -> str:
-    """Draw planes [rows, columns, own and other] with X for one's own, and the moves' numbers where they fit."""
+def _board(planes: Array, moves: Array) -> str:
+    """Draw planes [rows, columns, 2] as X and O, with the numbers of the `moves` where they fit."""
     rows, columns, _ = planes.shape
-    has_a_move_a_cell = moves - rows * columns in (0, 1)  # One more move may be to pass.
-    free = np.arange(rows * columns).reshape(rows, columns).astype(str) if has_a_move_a_cell else "."
+    has_a_move_a_cell = len(moves) - rows * columns in (0, 1)  # One more move may be to pass.
+    free = moves[: rows * columns].reshape(rows, columns).astype(str) if has_a_move_a_cell else "."
     cells = np.where(planes[..., 0], "X", np.where(planes[..., 1], "O", free)).tolist()
-    lines = [*cells, list(map(str, range(columns)))] if moves == columns else cells
-    return "\n".join("".join(f"{cell:>3}" for cell in line) for line in lines) + "\nYou are X."
+    lines = [*cells, list(map(str, moves))] if len(moves) == columns else cells
+    return "\n".join("".join(f"{cell:>3}" for cell in line) for line in lines)

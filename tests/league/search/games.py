@@ -106,6 +106,39 @@ class OpenHistory(Nim):
             self.agent_selection = mover
 
 
+class PlainSpaces(Nim):
+    def __init__(self):
+        super().__init__()
+        self.observation_space, self.action_space = self._seen, self._moves
+
+
+class SharedBoard(Nim):
+    """Everyone sees the first player's stones in the first plane."""
+
+    def observation_space(self, agent):
+        return spaces.Dict(observation=spaces.MultiBinary((4, 3, 2)), action_mask=spaces.MultiBinary(3))
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self.board = np.zeros((4, 3, 2), np.int8)
+
+    def observe(self, agent):
+        return super().observe(agent) | {"observation": self.board}
+
+    def take(self, mover, count):
+        self.board.reshape(-1, 2)[self.stones - count : self.stones, self.possible_agents.index(mover)] = 1
+        return super().take(mover, count)
+
+
+class Described(Nim):
+    """It lists a render mode, and takes none."""
+
+    metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
+
+    def render(self):
+        return f"{self.stones} stones are left"
+
+
 class Locked(Nim):
     def reset(self, seed=None, options=None):
         super().reset()

@@ -34,6 +34,44 @@ def test_eval_and_play_search_when_asked(nim, relive, monkeypatch):
     assert re.search(r"Values for player_0:  1: -0\.\d+  2: \+0\.\d+  3: -0\.\d+", shown)
 
 
+def test_a_search_among_another_number_of_players_is_refused(nim, relive):
+    error = relive("eval", nim, "--simulations", 8, "--set", "env.kwargs.players=3", "--trust", status=2)
+    assert "values for 2 players" in error
+
+
+@pytest.mark.parametrize(
+    ("game", "expected", "says_x"),
+    [
+        (f"{GAMES}:Described", "stones are left", False),
+        (f"{GAMES}:SharedBoard", "  1  2  3\n", False),
+        (TICTACTOE, "O", True),
+    ],
+)
+def test_play_shows_a_game_as_it_is(game, expected, says_x, tmp_path, relive, monkeypatch):
+    self_play(tmp_path / "run", game, train__total_timesteps=16).train()
+    monkeypatch.setattr("sys.stdin", io.StringIO("q\n"))
+    shown = relive("play", "run", "--side", "player_1", "--trust")
+    assert expected in shown
+    assert ("You are X" in shown) == says_x
+
+
+def test_a_run_that_starts_from_a_search_gets_its_settings_chosen(nim):
+    config = load_config({"env": {"id": f"{GAMES}:Nim"}}, {"train.max_seconds": 5})
+    settled = settle(config, init_from=nim).config
+    assert (settled.agent.name, settled.agent.hidden) == ("alphazero", [32])
+    assert settled.env_count >= 16
+
+
+def test_a_game_is_recognised_when_mmd_is_named():
+    config = load_config({"env": {"id": f"{GAMES}:HiddenCard"}, "agent": {"name": "mmd"}}, {"train.max_seconds": 5})
+    assert settle(config).config.league.all_learn
+
+
+def test_a_search_says_which_keys_it_ignores(tmp_path):
+    with pytest.warns(UserWarning, match=r"ignores league\.share_later_rewards"):
+        self_play(tmp_path, f"{GAMES}:Nim", league__share_later_rewards=True).close()
+
+
 def test_a_run_resumes_and_is_rated_and_reported(tmp_path, relive):
     self_play(tmp_path / "run").train()
     with self_play(tmp_path / "run", resume=True, train__total_timesteps=1_280) as run:
@@ -80,6 +118,7 @@ def test_only_a_policy_with_values_searches(relive):
         (f"{GAMES}:Nim", {"env.kwargs.players": 3}, True),
         (f"{GAMES}:Nim", {"league.scripted": {"random": 0.1}}, False),
         (f"{GAMES}:OpenHistory", {}, True),
+        (f"{GAMES}:PlainSpaces", {}, True),
         (f"{GAMES}:HiddenCard", {}, False),
         (f"{GAMES}:HiddenMove", {}, False),
         (f"{GAMES}:Locked", {}, False),

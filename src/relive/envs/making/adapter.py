@@ -28,6 +28,7 @@ def as_gymnasium(env: Any, name: str) -> Env:
         env.close()
         raise InputError(f"{name} returned a vector env. Return one env, or give it to VectorSource as it is.")
     has_players = callable(getattr(env, "action_space", None)) and hasattr(env, "unwrapped")
+    has_players |= any(cls.__module__.startswith("pettingzoo.") for cls in type(env).__mro__)  # Spaces may be plain.
     if (has_players and not isinstance(env, gym.Env)) or hasattr(getattr(env, "unwrapped", env), "as_pettingzoo"):
         raise IsAGameError(f"{name} is a game of several players. {ADD_A_LEAGUE}")
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):

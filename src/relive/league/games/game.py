@@ -81,6 +81,10 @@ class Game:
         """Return the names of the agents that play a side."""
         return [name for name, role in zip(self.policy_names, self.roles, strict=True) if role.side == side]
 
+    def takes(self, keyword: str) -> bool:
+        """Say whether the game's class or factory takes an argument."""
+        return accepts(self._make, keyword)
+
     def new_table(self, rank: int, **kwargs: Any) -> Table:
         with seeded_draws(derive_seed(self._seed, rank)):
             env = make_game(self._make, self.name, self._env, rank, **kwargs)

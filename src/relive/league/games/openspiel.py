@@ -32,6 +32,10 @@ class OpenSpielGame(OpenSpielCompatibilityV0):  # type: ignore[misc]
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["ansi", "human"], "name": "OpenSpielGame"}
+    _env: Any
+    _chance: random.Random
+    _seed_parameter: str
+    _legal: list[int]
 
     def __init__(self, name: str, /, render_mode: str | None = None, **parameters: Any) -> None:
         """`name` may hold parameters too, as in `kuhn_poker(players=3)`."""
@@ -94,14 +98,14 @@ class OpenSpielGame(OpenSpielCompatibilityV0):  # type: ignore[misc]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Shimmy's copies start anew. This one goes on from the same state."""
-        twin = object.__new__(type(self))
+        twin: Self = object.__new__(type(self))
         for name, value in vars(self).items():
             if isinstance(value, pyspiel.State):
-                vars(twin)[name] = value.clone()
+                setattr(twin, name, value.clone())
             elif name in ("_chance", "infos"):
-                vars(twin)[name] = deepcopy(value)
+                setattr(twin, name, deepcopy(value))
             else:
-                vars(twin)[name] = copy(value) if isinstance(value, dict | list) else value
+                setattr(twin, name, copy(value) if isinstance(value, dict | list) else value)
         return twin
 
     def _prepare(self, shows_history: bool, dtype: Any) -> None:

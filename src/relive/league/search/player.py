@@ -72,6 +72,11 @@ def search_player(policy: Any, game: Game, config: Config, simulations: int, con
     if not 1 <= simulations <= MAX_SIMULATIONS:
         raise InputError(f"simulations: expected 0 to {MAX_SIMULATIONS:,}, got {simulations:,}.")
     searchable = SearchableGame(game, env_kwargs=config.train.eval_kwargs)
-    survey(searchable, is_vouched_for=config.league.perfect_information)
     settings: Any = policy.config
+    if settings.players != len(searchable.players):
+        raise InputError(
+            f"This policy has values for {settings.players} players, but {game.name} has {len(searchable.players)}. "
+            "Leave out --simulations."
+        )
+    survey(searchable, is_vouched_for=config.league.perfect_information)
     return SearchPlayer(policy, searchable, simulations, considered_moves or settings.considered_moves)

@@ -9,6 +9,7 @@ import numpy as np
 
 from relive.core import nested
 from relive.core.nested import Array, Nested
+from relive.league.games.protocol import space_of
 from relive.league.games.table import Table
 from relive.league.search.copier import Copier
 from relive.league.search.simulator import Positions
@@ -54,7 +55,7 @@ class PythonSimulator:
         self._rng = rng
         self._copier = Copier(rng)
         self._remembers = remembers
-        self._first_move = int(table.env.action_space(players[0]).start)
+        self._first_move = int(getattr(space_of(table.env, "action", players[0]), "start", 0))
         self._no_reward = np.zeros(len(players))
         self._over = _Position(b"", -1, None, self._no_reward)
         self._slots = [self._over] * slots

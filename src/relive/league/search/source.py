@@ -27,6 +27,7 @@ from relive.train.sources.envs import Envs
 from relive.train.sources.protocol import ActingSource, Resumed, SourceInfo
 
 KEYS_OF_A_POOL = ("assignment", "selection", "pool_size", "scripted", "current_share", "refresh_steps")
+_OTHER_UNUSED_KEYS = ("share_later_rewards", "central_critic", "workers")
 
 
 class SearchSource(ActingSource):
@@ -105,8 +106,12 @@ class SearchSource(ActingSource):
             )
         scripted_player(self._settings.eval_opponent, *game.spaces)  # Refuses a wrong name before any training.
         usual = LeagueConfig()
-        if unused := [f"league.{key}" for key in KEYS_OF_A_POOL if getattr(self._settings, key) != getattr(usual, key)]:
-            warnings.warn(f"A search always plays its latest self, so it ignores {', '.join(unused)}.", stacklevel=2)
+        for keys, why in (
+            (KEYS_OF_A_POOL, "always plays its latest self"),
+            (_OTHER_UNUSED_KEYS, "plays its own games"),
+        ):
+            if unused := [f"league.{key}" for key in keys if getattr(self._settings, key) != getattr(usual, key)]:
+                warnings.warn(f"A search {why}, so it ignores {', '.join(unused)}.", stacklevel=2)
         if self._settings.outcome not in ("return", "final_reward"):
             warnings.warn(
                 "A search plays for the rewards. league.outcome decides only who is rated the winner.", stacklevel=2

@@ -33,6 +33,8 @@ _SHARE_OF_A_PLAY = 0.02
 """Of the budget. A probe has up to two plays."""
 _MOST_SECONDS_OF_A_PLAY = 10.0
 _FEWEST_EPISODES = 5
+_AGENTS_FOR_GAMES = ("alphazero", "mmd")
+"""They have rules only for games, and only the probe shows whether the env is one."""
 
 
 @dataclass
@@ -113,7 +115,7 @@ def _settle_for_env(
         return Settled(_with(choices, name, layers, config, init_from), choices.lines)
     if not is_named and given.get("replay", {}).keys() - buffer_arguments(ReplayBuffer).keys():
         choices.choose("it takes the keys that you set", {"replay.buffer_name": config.replay["buffer_name"]})
-    if name is not None and name not in RULES:
+    if name is not None and name not in (*RULES, *_AGENTS_FOR_GAMES):
         return Settled(_with(choices, name, layers, config, init_from))
 
     with limited_threads(1):
@@ -123,7 +125,8 @@ def _settle_for_env(
             return settle(_with_league(layers), factory, init_from)
         task.starts_from_clone = from_clone
         name = name or choose_agent(task, choices)
-        if name and not POLICY_REGISTRY[name].unsupported(task.probe.observation_space, task.probe.action_space):
+        spaces = task.probe.observation_space, task.probe.action_space
+        if name and name in RULES and not POLICY_REGISTRY[name].unsupported(*spaces):
             choose_the_rest(name, task, choices)
     has_episodes = len(task.probe.jitter.returns) >= _FEWEST_EPISODES and not config.train.eval_kwargs
     random_return = task.probe.random_return if has_episodes else None
@@ -158,11 +161,14 @@ def _keys_of_weights(name: str) -> frozenset[str]:
 
 def _with_sides_of(init_from: PathLike, given: dict[str, Any], inherited: frozenset[str]) -> Choices:
     """Return choices that keep a stored run's sides, since its weights are divided among them."""
-    stored = stored_sections(read_policy(init_from)).get("league") or {}
+    sections = stored_sections(read_policy(init_from))
+    stored = sections.get("league") or {}
     keys = [key for key in ("sides", "cooperative", "shared_policy") if key in stored]
     league = given.get("league", {})
     kept = {key: stored[key] for key in keys} if league.keys().isdisjoint(keys) else {}
-    choices = Choices(given | {"league": kept | league}, inherited)
+    # The rules reckon with the size of the network, which they do not choose here.
+    agent = {key: sections["agent"][key] for key in ("hidden",) if key in sections["agent"]} | given.get("agent", {})
+    choices = Choices(given | {"league": kept | league, "agent": agent}, inherited)
     choices.data["league"] = kept
     return choices
 
