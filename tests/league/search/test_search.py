@@ -61,7 +61,7 @@ def test_each_of_three_players_is_valued_by_its_own_rewards():
     ("name", "reason"),
     [
         (f"{GAMES}:HiddenCard", "may deal hidden cards"),
-        (f"{GAMES}:HiddenMine", "draws something that the players do not see"),
+        (f"{GAMES}:HiddenMine", "keeps something that differs"),
         (f"{GAMES}:HiddenMove", "some moves look alike"),
         (f"{GAMES}:DiceNim", "may deal hidden cards"),
         (f"{GAMES}:Locked", "cannot be copied"),

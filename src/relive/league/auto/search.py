@@ -24,6 +24,7 @@ _ASSUMED_COPY_SECONDS = 300e-6
 _ROW_MULTIPLICATIONS = 4
 """A weight of a pattern comes from memory, and so costs as much as several multiplications."""
 _SNAPSHOTS = 20
+_KEYS_OF_OTHER_AGENTS = ("outcome", "all_learn", "central_critic", "share_later_rewards")
 
 
 def choose_for_search(config: Config, games: RandomGames, name: str | None, choices: Choices) -> bool:
@@ -47,7 +48,7 @@ def choose_for_search(config: Config, games: RandomGames, name: str | None, choi
 
 
 def _takes_the_users_keys(choices: Choices) -> bool:
-    of_other_agents = [f"league.{key}" for key in (*KEYS_OF_A_POOL, "outcome", "all_learn", "central_critic")]
+    of_other_agents = [f"league.{key}" for key in (*KEYS_OF_A_POOL, *_KEYS_OF_OTHER_AGENTS)]
     names_a_buffer = choices.given.get("replay", {}).keys() - {"capacity"}
     return takes_keys(NAME, choices.given.get("agent", {})) and not (
         names_a_buffer or choices.is_given(*of_other_agents)

@@ -94,7 +94,8 @@ def survey(game: SearchableGame, *, is_vouched_for: bool) -> Survey:
         if not has_chance and any(_draws_unseen(game, simulator, each) for each in playouts[:_FEWEST_GAMES]):
             has_chance = True
             if not is_vouched_for:
-                raise NotSearchableError(game.name, "it draws something that the players do not see", _ON_YOUR_WORD)
+                reason = "it keeps something that differs from game to game, and that the players do not see"
+                raise NotSearchableError(game.name, reason, _ON_YOUR_WORD)
         if not is_vouched_for and _has_hidden_moves(game, simulator, playouts, rng):
             raise NotSearchableError(game.name, "some moves look alike to the other players", _ON_YOUR_WORD)
     game.has_chance = has_chance
@@ -145,7 +146,7 @@ def _check_copies(game: SearchableGame, simulator: Simulator, playouts: list[Pla
 
 
 def _draws_unseen(game: SearchableGame, simulator: Simulator, playout: Playout) -> bool:
-    """Say whether the seed changes what the game keeps before its last move. That finds a secret that rarely tells."""
+    """Say whether the same moves leave the game in different states. That finds a secret that rarely tells."""
 
     def state_under(seed: int) -> bytes:
         play_out(game, seed, np.random.default_rng(0), playout.moves[:-1])
@@ -154,10 +155,9 @@ def _draws_unseen(game: SearchableGame, simulator: Simulator, playout: Playout) 
         simulator.copy(_SLOT, [game.table])
         return simulator.state(0).replace(seed.to_bytes(4, "little"), b"")  # Keeping the seed itself is harmless.
 
-    first, *others = _RARE_SEEDS
-    _, state, again = (state_under(first) for _ in range(3))  # The first clears what earlier games have left.
-    # A game that counts its resets differs anyway, so this says nothing about it.
-    return state == again and any(state_under(seed) != state for seed in others)
+    # The first game only clears what earlier ones have left.
+    _, *states = map(state_under, (_RARE_SEEDS[0], *_RARE_SEEDS))
+    return len(set(states)) > 1
 
 
 def _has_hidden_moves(
