@@ -19,6 +19,7 @@ from relive.core.cores import usable_cores
 from relive.core.seeding import derive_seed
 from relive.league.games.game import Game
 from relive.league.games.matches import Referee
+from relive.train.evaluation.episodes import FRESH
 from relive.train.evaluation.stored_run import evaluate_run
 
 RECORDS = Path(__file__).parents[1] / "results" / "many_players"
@@ -72,7 +73,7 @@ def _play_scripts(seed: int) -> dict[str, Any]:
     with closing(Referee(game)) as referee:
         for matches, brakes in np.ndindex(2, 2):
             players = [Homing(number, matches=bool(matches), brakes=bool(brakes)) for number in range(3)]
-            played = referee.play(players, episodes, derive_seed(seed, 0))
+            played = referee.play(players, episodes, derive_seed(derive_seed(seed, FRESH), 0))
             label = ("matched" if matches else "numbered") + ", braking" * brakes
             scores[label] = float(np.mean([each.returns[0] for each in played]))
     return {"scores": scores}

@@ -29,7 +29,7 @@ def _untuned(game: str, seconds: int) -> dict[str, Any]:
 
 TASKS = {
     "connect4": "connect4-alphazero",
-    "othello": _untuned("relive/Othello-v0", 1_200),
+    "othello": _untuned("relive/Othello-v0", 360),
     "tictactoe": _untuned("relive/TicTacToe-v0", 30),
     "tictactoe-pettingzoo": _untuned("tictactoe_v3", 30),
 }
