@@ -228,4 +228,4 @@ def test_godots_heads_are_guessed_only_with_a_warning_and_broken_demos_are_refus
     (tmp_path / "demos.json").write_text("[[[[0], [1]], [[0], [1]]]]")
     assert "episode 1 has 2 observations" in relive(*train, status=2)
     (tmp_path / "demos.json").write_text('[[[[0], ["(1, 2)"]], [[0]]]]')
-    assert "but hold '(1, 2)'" in relive(*train, status=2)
+    assert "'(1, 2)' in episode 1's observations" in relive(*train, status=2)

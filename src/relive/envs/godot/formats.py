@@ -101,16 +101,22 @@ class ActionFormat:
         return [dict(zip(heads, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def read_numbers(values: Any, shape: tuple[int, ...], name: str) -> Array:
-    """Return [N, *shape] from a list with the value of each of N agents, which may be flat or nested."""
+def number_array(values: Any, name: str) -> Array:
+    """Return nested lists of numbers as an array."""
     try:
         array = np.array(values)
     except ValueError:
-        raise FormatError(f"{name} with different lengths; expected {math.prod(shape):,} numbers each") from None
+        raise FormatError(f"{name} with different lengths; expected as many numbers in each") from None
     if array.dtype.kind not in "fiub":
         leaves = np.array(values, object).flat
         odd = next((leaf for leaf in leaves if not isinstance(leaf, int | float)), "a huge integer")
         raise FormatError(f"{odd!r:.40} in {name}; expected only finite numbers, with a vector as its components")
+    return array
+
+
+def read_numbers(values: Any, shape: tuple[int, ...], name: str) -> Array:
+    """Return [N, *shape] from a list with the value of each of N agents, which may be flat or nested."""
+    array = number_array(values, name)
     if array.size != len(values) * math.prod(shape):
         raise FormatError(f"{array.size // len(values):,} numbers in {name}; expected {math.prod(shape):,}")
     array = array.astype(np.float64, copy=False).reshape(len(values), *shape)

@@ -16,6 +16,7 @@ from gymnasium import Space, spaces
 
 from relive.core.memory import require_memory
 from relive.core.nested import Array, Nested
+from relive.envs.godot.formats import number_array
 from relive.replay.storage.episode_table import EpisodeTable
 from relive.spaces.leaves import assemble, is_control, leaf_spaces
 
@@ -49,7 +50,7 @@ def read_godot_demos(file: Path) -> list[EpisodeTable]:
         if len(obs) != len(actions) + 1:
             raise ValueError(f"episode {number} has {len(obs)} observations, but {len(actions)} actions need one more")
         if count := len(actions):
-            states, rows = _rows(obs, f"episode {number}: observations"), _rows(actions, f"episode {number}: actions")
+            states, rows = _rows(obs, f"episode {number}'s observations"), _rows(actions, f"episode {number}'s actions")
             tables.append(EpisodeTable.packed(states, rows, np.zeros(count), {}, np.array([count]), np.array([True])))
     return tables
 
@@ -91,14 +92,7 @@ def split_into_heads(actions: Array, space: Space[Any]) -> Nested:
 
 def _rows(values: list[Any], name: str) -> Array:
     """Return float32 [N, size]."""
-    try:
-        array = np.array(values)
-    except ValueError:
-        raise ValueError(f"{name} differ in length") from None
-    if array.dtype.kind not in "biuf":
-        leaves = np.array(values, object).flat
-        odd = next((leaf for leaf in leaves if not isinstance(leaf, int | float)), "a huge integer")
-        raise ValueError(f"{name} must be lists of numbers, but hold {odd!r:.60}")
+    array = number_array(values, name)
     if not (np.abs(array) <= np.finfo(np.float32).max).all():
         raise ValueError(f"{name} hold a number that is not finite")
     return array.astype(np.float32).reshape(len(array), -1)
