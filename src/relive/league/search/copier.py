@@ -26,7 +26,7 @@ class Copier:
 
     def __init__(self, rng: np.random.Generator) -> None:
         seed = int(rng.integers(2**31))
-        self._generators = {
+        self._stand_ins: dict[type, object] = {
             np.random.Generator: rng,
             np.random.RandomState: np.random.RandomState(seed),
             random.Random: random.Random(seed),
@@ -47,7 +47,9 @@ class Copier:
         """Say how to rebuild one object, as `__reduce__` does, or leave that to the object."""
         if value is _shared:
             return NotImplemented
-        value = self._generators.get(type(value), value)
+        if type(value).__name__ in _FOR_DRAWING and type(value).__module__.startswith("pygame"):
+            self._stand_ins.setdefault(type(value), value)  # Copies never draw, so any one will do.
+        value = self._stand_ins.get(type(value), value)
         if id(value) in self.shared or self._may_share(value):
             self.shared[id(value)] = value
             return _shared, (id(self), id(value))
@@ -59,9 +61,7 @@ class Copier:
         if isinstance(value, Space):
             self._spaces += 1
             return self._spaces <= _MOST_SPACES
-        if type(value).__module__.startswith("pygame") and type(value).__name__ in _FOR_DRAWING:
-            return True
-        return isinstance(value, type | FunctionType | ModuleType) or type(value) in self._generators
+        return isinstance(value, type | FunctionType | ModuleType) or type(value) in self._stand_ins
 
 
 class _Pickler(pickle.Pickler):
