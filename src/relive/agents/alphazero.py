@@ -17,6 +17,7 @@ from relive.core.errors import InputError
 from relive.core.nested import Array, Nested
 from relive.core.schedules import Scheduled
 from relive.core.settings import Fraction, NonNegative, Positive, PositiveCount
+from relive.nets.distributions import masked
 from relive.nets.ops import Ops
 from relive.nets.patterns import PatternsConfig, add_patterns
 from relive.replay import TransitionBatch
@@ -25,7 +26,6 @@ from relive.spaces.masks import ACTION_MASK
 POLICY_TARGET, VALUE_TARGET = "search_policy", "search_value"
 """The extras of a step: the search's probabilities [actions], and each player's return [players], the mover's first."""
 MAX_SIMULATIONS = 100_000
-_ILLEGAL = -1e9
 
 
 @register_policy_cfg("alphazero")
@@ -108,8 +108,7 @@ class AlphaZero(OffPolicyAgent):
         with training(self.policy.network):
             output = self.policy.network(self.policy.tensors(obs))
         logits, value = output.split([target_policy.shape[1], target_value.shape[1]], 1)
-        if (legal := self.policy.legal(obs)) is not None:
-            logits = logits.masked_fill(~legal, _ILLEGAL)
+        logits = masked(logits, self.policy.legal(obs))
         policy_loss = -(target_policy * logits.log_softmax(1)).sum(1)
         value_loss = (value - target_value).square().mean(1)
         losses = policy_loss + self.config.value_weight * value_loss

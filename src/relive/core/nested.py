@@ -74,3 +74,9 @@ def rows_differ(left: Nested, right: Nested) -> Array:
         # Few items differ, and `any` along a short axis is slow.
         differs[np.flatnonzero(items) // max(items[:1].size, 1)] = True
     return differs
+
+
+def as_bytes(tree: Nested) -> bytes:
+    """Return a key that is equal for trees of equal arrays, in whatever order a dict lists them."""
+    leaves = sorted(named_leaves(tree, ""), key=lambda leaf: leaf[0])
+    return b"".join(np.asarray(leaf).tobytes() for _, leaf in leaves)

@@ -10,12 +10,11 @@ from relive.core import nested
 from relive.core.seeding import derive_seed
 from relive.league.auto.random_games import RandomGames
 from relive.league.games.game import Game
-from relive.spaces.codec import ActionCodec
 from relive.spaces.leaves import is_image
 from relive.train.auto.choices import Choices
 from relive.train.auto.inputs import choose_inputs
-from relive.train.auto.observations import Observations
-from relive.train.auto.task import Task
+from relive.train.auto.sizes import power_of_two, schedule_steps
+from relive.train.auto.task import Task, task_from
 
 BOOKKEEPING_SECONDS = 10e-6
 """What a league adds to each move."""
@@ -32,11 +31,16 @@ def probe_game(config: Config, game: Game) -> RandomGames:
 
 def task_of(config: Config, games: RandomGames, role: int = 0) -> Task:
     """Return the game as one role sees it, in the form that the rules for envs read."""
-    settings, probe = config.train, games.as_probe(role)
-    codec = ActionCodec(probe.action_space, config.agent.action_range)
-    seen = Observations(probe, codec, config.agent.channels)
-    most_steps = settings.total_timesteps if settings.step_limit else math.inf
-    return Task(probe, codec, seen, settings.max_seconds, most_steps, config.agent.action_range is not None)
+    return task_from(games.as_probe(role), config)
+
+
+def choose_game_reporting(task: Task, steps: int, choices: Choices) -> None:
+    reporting = {"train.log_interval": 1_000 * power_of_two(steps / 100_000, 1, 1_024), "train.checkpoint_interval": 0}
+    if task.most_steps == math.inf:
+        reporting["train.total_timesteps"] = schedule_steps(task, steps)
+    if task.seconds is None:
+        reporting["train.eval_interval"] = max(steps // 10, 1)
+    choices.choose("", reporting)
 
 
 def choose_agent(preferred: str, reason: str, choices: Choices) -> str:

@@ -1,11 +1,17 @@
 """The rules for a competitive game that is not searched: self-play that approaches an equilibrium."""
 
-import math
 from typing import Any
 
 from relive.agents import POLICY_REGISTRY, PPO
 from relive.config.schema import Config
-from relive.league.auto.common import BOOKKEEPING_SECONDS, choose_agent, choose_inputs_of_game, has_one_space, task_of
+from relive.league.auto.common import (
+    BOOKKEEPING_SECONDS,
+    choose_agent,
+    choose_game_reporting,
+    choose_inputs_of_game,
+    has_one_space,
+    task_of,
+)
 from relive.league.auto.random_games import RandomGames
 from relive.spaces.codec import ActionCodec
 from relive.spaces.leaves import is_image, leaf_spaces
@@ -54,7 +60,7 @@ def choose_learning(
     seeks_equilibrium: bool = False,
 ) -> int:
     """Choose the network, the batches and the schedules of `policies` PPO or MMD agents. Return the steps expected."""
-    settings, task = config.train, task_of(config, games, role)
+    task = task_of(config, games, role)
     if policies == 1 or has_one_space(games.game):
         choose_inputs_of_game(name, task, choices)
     is_small = seeks_equilibrium and _can_average_actions(games, choices)
@@ -82,12 +88,7 @@ def choose_learning(
         _choose_for_small_game(games, total / policies, choices)
     else:
         _choose_schedules(name, total / policies, choices)
-    reporting = {"train.log_interval": 1_000 * power_of_two(steps / 100_000, 1, 1_024), "train.checkpoint_interval": 0}
-    if task.most_steps == math.inf:
-        reporting["train.total_timesteps"] = total
-    if settings.max_seconds is None:
-        reporting["train.eval_interval"] = max(steps // 10, 1)
-    choices.choose("", reporting)
+    choose_game_reporting(task, steps, choices)
     return steps
 
 

@@ -80,7 +80,7 @@ class RandomGames:
 
     @cached_property
     def distinct_observations(self) -> int:
-        return len({_as_bytes(move.obs) for move in self.moves})
+        return len({nested.as_bytes(move.obs) for move in self.moves})
 
     def sides_differ_unseen(self) -> bool:
         """Say whether a move pays the sides differently though they see the same, as in matching pennies.
@@ -89,7 +89,7 @@ class RandomGames:
         """
         rewards: dict[bytes, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for move in self.moves:
-            key = _as_bytes((move.obs, move.action))
+            key = nested.as_bytes((move.obs, move.action))
             rewards[key][self.game.seats[move.player][0]].append(move.reward)
         scores = [score for by_side in rewards.values() for score in _differences(by_side.values())]
         return bool(scores) and bool(chdtrc(len(scores), np.square(scores).sum()) < _LEVEL)
@@ -137,10 +137,6 @@ class RandomGames:
             self.turn_rewards.append(earned - before)
         if not table.waiting:
             self.returns.append(earned)
-
-
-def _as_bytes(tree: Nested) -> bytes:
-    return b"".join(np.asarray(leaf).tobytes() for _, leaf in nested.named_leaves(tree, ""))
 
 
 def _differences(samples: Iterable[list[float]]) -> list[float]:

@@ -7,7 +7,7 @@ from relive.config.loading import takes_keys
 from relive.config.schema import Config
 from relive.core.cores import usable_cores
 from relive.league.auto.boards import choose_patterns
-from relive.league.auto.common import task_of
+from relive.league.auto.common import choose_game_reporting, task_of
 from relive.league.auto.random_games import RandomGames
 from relive.league.search.searchable import NotSearchableError, SearchableGame
 from relive.league.search.source import KEYS_OF_A_POOL
@@ -86,15 +86,10 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
     minor = {
         "agent.gamma": 1 - 0.2 / max(found.mean_length, 20),
         "league.alternation_steps": max(moves // _SNAPSHOTS, 1_000),
-        "train.log_interval": 1_000 * power_of_two(moves / 100_000, 1, 1_024),
-        "train.checkpoint_interval": 0,
         "train.eval_episodes": 100 if game.is_compiled else 20,
     }
-    if task.most_steps == math.inf:
-        minor["train.total_timesteps"] = total
-    if task.seconds is None:
-        minor["train.eval_interval"] = max(moves // 10, 1)
     choices.choose("", minor)
+    choose_game_reporting(task, moves, choices)
 
 
 def _choose_network(config: Config, task: Task, game: SearchableGame, choices: Choices) -> float:

@@ -29,8 +29,6 @@ def runs_compiled(table: Table) -> bool:
 
 
 class CompiledSimulator:
-    is_compiled = True
-
     def __init__(self, table: Table, width: int, slots: int, rng: np.random.Generator) -> None:
         self._rules: CompiledGame = table.env.rules
         batch = open_batch([_twin_of(self._rules, generator) for generator in rng.spawn(width)])

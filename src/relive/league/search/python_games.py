@@ -34,8 +34,6 @@ class _Position:
 class PythonSimulator:
     """With `remembers`, which suits a game without chance, a move from a known position is not played again."""
 
-    is_compiled = False
-
     def __init__(
         self,
         table: Table,

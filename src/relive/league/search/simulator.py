@@ -21,8 +21,6 @@ class Positions(NamedTuple):
 class Simulator(Protocol):
     """No call takes more positions than the `width` that it was built with."""
 
-    is_compiled: bool
-
     def start(self, slots: Array) -> Positions:
         """Put new games into slots [N]."""
 

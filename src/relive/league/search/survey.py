@@ -47,7 +47,7 @@ class Playout:
     def same_as(self, other: "Playout") -> bool:
         if (self.returns is None) != (other.returns is None) or len(self.views) != len(other.views):
             return False
-        same_views = list(map(_as_bytes, self.views)) == list(map(_as_bytes, other.views))
+        same_views = list(map(nested.as_bytes, self.views)) == list(map(nested.as_bytes, other.views))
         return same_views and np.allclose(self.returns or 0, other.returns or 0)
 
 
@@ -200,7 +200,7 @@ def _first_sights(
         for row, (slot, player) in enumerate(zip(slots.tolist(), positions.player.tolist(), strict=True)):
             if player in unseen[slot]:
                 unseen[slot].remove(player)
-                view = _as_bytes((player, nested.take(positions.obs, row)))
+                view = nested.as_bytes((player, nested.take(positions.obs, row)))
                 sights.setdefault((view, others[slot]), {})[tuple(sorted(own[slot]))] = simulator.state(slot)
             (own if player == mover else others)[slot] += (int(moves[row]),)
             goes_on[row] = player >= 0 and bool(unseen[slot])
@@ -209,9 +209,3 @@ def _first_sights(
         slots = slots[goes_on]
         positions = simulator.step(slots, moves[goes_on], slots)
     return sights
-
-
-def _as_bytes(view: tuple[int, Nested]) -> bytes:
-    player, obs = view
-    leaves = sorted(nested.named_leaves(obs, ""), key=lambda leaf: leaf[0])
-    return b"".join([bytes([player % 256]), *(np.asarray(leaf).tobytes() for _, leaf in leaves)])

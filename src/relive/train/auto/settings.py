@@ -16,15 +16,13 @@ from relive.replay import ReplayBuffer
 from relive.replay.registry import buffer_arguments
 from relive.runs.continuing import config_for_weights
 from relive.runs.policies import is_clone, read_policy, spaces_of, stored_sections
-from relive.spaces.codec import ActionCodec
 from relive.train.assembly import limited_threads
 from relive.train.auto.choices import Choices
 from relive.train.auto.fine_tuning import OWN_KEYS, agent_without_probe, choose_for_clone
-from relive.train.auto.observations import Observations
 from relive.train.auto.probe import probe_env
 from relive.train.auto.recorded import LEARNS_FROM_DATA, choose_for_data
 from relive.train.auto.rules import RULES, choose_agent, choose_the_rest
-from relive.train.auto.task import Task
+from relive.train.auto.task import Task, most_steps_of, task_from
 from relive.train.composition import choose_for_game
 from relive.train.sources.offline import OfflineSource
 
@@ -174,13 +172,9 @@ def _with_sides_of(init_from: PathLike, given: dict[str, Any], inherited: frozen
 
 
 def _probed_task(config: Config, factory: Any) -> Task:
-    settings = config.train
-    most_steps = settings.total_timesteps if settings.step_limit else math.inf
-    seconds = min(_SHARE_OF_A_PLAY * (settings.max_seconds or math.inf), _MOST_SECONDS_OF_A_PLAY)
-    probe = probe_env(config, factory, int(min(_PROBE_STEPS, most_steps / 10)), seconds)
-    codec = ActionCodec(probe.action_space, config.agent.action_range)
-    seen = Observations(probe, codec, config.agent.channels)
-    return Task(probe, codec, seen, settings.max_seconds, most_steps, config.agent.action_range is not None)
+    seconds = min(_SHARE_OF_A_PLAY * (config.train.max_seconds or math.inf), _MOST_SECONDS_OF_A_PLAY)
+    steps = int(min(_PROBE_STEPS, most_steps_of(config) / 10))
+    return task_from(probe_env(config, factory, steps, seconds), config)
 
 
 def _with(choices: Choices, name: str | None, layers: list[Layer], given: Config, init_from: PathLike | None) -> Config:

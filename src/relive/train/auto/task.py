@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from relive.config.schema import Config
 from relive.core.cores import usable_cores
 from relive.spaces.codec import ActionCodec
 from relive.train.auto.memory import gain_from_the_past
@@ -83,6 +84,17 @@ class Task:
         """The root mean square of the rewards that are not 0, or 0 if there were none."""
         reward = np.concatenate([play.steps.reward for play in self.probe.plays]).astype(float)
         return float(np.sqrt(np.mean(reward[reward != 0] ** 2))) if reward.any() else 0.0
+
+
+def task_from(probe: Probe, config: Config) -> Task:
+    settings = config.train
+    codec = ActionCodec(probe.action_space, config.agent.action_range)
+    seen = Observations(probe, codec, config.agent.channels)
+    return Task(probe, codec, seen, settings.max_seconds, most_steps_of(config), config.agent.action_range is not None)
+
+
+def most_steps_of(config: Config) -> float:
+    return config.train.total_timesteps if config.train.step_limit else np.inf
 
 
 def pass_seconds(multiplications: float) -> float:
