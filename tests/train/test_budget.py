@@ -214,7 +214,7 @@ def test_a_last_evaluation_that_a_signal_cut_is_made_up(timed):
 
 
 def test_dear_checkpoints_wait(timed, clock, monkeypatch):
-    from relive.train import trainer as module
+    from relive.train import saving as module
 
     save, saves = module.save_checkpoint, []
 

@@ -159,7 +159,7 @@ def test_threads_take_the_same_steps(tmp_path, monkeypatch):
         blocks = recorded(run)
         run.train()
         steps.append(Steps.joined(blocks))
-    assert len(run._blocks.actor._passes) == 3
+    assert len(run._feed.blocks.actor._passes) == 3
     for name in Steps.__slots__:
         assert_same(*(getattr(each, name) for each in steps))
 

@@ -11,7 +11,7 @@ def test_a_run_warns_once_and_is_not_disturbed(tmp_path, monkeypatch):
         trainer(tmp_path / "watched", env=OutsideSpace).train()
     assert sum("reached 240" in str(warning.message) for warning in caught) == 1
 
-    monkeypatch.setattr("relive.train.trainer.EnvWatch", lambda *_: None)
+    monkeypatch.setattr("relive.train.feed.EnvWatch", lambda *_: None)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*relive check")
         trainer(tmp_path / "unwatched", env=OutsideSpace).train()
