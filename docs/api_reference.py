@@ -31,14 +31,14 @@ MODULES = (
 
 
 def render() -> str:
+    modules = list(map(import_module, MODULES))
     parts = [
         "# API reference",
         "`make docs` generates this page. A class lists the documented members that it adds to its public bases. "
         "In shapes, N counts streams, B the rows of a batch, T time steps, A actions and C continuous actions. "
         "A buffer's `**options` are in [Replay](replay.md), and an agent's are those of `BaseAgent`.",
-        " · ".join(f"[{name}](#{name.replace('.', '')})" for name in MODULES),
+        " · ".join(f"[{module.__name__}](#{module.__name__.replace('.', '')})" for module in modules),
     ]
-    modules = list(map(import_module, MODULES))
     public = [getattr(module, name) for module in modules for name in module.__all__]
     shown: dict[int, str] = {}
     for module in modules:

@@ -32,7 +32,7 @@ class ALLOConfig(OffPolicyConfig):
     network_keys = (*OffPolicyConfig.network_keys, "eigenvectors")
 
     gamma: Annotated[Number, Field(ge=0, lt=1)] = 0.9
-    """Pairs lie k steps apart with a probability proportional to gamma**k, which spreads the small eigenvalues."""
+    """Pairs are k steps apart with a probability proportional to gamma**k, which separates the small eigenvalues."""
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     batch_size: Annotated[BatchSize, Field(ge=2)] = 512

@@ -40,23 +40,23 @@ class AlphaZeroConfig(OffPolicyConfig):
     learning_rate: Scheduled = 1e-3
     batch_size: BatchSize = 256
     patterns: PatternsConfig | None = None
-    """Give the first hidden layer weights for what stands on each straight run of a board's cells."""
+    """Give the first hidden layer weights for each pattern of pieces along each line of a board's cells."""
     players: Annotated[PositiveCount, Field(le=64)] = 2
     """How many players the game has. The network estimates the return of each."""
     simulations: Annotated[PositiveCount, Field(ge=2, le=MAX_SIMULATIONS)] = 16
-    """The positions that the search adds to its tree for each move of a training game."""
+    """The number of simulations, each adding a position to the search tree, for each move of a training game."""
     considered_moves: Annotated[PositiveCount, Field(ge=2, le=1_024)] = 16
-    """The most moves that a search compares at its root. It draws them from the policy."""
+    """The most moves that a search compares at its root. They are sampled from the policy."""
     value_trust: Positive = 0.2
     """How strongly the search's values override the policy's logits; the paper's c_scale."""
     value_lambda: Fraction = 0.95
-    """With 0 a position's value is learned from its own search alone, and with 1 from how its game went on."""
+    """The value target is the position's own search result at 0, and the game's actual outcome at 1."""
     value_weight: NonNegative = 4.0
     """The weight of the values' squared error in the loss, beside the policy's cross-entropy."""
     random_moves: Fraction = 0.08
-    """The probability that a training game goes on with a random move, which shows positions that good play avoids."""
+    """The probability of a random move in a training game, which reaches positions that good play avoids."""
     max_moves: PositiveCount = 1_000
-    """The length at which a training game is cut."""
+    """The number of moves at which a training game is truncated."""
 
 
 class SearchPolicy(BasePolicy):

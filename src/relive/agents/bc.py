@@ -39,7 +39,7 @@ class BCConfig(OffPolicyConfig):
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     weight_decay: NonNegative = 0.1
-    """Each gradient step shrinks every weight by this share times the learning rate, as in AdamW."""
+    """Each gradient step shrinks every weight by this factor times the learning rate, as in AdamW."""
     patience: Count = 2_000
     """The run ends once this many updates have improved neither the held-out loss nor the held-out accuracy. With 0 it
     goes on to `offline.updates`."""

@@ -45,14 +45,15 @@ class DQNConfig(OffPolicyConfig):
     value_quantiles: Annotated[PositiveCount, Field(le=256), Formerly(1)] = 1
     """Above 1, learn this many quantiles of each action's return instead of only its mean (QR-DQN)."""
     munchausen_weight: Annotated[Fraction, Formerly(0.0)] = 0.0
-    """Above 0, add this share of an action's log-probability to its reward (Munchausen DQN), which widens the gap to
-    the best action. 0.9 is usual. It takes the place of `double`."""
+    """Above 0, add this fraction of an action's log-probability to its reward (Munchausen DQN), which widens the gap to
+    the best action. 0.9 is usual. It replaces `double`."""
     munchausen_temperature: Positive = 0.03
-    """The temperature of the softmax over values that Munchausen DQN takes for the policy."""
+    """The temperature of the softmax over Q-values that Munchausen DQN uses as its policy."""
     target_update_interval: PositiveCount = 250
     """Env steps between copies to the target network, while `tau` is 1."""
     tau: Fraction = 1.0
-    """Below 1, the share of the way that the target network moves after every gradient step (Polyak averaging)."""
+    """Below 1, the fraction by which the target network moves towards the online one after every gradient step (Polyak
+    averaging)."""
     imitation_weight: NonNegative = 0.0
     """The weight of a behaviour cloning loss: the cross-entropy of the stored actions, with Q as logits."""
 

@@ -43,15 +43,15 @@ class HybridConfig(OffPolicyConfig):
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     epsilon: ScheduledChance = Schedule(start=1.0, end=0.05, steps=10_000)
-    """The probability of a random choice with random parameters while training."""
+    """The probability of a random discrete action with random parameters while training."""
     parameter_noise: Scheduled = 0.1
     """The standard deviation of the exploration noise on the parameters, which are scaled to [-1, 1]."""
     target_update_interval: PositiveCount = 250
     """Env steps between copies to the target critic, if `tau` is 1."""
     tau: Fraction = 0.01
-    """Below 1, the share of the way that the target critic moves after every gradient step."""
+    """Below 1, the fraction by which the target critic moves towards the online one after every gradient step."""
     imitation_weight: NonNegative = 0.0
-    """The weight of a behaviour cloning loss on the stored choices and parameters."""
+    """The weight of a behaviour cloning loss on the stored discrete actions and parameters."""
 
 
 class HybridCritic(nn.Module):

@@ -44,12 +44,13 @@ class IQLConfig(OffPolicyConfig):
     learning_rate: Scheduled = 1e-3
     """Adam's step size."""
     expectile: Annotated[Number, Field(gt=0, lt=1)] = 0.7
-    """Which expectile of its actions' values a state's value is: 0.5 is their mean, and towards 1 their maximum."""
+    """The expectile of the Q-values that is used as a state's value. 0.5 gives their mean, and values near 1 their
+    maximum."""
     inverse_temperature: NonNegative = 2.0
     """An action is cloned with the weight exp(this times its advantage), with advantages in standard deviations of
     the batch. 0 is behaviour cloning."""
     tau: Fraction = 0.05
-    """The share of the way that the target critics move after every gradient step."""
+    """The fraction by which the target critics move towards the online ones after every gradient step."""
 
 
 def expectile_loss(error: Tensor, expectile: float) -> Tensor:

@@ -32,26 +32,27 @@ _Beta = Annotated[Number, Field(ge=0, lt=1)]
 
 
 class MMDConfig(PPOConfig):
-    """The settings of `MMD`. Its weights count in standard deviations of the advantages, so rewards may be any size."""
+    """The settings of `MMD`. Loss weights are in standard deviations of the advantages, at any reward scale."""
 
     resumable_keys = (*PPOConfig.resumable_keys, "magnet_weight", "magnet_lag", "average_lag", "barrier_weight")
 
     magnet_weight: Scheduled = 0.5
-    """The weight of the KL divergence from the magnet. More damps cycles harder, and learns more slowly."""
+    """The weight of the KL divergence from the magnet, a slowly moving copy of the policy. A larger weight damps cycles
+    more, but learns more slowly."""
     magnet_lag: Fraction = 0.02
     """The magnet averages the weights over about this fraction of the updates so far, and at least 10."""
     average: Annotated[Literal["weights", "actions"], ANY_CASE] = "weights"
     """What is averaged to give the policy that is evaluated and saved. `actions` comes nearer to an equilibrium if
     observations recur. It needs discrete actions, and no GRU, convolutions or encoder."""
     average_lag: Fraction = 0.15
-    """That average reaches back about this fraction of the updates so far."""
+    """The `average` covers about this fraction of the updates so far."""
     barrier_weight: Scheduled = 0.03
-    """The weight of a penalty on probabilities near 0. It keeps rare moves in play, so that replies to them are
-    learned. Continuous actions have none."""
+    """The weight of a penalty on probabilities near 0. It keeps rare moves in use, so that replies to them are learned.
+    Continuous actions have none."""
     entropy_weight: Scheduled = 0.02
     """The weight of the entropy bonus, which keeps the policy exploring."""
     adam_betas: tuple[_Beta, _Beta] = (0.0, 0.999)
-    """The decay rates of Adam's running means of the gradient and of its square. Momentum would feed cycles."""
+    """The decay rates of Adam's running means of the gradient and of its square. Momentum would amplify cycles."""
     max_grad_norm: Positive | None = 10.0
     """A gradient with a larger norm is scaled down to this one."""
 

@@ -49,7 +49,7 @@ class PPOConfig(OnPolicyConfig):
     clip_critic_apart: Annotated[bool, Formerly(False)] = False
     """Apply `max_grad_norm` to the critic and to the rest separately, so that neither gradient shrinks the other."""
     diversity: Annotated[DiversityConfig | None, Formerly(None)] = None
-    """A count-based bonus for new actions; it never shows in reported returns."""
+    """A count-based exploration bonus for rarely tried actions. Reported returns never include it."""
     estimator: Annotated[Literal["gae", "td", "monte_carlo"], ANY_CASE] = "gae"
     """The advantage estimator: `gae`, one-step `td` or `monte_carlo`."""
     gae_lambda: Fraction = 0.95

@@ -62,7 +62,8 @@ class RecurrentDQNConfig(OffPolicyConfig):
     target_update_interval: PositiveCount = 500
     """Env steps between copies to the target network, while `tau` is 1."""
     tau: Fraction = 1.0
-    """Below 1, the share of the way that the target network moves after every gradient step (Polyak averaging)."""
+    """Below 1, the fraction by which the target network moves towards the online one after every gradient step (Polyak
+    averaging)."""
 
 
 def n_step_targets(reward: Tensor, discount: Tensor, next_value: Tensor, mask: Tensor, n_step: int) -> Tensor:

@@ -21,7 +21,7 @@ class ReinforceConfig(OnPolicyConfig):
     learning_rate: Scheduled = 3e-3
     """Adam's step size."""
     baseline: bool = True
-    """Whether a learned value is subtracted from the returns. It also bootstraps episodes cut by a time limit."""
+    """Whether a learned value is subtracted from the returns. It also bootstraps truncated episodes."""
 
 
 def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:

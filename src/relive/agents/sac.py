@@ -49,7 +49,7 @@ class SACConfig(SoftActorConfig):
     network_keys = (*SoftActorConfig.network_keys, "critic_layer_norm")
 
     tau: Fraction = 0.005
-    """The share of the way that the target critics move after every gradient step."""
+    """The fraction by which the target critics move towards the online ones after every gradient step."""
     critic_layer_norm: bool = False
     """Put LayerNorm in the critics. With `critic_dropout` and a large `actor_interval` this is DroQ."""
     critic_dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.0

@@ -38,7 +38,7 @@ class TQCConfig(SACConfig):
     temperature: Positive = 0.1
     """The initial weight of the entropy bonus."""
     tau: Fraction = 0.01
-    """The share of the way that the target critics move after every gradient step."""
+    """The fraction by which the target critics move towards the online ones after every gradient step."""
     critic_layer_norm: bool = True
     """Put LayerNorm in the critics."""
     actor_interval: PositiveCount = 2
@@ -46,7 +46,7 @@ class TQCConfig(SACConfig):
     value_quantiles: Annotated[PositiveCount, Field(le=256)] = 16
     """How many quantiles of the return each of the two critics learns."""
     dropped_quantiles: Count = 3
-    """How many of both critics' highest quantiles the targets leave out. More make the agent more cautious."""
+    """How many of both critics' highest quantiles the targets leave out. Dropping more lowers the value estimates."""
 
     @model_validator(mode="after")
     def _keeps_a_quantile(self) -> Self:

@@ -21,8 +21,8 @@ class SystemConfig(Section):
     """The torch device that learns. `auto` takes CUDA or MPS for images, your own encoder or layers of 512 or more
     units, and otherwise the CPU."""
     threads: Annotated[Literal["auto"] | Annotated[PositiveCount, Field(le=1024)], ANY_CASE] = "auto"
-    """CPU threads that share each batch and the compiled envs. `auto` takes one for small networks, where more would
-    be slower. A seed gives the same metrics at the same thread count."""
+    """CPU threads that share each batch and the compiled envs. `auto` uses one for small networks, where more would be
+    slower. A seed gives the same metrics at the same thread count."""
 
 
 class TrainConfig(Section):
@@ -32,12 +32,12 @@ class TrainConfig(Section):
     """How many env steps to train for."""
     max_seconds: Annotated[Positive | None, Formerly(None)] = None
     """How many seconds the run may take, with its start-up and evaluations; `--minutes` sets it. Schedules then follow
-    the share of it that is spent."""
+    the fraction of this time that has passed."""
     step_limit: Annotated[bool, Formerly(True)] = True
-    """Whether `train.total_timesteps`, or `offline.updates`, ends the run. If not, it only gives schedules their scale.
+    """Whether `train.total_timesteps`, or `offline.updates`, ends the run. If not, it only sets the scale of schedules.
     It becomes false if you set `train.max_seconds` and no number of steps."""
     choose_settings: Annotated[bool | None, Formerly(False)] = None
-    """Whether a new run probes its env and chooses the settings that are left open. By default it does if no agent is
+    """Whether a new run probes its env and chooses the settings that you left unset. By default it does if no agent is
     named, or under `train.max_seconds` without a preset; and for `relive train --env ID` without a config file."""
     update_frequency: PositiveCount = 1
     """Env steps for each update; for an on-policy agent, the size of a rollout. The default depends on the agent."""
@@ -61,11 +61,11 @@ class TrainConfig(Section):
     eval_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Entries that replace those of `env.kwargs` in the evaluation envs."""
     eval_actions: Annotated[Literal["auto", "greedy", "sampled"], ANY_CASE, Formerly("greedy")] = "auto"
-    """Whether evaluation takes the policy's best actions (greedy) or draws them (sampled). `auto` is greedy, unless
-    a PPO or REINFORCE policy scores clearly more when sampled."""
+    """Whether evaluation takes the policy's best actions (`greedy`) or samples them (`sampled`). `auto` is greedy,
+    unless a PPO or REINFORCE policy scores clearly more when sampled."""
     eval_max_steps: PositiveCount = DEFAULT_EVAL_MAX_STEPS
-    """The length at which an evaluation episode is cut, and counted as it stands. At the default, an env with no
-    time limit is cut sooner, once an episode is far longer than any that has ended."""
+    """The length at which an evaluation episode is truncated; its return so far counts. At the default, an episode of
+    an env with no time limit is truncated sooner, once it is far longer than any that has ended."""
     stop_return: Number | None = None
     """Stop early once an evaluation's mean return reaches this."""
     checkpoint_interval: Count = 100_000

@@ -47,16 +47,17 @@ class OfflineConfig(Section):
 
 
 class DemonstrationsConfig(Section):
-    """Recorded play that stays in every batch while the agent learns from its own steps."""
+    """Recorded play that is mixed into every batch while the agent learns from its own steps."""
 
     path: str | None = None
-    """The recordings, in any form that `offline.path` takes. A run that starts from a clone takes the clone's."""
+    """The recordings, in any form that `offline.path` takes. A run that starts from a `bc` or `iql` run uses that run's
+    data."""
     share: Annotated[Number, Field(ge=0, lt=1)] = 0.25
     """The fraction of `agent.batch_size` that is drawn from the recordings. With 0 they are not used."""
     imitation_weight: Scheduled = 0.1
-    """The weight of the loss that clones the recorded actions."""
+    """The weight of the behaviour cloning loss on the recorded actions."""
     best_share: Annotated[Number, Field(gt=0, le=1)] = 1.0
-    """The fraction of the recorded steps that this loss clones, taken from the episodes with the highest returns."""
+    """The fraction of the recorded steps that this loss imitates, taken from the episodes with the highest returns."""
 
 
 class LeagueConfig(Section):
@@ -72,7 +73,7 @@ class LeagueConfig(Section):
     central_critic: Annotated[bool, Formerly(False)] = False
     """Whether PPO's critic also reads `env.state()`. The policy still acts on its own observation."""
     share_later_rewards: Annotated[bool, Formerly(False)] = False
-    """Whether a player who is out learns from the rewards that its team goes on to earn."""
+    """Whether an eliminated player learns from the rewards that its team goes on to earn."""
     outcome: str = "return"
     """What decides a game: the higher `return`, `final_reward` or `info.KEY`, or your own `module:function`."""
     alternation_steps: PositiveCount = 20_000
@@ -109,10 +110,10 @@ class LeagueConfig(Section):
     eval_opponent: str = "random"
     """The scripted opponent that evaluations play against."""
     workers: Annotated[Count, Field(le=1_024), Formerly(0)] = 0
-    """Further processes that share the stepping of the games with this one. They help if a game is slow."""
+    """How many additional processes step the games. They help if a game is slow."""
     perfect_information: Annotated[bool, Formerly(False)] = False
-    """Your word that every player sees all of the game. `alphazero` then searches it even if it has dice or a random
-    start, which random play cannot tell from hidden cards."""
+    """Set this if every player sees all of the game. `alphazero` then searches it even if it has dice or a random
+    start, which random play cannot distinguish from hidden cards."""
 
     @property
     def is_one_team(self) -> bool:
@@ -140,7 +141,7 @@ class ServerConfig(Section):
     action_space: Any = None
     """The space of the games' actions, such as `{type: discrete, n: 4}`. By default the env's."""
     host: str = "127.0.0.1"
-    """The address to listen on. Any but loopback needs `server.token`."""
+    """The address to listen on. Any address but loopback needs `server.token`."""
     port: Annotated[Count, Field(le=65_535)] = 9_999
     """The TCP port to listen on. With 0 the system chooses a free one."""
     token: Annotated[SecretStr | None, BeforeValidator(_quoted)] = None

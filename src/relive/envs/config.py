@@ -40,11 +40,13 @@ class EnvConfig(Section):
     """Where the envs run: in this process (sync), in workers (async), the faster of those (auto), or in the env's own
     vector implementation (native)."""
     isolate: bool | Literal["auto"] = "auto"
-    """Whether each env, evaluation's too, gets its own process. With auto, envs do if a trial shows that they clash."""
+    """Whether every env, including those for evaluation, gets its own process. With `auto`, they do if a test shows
+    that copies interfere with each other."""
     info_keys: list[str] = Field(default_factory=list)
     """Entries of `info` to store with each step, as extras."""
     step_timeout: Annotated[Number, Field(gt=0)] | None = None
-    """Seconds that a step or reset may take before its worker counts as hung. Makes auto choose async."""
+    """Seconds that a step or reset may take before its worker counts as hung. Setting it makes `mode: auto` use
+    workers."""
     max_restarts: Count = 3
     """How many dead or hung workers are replaced, in total, before the run stops."""
 

@@ -64,7 +64,7 @@ class AgentConfig(Section):
     adam_betas: tuple[_Beta, _Beta] = (0.9, 0.999)
     """The decay rates of Adam's running means of the gradient and of its square."""
     weight_decay: NonNegative = 0.0
-    """Each gradient step shrinks every weight by this share times the learning rate, as in AdamW."""
+    """Each gradient step shrinks every weight by this factor times the learning rate, as in AdamW."""
     hidden: Widths = Field(default=[64, 64])
     """The widths of the hidden layers, which follow the encoder."""
     activation: Activation = "relu"
@@ -77,11 +77,11 @@ class AgentConfig(Section):
     features: Annotated[Annotated[Count, Field(le=2**16)] | None, Formerly(None)] = None
     """The width of the dense layer after the convolutions; 0 for none. By default 512 for a large image, else 128."""
     planes: Annotated[list[PlanesConfig], Formerly([])] = Field(default_factory=list)
-    """Arrays whose numbers to read as categories, with a plane of flags for each value (one-hot)."""
+    """Arrays whose values are categories, to encode with a one-hot plane for each value."""
     centre: Annotated[CentreConfig | None, Formerly(None)] = None
-    """Shift a board of flags or planes so that the player is in the middle, and read it without convolutions."""
+    """Centre a binary or one-hot board on the player's cell, and use no convolutions for it."""
     channels: Annotated[Literal["auto", "first", "last", "shorter"], ANY_CASE, Formerly("shorter")] = "auto"
-    """Which end of an image's or a board's shape counts its channels. `auto` guesses from the shape."""
+    """Whether the channel axis of an image or a board is `first` or `last`. `auto` guesses from the shape."""
     encoder: str | None = None
     """Your own observation encoder: `module:Net` or `file.py:Net`, built as `Net(observation_space,
     **encoder_kwargs)`."""
@@ -91,7 +91,7 @@ class AgentConfig(Section):
     """Standardise observations by running statistics: `true`, `false`, or `auto` for only those that turn out very
     large or very small. A .json or .npz file with `mean` and `std` gives fixed statistics instead."""
     subtract_background: Annotated[bool, Formerly(False)] = False
-    """Normalise images by taking away the mean of the run's first ones, so that small moving things stand out."""
+    """Subtract the mean of the run's first images from every image, so that small moving objects stand out."""
     normalize_rewards: Annotated[bool, Formerly(False)] = True
     """Rescale rewards or value targets, so that their size does not affect learning. Reported returns stay raw."""
     action_range: Annotated[list[Number] | None, Formerly([-1.0, 1.0])] = None

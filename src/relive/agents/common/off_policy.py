@@ -49,9 +49,9 @@ class OffPolicyConfig(AgentConfig):
     learning_starts: Count = 1_000
     """Nothing is learned until the buffer has been given this many steps. In a new run their actions are random."""
     diversity: DiversityConfig | None = None
-    """A count-based bonus for new actions; it never shows in reported returns."""
+    """A count-based exploration bonus for rarely tried actions. Reported returns never include it."""
     random_runs: Annotated[RandomRunsConfig | None, Formerly(None)] = None
-    """Explore by holding random actions for many steps. It finds rewards that jitter does not reach."""
+    """Explore by repeating random actions for many steps, which reaches rewards that single ones do not."""
     expert: str | None = None
     """An expert that takes some actions: `module:function` from observations to actions, or a class with `act`."""
     expert_ratio: ScheduledChance = Schedule(start=0.5, end=0.0, steps=50_000)

@@ -39,7 +39,7 @@ def choose_patterns(task: Task, channels: str, choices: Choices) -> int:
                 }
                 if seen.planes:
                     settings["agent.planes"] = [each.model_dump() for each in seen.planes.values()]
-                choices.choose("what stands on each run of cells is quick to learn, and quick to evaluate", settings)
+                choices.choose("patterns of pieces along lines are quick to learn and to evaluate", settings)
                 return runs
     return 0
 

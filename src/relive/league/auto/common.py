@@ -47,7 +47,7 @@ def choose_agent(preferred: str, reason: str, choices: Choices) -> str:
     """Return the `preferred` agent, unless the user has set keys that only DQN takes."""
     keys = choices.given.get("agent", {})
     if choices.given.get("replay") or (not takes_keys(preferred, keys) and takes_keys("dqn", keys)):
-        preferred, reason = "dqn", "it takes the keys that you set"
+        preferred, reason = "dqn", "it accepts the keys that you set"
     choices.choose(reason, {"agent.name": preferred})
     return preferred
 

@@ -30,12 +30,12 @@ _POOL_KEYS = ("assignment", "selection", "pool_size", "exploration", "strata", "
 
 def choose_for_equilibrium(config: Config, games: RandomGames, name: str | None, choices: Choices) -> str:
     """Add the league's and the agent's settings to `choices`, and return the agent. `name` is the user's, if any."""
-    name = name or choose_agent("mmd", "its self-play settles near an equilibrium", choices)
+    name = name or choose_agent("mmd", "its self-play converges towards an equilibrium", choices)
     if not issubclass(POLICY_REGISTRY[name], PPO):
         return name
     game = games.game
     if game.is_shared and games.sides_differ_unseen():
-        reason = "the sides are paid differently, and cannot see which one they are"
+        reason = "the sides get different rewards, and cannot observe which side they are"
         choices.choose(reason, {"league.shared_policy": False})
     policies = 1 if game.is_shared and choices.value("league.shared_policy") is not False else len(game.roles)
     steps = choose_learning(name, config, games, choices, policies=policies, seeks_equilibrium=name == "mmd")
@@ -68,11 +68,13 @@ def choose_learning(
 
     is_rich = not is_small and games.moves_per_player > 3 and task.steps_at(BOOKKEEPING_SECONDS) >= 500_000
     hidden = [128, 128] if is_rich else [64, 64]
-    choices.choose("a small network plays more games in the time", {"agent.hidden": hidden, "agent.activation": "relu"})
+    choices.choose(
+        "a small network allows more games in the budget", {"agent.hidden": hidden, "agent.activation": "relu"}
+    )
     pass_cost = pass_seconds(multiplications(task, choices))
     epochs = 4 if task.step_seconds > 100 * _PASSES * pass_cost else 2 if games.moves_per_player > 3 else 1
     epochs = 1 if is_small and not task.is_slow else epochs  # Its noise is in the deal, which more passes only repeat.
-    choices.choose("the dearer a move, the more often it is learned from", {"agent.epochs": epochs})
+    choices.choose("the slower the game, the more often each move is reused", {"agent.epochs": epochs})
     learning_seconds = BOOKKEEPING_SECONDS + _PASSES * pass_cost * choices.value("agent.epochs")
     steps = task.steps_at(learning_seconds + max(task.env_seconds - task.step_seconds, 0))
 
@@ -82,7 +84,7 @@ def choose_learning(
         "train.update_frequency": rollout,
         "agent.batch_size": power_of_two(rollout / 8, 256 if rollout >= 1_024 else 128, 1_024),
     }
-    choices.choose(f"the budget then holds some {max(1, steps // rollout):,} rollouts", sizes)
+    choices.choose(f"the budget then allows about {max(1, steps // rollout):,} rollouts", sizes)
     total = schedule_steps(task, steps)
     if is_small:
         _choose_for_small_game(games, total / policies, choices)
@@ -94,10 +96,10 @@ def choose_learning(
 
 def _choose_returns(games: RandomGames, choices: Choices) -> None:
     if games.moves_per_player <= 50 and not games.pays_on_the_way:
-        reason = "only the end of a short game counts, and a discount would shift its equilibrium"
+        reason = "games are short and rewarded at the end, and discounting would shift the equilibrium"
         choices.choose(reason, {"agent.gamma": 1.0, "agent.gae_lambda": 0.5 if games.moves_per_player <= 3 else 0.8})
     elif games.pays_on_the_way:
-        reason = "most moves are paid for at once, so later rewards are mostly noise"
+        reason = "most moves are rewarded immediately, so later rewards are mostly noise"
         choices.choose(reason, {"agent.gamma": 0.98, "agent.gae_lambda": 0.7})
     else:
         choices.choose("games are long", {"agent.gamma": 0.997, "agent.gae_lambda": 0.95})
@@ -109,7 +111,7 @@ def _choose_schedules(name: str, steps: float, choices: Choices) -> None:
         settings["agent.barrier_weight"] = schedule(0.1, 0.02, steps) | {"shape": "exponential"}
     else:
         settings["agent.entropy_weight"] = schedule(0.05, 0.005, steps)
-    choices.choose("large steps and much exploration at first, and little of either at the end", settings)
+    choices.choose("updates and exploration start large and end small", settings)
 
 
 def _can_average_actions(games: RandomGames, choices: Choices) -> bool:
@@ -122,14 +124,14 @@ def _can_average_actions(games: RandomGames, choices: Choices) -> bool:
 
 
 def _choose_for_small_game(games: RandomGames, steps: float, choices: Choices) -> None:
-    reason = f"random play shows only {games.distinct_observations:,} observations, so their play can be averaged"
+    reason = f"random play shows only {games.distinct_observations:,} observations, so a table can average play"
     choices.choose(reason, {"agent.average": "actions", "agent.average_lag": 0.45})
     settings: dict[str, Any] = {"agent.clip_critic_apart": True, "agent.normalize_advantages": False}
     if games.distinct_observations <= _FEW_OBSERVATIONS:
-        reason = "every position is learned quickly, so a strong magnet can stop the cycles"
+        reason = "there are few positions, so a strong pull towards the recent policy can stop cycles"
         rates, barriers, magnet = (3e-3, 3e-4), (0.05, 0.005), {"agent.magnet_weight": 0.5}
     else:
-        reason = "rare positions are learned slowly, so a weak magnet lets the policy move, and cycles average out"
+        reason = "rare positions are learned slowly, so the pull towards the recent policy is weak"
         rates, barriers, magnet = (3e-3, 1e-3), (0.08, 0.025), {"agent.magnet_weight": 0.07, "agent.magnet_lag": 0.1}
     settings["agent.learning_rate"] = schedule(*rates, steps)
     settings["agent.barrier_weight"] = schedule(*barriers, steps) | {"shape": "exponential"}
@@ -141,6 +143,6 @@ def _choose_opponents(config: Config, choices: Choices) -> None:
         return
     assert config.league is not None
     if config.ray or config.league.share_later_rewards or choices.value("league.all_learn") is False:
-        choices.choose("it plays its latest self", {"league.current_share": 1.0})
+        choices.choose("it plays against its latest policy", {"league.current_share": 1.0})
     else:
         choices.choose("it plays itself, and learns from the moves of every side", {"league.all_learn": True})

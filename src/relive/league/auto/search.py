@@ -61,7 +61,7 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
     copy_seconds = _ASSUMED_COPY_SECONDS if task.seconds is None else found.step_seconds
     simulation_seconds = pass_cost + _TREE_SECONDS + (0 if game.is_compiled else copy_seconds)
     simulations = power_of_two(2 * found.mean_choices, 16, 32) if game.is_compiled else 8
-    reason = "a short search in many games teaches more than a long one in few"
+    reason = "short searches in many games teach more than long searches in a few"
     choices.choose(reason, {"agent.simulations": simulations})
     # A table of patterns soon learns the luck of single games by heart, so steps are reused only if they are dear.
     reuse = 3 if game.is_compiled else 8
@@ -77,10 +77,10 @@ def _choose_learning(config: Config, task: Task, game: SearchableGame, found: Su
         "agent.learning_starts": min(1_000, moves // 20),
         "replay.capacity": min(max(moves // 8, 4_000), 600_000),
     }
-    choices.choose(f"the budget then holds some {float(f'{moves:.2g}'):,.0f} moves", sizes)
+    choices.choose(f"the budget then allows about {float(f'{moves:.2g}'):,.0f} moves", sizes)
     total = schedule_steps(task, moves)
     steps = {"agent.learning_rate": schedule(2.5e-3, 5e-5, total), "agent.weight_decay": 0.1 if moves > 2e6 else 0.4}
-    choices.choose("large steps at first, and small ones at the end", steps)
+    choices.choose("updates start large and end small", steps)
     openings = min(round(found.mean_length / 3), 10)
     choices.choose("random openings show positions that good play avoids", {"league.opening_moves": openings})
     minor = {

@@ -43,5 +43,5 @@ def _choose_workers(config: Config, games: RandomGames, choices: Choices) -> Non
     workers = min(usable_cores() - 1, _MOST_WORKERS, choices.value("system.num_envs", config.env_count) // 2 - 1)
     is_worth_it = turn_seconds > _SLOW_TURN_SECONDS and (config.train.max_seconds or 0) >= _SECONDS_THAT_REPAY_A_WORKER
     if is_worth_it and workers > 0 and not config.ray and can_be_sent(games.game):
-        reason = f"a turn takes {turn_seconds * 1e3:.2g} ms, so games run side by side"
+        reason = f"a turn takes {turn_seconds * 1e3:.2g} ms, so games run in parallel"
         choices.choose(reason, {"league.workers": workers})

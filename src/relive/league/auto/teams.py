@@ -34,18 +34,18 @@ def choose_sides(games: RandomGames, choices: Choices) -> None:
     if len(teams) > 1:
         choices.choose(reason, {"league.sides": name_teams(teams)})
     elif choices.is_given(*_RIVALS_KEYS):
-        choices.note(f"each player is a side, as your league keys ask: but {reason}")
+        choices.note(f"each player is a side, as your league keys require, although {reason}")
         return
     else:
         choices.choose(reason, {"league.cooperative": True})
     if games.has_early_exits and not goes_by_names and not choices.value("league.all_learn"):
-        reason = "a player can be out early, and what its team earns after that counts too"
+        reason = "a player can be eliminated early, and what its team earns after that counts too"
         choices.choose(reason, {"league.share_later_rewards": True})
 
 
 def choose_for_team(config: Config, games: RandomGames, name: str | None, choices: Choices) -> str:
     """Add the settings for a cooperative game to `choices`, and return the agent. `name` is the user's, if any."""
-    name = name or choose_agent("ppo", "it learns from the moves of its teammates as they play now", choices)
+    name = name or choose_agent("ppo", "PPO is on-policy, so it keeps up with changing teammates", choices)
     task = task_of(config, games)
     if issubclass(POLICY_REGISTRY[name], PPO):
         _choose_for_ppo(name, task, games, choices)
@@ -60,10 +60,10 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
     _choose_returns(games, choices)
     is_long = task.steps_at(BOOKKEEPING_SECONDS) >= 5_000_000 or task.seen.has_board_or_image
     network = {"agent.hidden": [128, 128] if is_long else [64, 64], "agent.activation": "relu"}
-    choices.choose("a small network plays more games in the time", network)
+    choices.choose("a small network allows more games in the budget", network)
     epoch_seconds = _PASSES * pass_seconds(multiplications(task, choices)) + 2e-6
     epochs = 4 if task.step_seconds > 4 * epoch_seconds else 2
-    choices.choose("the dearer a move, the more often it is learned from", {"agent.epochs": epochs})
+    choices.choose("the slower the game, the more often each move is reused", {"agent.epochs": epochs})
     steps = task.steps_at(BOOKKEEPING_SECONDS + (choices.value("agent.epochs") + 1) * epoch_seconds)
 
     policies = _choose_policies(games, steps, choices)
@@ -77,7 +77,7 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
         "train.update_frequency": rollout,
         "agent.batch_size": power_of_two(rollout / policies / 4, 64, 1_024),
     }
-    choices.choose(f"the budget then holds some {max(1, steps // rollout):,} rollouts", sizes)
+    choices.choose(f"the budget then allows about {max(1, steps // rollout):,} rollouts", sizes)
 
     own_steps = schedule_steps(task, steps) / policies
     is_plain = not (task.codec.control_count or task.seen.images)
@@ -86,7 +86,7 @@ def _choose_for_ppo(name: str, task: Task, games: RandomGames, choices: Choices)
         "agent.entropy_weight": 0.0 if task.codec.control_count else schedule(0.08, 0.005, own_steps),
         "agent.clip_critic_apart": True,
     }
-    choices.choose("large steps while the team finds its roles, and small ones at the end", settings)
+    choices.choose("updates are large while the team finds its roles, and small at the end", settings)
     choose_reporting(task, steps, choices)
 
 
@@ -96,7 +96,7 @@ def _choose_policies(games: RandomGames, steps: int, choices: Choices) -> int:
     is_small = 1 < players <= _MOST_OWN_POLICIES and steps >= players * _STEPS_FOR_AN_OWN_POLICY
     # Players who take turns tell themselves apart by the order of their moves.
     if is_small and not game.is_turn_based and len(game.roles) < players:
-        reason = "players with a policy each can split up the work. To load one, pass `side=PLAYER`"
+        reason = "players with separate policies can divide up the work. To load one, pass `side=PLAYER`"
         choices.choose(reason, {"league.shared_policy": False})
     return players if choices.value("league.shared_policy") is False else len(set(game.policy_names))
 
@@ -104,7 +104,7 @@ def _choose_policies(games: RandomGames, steps: int, choices: Choices) -> int:
 def _choose_returns(games: RandomGames, choices: Choices) -> None:
     if games.pays_on_the_way:
         horizon = min(max(round(0.4 * games.moves_per_player), 10), 50)
-        reason = f"most moves are paid for at once, so it looks about {horizon} moves ahead"
+        reason = f"most moves are rewarded immediately, so it looks about {horizon} moves ahead"
         choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3), "agent.gae_lambda": 0.8})
     else:
         choices.choose("rewards come late", {"agent.gamma": 0.99, "agent.gae_lambda": 0.9})

@@ -20,7 +20,7 @@ class Choices:
     @property
     def lines(self) -> list[str]:
         """Each choice with its reason. Those that have none of their own share the last line."""
-        return self._lines + [f"{', '.join(self._minor)}: they go with the choices above"] * bool(self._minor)
+        return self._lines + [f"{', '.join(self._minor)}: these follow from the choices above"] * bool(self._minor)
 
     def is_given(self, *keys: str) -> bool:
         return any(key in self._inherited or Layer(dict(self.given)).has(key.split(".")) for key in keys)

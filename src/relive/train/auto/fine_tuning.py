@@ -39,16 +39,20 @@ def choose_for_clone(config: Config, clone: Mapping[str, Any], action_space: Spa
 
     # Any step changes a continuous action, while a choice has a margin.
     rate = 1e-4 if ActionCodec(action_space).control_count else 5e-4
-    choose("small steps keep what was cloned", learning_rate=schedule(rate, 5e-5, total), kl_limit=0.02)
+    choose("small updates preserve the cloned policy", learning_rate=schedule(rate, 5e-5, total), kl_limit=0.02)
     choose(
-        "the clone plays from the first step, and explores little", epsilon=0.002, temperature=0.01, learning_starts=0
+        "the cloned policy acts from the start, and explores little", epsilon=0.002, temperature=0.01, learning_starts=0
     )
     if data := (clone.get("offline") or {}).get("path"):
-        choices.choose("what it was cloned from stays in every batch", {"demonstrations.path": data})
+        choices.choose("the recordings are mixed into every batch", {"demonstrations.path": data})
         if clone["agent"]["name"] == "iql":
-            choices.choose("iql's data may hold poor play too", {"demonstrations.best_share": 0.25})
+            choices.choose(
+                "iql's data may include poor play, so only the best is imitated", {"demonstrations.best_share": 0.25}
+            )
     if choices.value("demonstrations.path"):
         # An actor that climbs its critic's values meets far larger gradients than PPO's or DQN's.
         scale = _WEIGHT_AGAINST_A_CRITIC if "temperature" in keys else 1.0
         weight = schedule(scale, scale / 100, total / 2) | {"shape": "exponential"}
-        choices.choose("so that it can outgrow its teacher", {"demonstrations.imitation_weight": weight})
+        choices.choose(
+            "imitation fades, so that the agent can surpass the recordings", {"demonstrations.imitation_weight": weight}
+        )

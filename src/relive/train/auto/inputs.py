@@ -20,7 +20,7 @@ def choose_inputs(name: str, seen: Observations, choices: Choices) -> None:
     if choices.value("agent.encoder"):
         return
     if seen.planes:
-        reason = "a grid of a few distinct values names kinds of things, so each gets a plane"
+        reason = "the grid has few distinct values, so they are one-hot encoded as categories"
         choices.choose(reason, {"agent.planes": [each.model_dump() for each in seen.planes.values()]})
     # DQN's hidden layer takes the place of the dense one after the convolutions, so that it has LayerNorm.
     features = 0 if name == "dqn" and choices.value("agent.hidden") != [] else 128
@@ -39,9 +39,9 @@ def _choose_for_images(seen: Observations, choices: Choices, features: int) -> N
         side = sorted(seen.arrays[seen.images[0]].shape)[-2]
         stride = round(side / _CELLS_AFTER_THE_FIRST_LAYER)
         network = {"agent.filters": [[16, 2 * stride, stride], [32, 3, 2]], "agent.features": features}
-        choices.choose("a CPU affords only a small network for images", network)
+        choices.choose("images need a small network to train quickly on a CPU", network)
     if choices.value("agent.normalize_observations", True) in (True, "auto"):
-        choices.choose("so that small moving things stand out", {"agent.subtract_background": True})
+        choices.choose("so that small moving objects stand out", {"agent.subtract_background": True})
 
 
 def _choose_for_board(seen: Observations, choices: Choices, features: int) -> None:
@@ -51,11 +51,11 @@ def _choose_for_board(seen: Observations, choices: Choices, features: int) -> No
     shaping = ("agent.planes", "agent.centre", "agent.convolutions", "agent.filters", "agent.features")
     if not choices.is_given(*shaping) and seen.pieces.player is not None:
         centre = {"array": array_name(path), "plane": seen.pieces.player, "radius": _RADIUS}
-        choices.choose("one cell moves as the actions say, so the board is seen from there", {"agent.centre": centre})
+        choices.choose("one cell moves with the actions, so the board is centred on it", {"agent.centre": centre})
     elif path not in seen.boards or choices.value("agent.centre") or not choices.value("agent.convolutions", True):
         return
     elif height * width <= _LARGEST_FLAT_BOARD and not choices.is_given("agent.filters"):
-        choices.choose("so small a board is read whole", {"agent.convolutions": False})
+        choices.choose("the board is small enough to need no convolutions", {"agent.convolutions": False})
     else:
         filters = [[16, 3, 1]] if max(height, width) <= 12 or len(seen.boards) > 1 else [[16, 3, 1], [16, 3, 2]]
         choices.choose("a small board gets a small network", {"agent.filters": filters, "agent.features": features})

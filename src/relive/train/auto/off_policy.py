@@ -24,7 +24,7 @@ _EVEN_REWARDS = 3
 
 def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
     is_small = not task.seen.has_board_or_image and (task.seconds or 0) < 60
-    choose_hidden(task, choices, 64 if is_small else 128, "a small network makes more updates in the time")
+    choose_hidden(task, choices, 64 if is_small else 128, "a small network allows more updates in the budget")
     choices.choose("", {"agent.batch_size": 64 if task.seen.images else 128})
     steps = _choose_pace(task, choices, _DQN_PASSES, most_steps_an_update=16)
     total = schedule_steps(task, steps)
@@ -32,18 +32,18 @@ def choose_for_dqn(name: str, task: Task, choices: Choices) -> int:
         "agent.learning_rate": schedule(7e-4 if task.seen.images else 2e-3, 5e-5, total),
         "agent.epsilon": schedule(1, 0.01, 0.15 * total),
     }
-    choices.choose("bold at first and careful at the end", settings)
+    choices.choose("high at first to learn fast, then low to converge", settings)
     steady = {"agent.layer_norm": True} | (
         {} if choices.is_given("agent.target_update_interval") else {"agent.tau": 0.02}
     )
-    choices.choose("they keep the values steady at a high learning rate", steady)
+    choices.choose("these keep the Q-values stable at a high learning rate", steady)
     # Quantiles learn a rare, large reward only slowly.
     if (
         max(play.largest_reward for play in task.probe.plays) <= _EVEN_REWARDS * task.reward_size
         and task.codec.logit_count <= 32
     ):
-        reason = "rewards are of like size, and " * bool(task.reward_size)
-        reason += "the spread of returns teaches more than their mean"
+        reason = "rewards are of similar size, and " * bool(task.reward_size)
+        reason += "quantiles of the return are a richer target than its mean"
         choices.choose(reason, {"agent.value_quantiles": 8})
     _choose_buffer(task, choices, steps, n_step=3)
     return steps
@@ -54,24 +54,24 @@ def choose_for_recurrent_dqn(name: str, task: Task, choices: Choices) -> int:
     choose_env_count(task, choices, steps, 16)
     total = schedule_steps(task, steps)
     settings = {"agent.learning_rate": schedule(2e-3, 1e-4, total), "agent.epsilon": schedule(1, 0.01, 0.2 * total)}
-    choices.choose("bold at first and careful at the end", settings)
+    choices.choose("high at first to learn fast, then low to converge", settings)
     _choose_rewards_and_warm_up(task, choices, steps)
     return steps
 
 
 def choose_for_sac(name: str, task: Task, choices: Choices) -> int:
     is_small = task.codec.control_count <= 2 and (task.seconds or 0) < 300
-    choose_hidden(task, choices, 64 if is_small else 128, "a small network makes more updates in the time")
+    choose_hidden(task, choices, 64 if is_small else 128, "a small network allows more updates in the budget")
     choices.choose("", {"agent.batch_size": 128, "agent.temperature": 0.1, "agent.actor_interval": 2})
     steps = _choose_pace(task, choices, _SAC_PASSES, most_steps_an_update=4)
     rate = schedule(3e-3 if is_small else 2e-3, 1e-4, schedule_steps(task, steps))
-    choices.choose("bold at first and careful at the end", {"agent.learning_rate": rate})
+    choices.choose("high at first to learn fast, then low to converge", {"agent.learning_rate": rate})
     steady = {"agent.critic_layer_norm": True, "agent.tau": 0.01}
-    choices.choose("they keep the values steady at a high learning rate", steady)
+    choices.choose("these keep the Q-values stable at a high learning rate", steady)
     choices.choose("", {"agent.target_entropy": -task.codec.control_count / 2})
     can_fail = any(play.steps.terminated.any() for play in task.probe.plays)
     if name == "tqc" and not choices.is_given("agent.value_quantiles"):
-        reason = "a mistake can end an episode, so it is cautious" if can_fail else "no mistake ends an episode"
+        reason = "a mistake can end an episode, so estimates are cautious" if can_fail else "no mistake is fatal"
         choices.choose(reason, {"agent.dropped_quantiles": 3 if can_fail else 1})
     _choose_buffer(task, choices, steps, n_step=3 if can_fail else 2)
     return steps
@@ -83,7 +83,7 @@ def _choose_pace(task: Task, choices: Choices, passes: int, most_steps_an_update
     update_seconds = _UPDATE_OVERHEAD_SECONDS + pass_seconds(work)
     if task.seconds is None:
         frequency, repeats = power_of_two(task.most_steps / 25_000, 1, most_steps_an_update), 1
-        reason = "steps are limited, so each is learned from often"
+        reason = "steps are limited, so each is reused often"
     else:
         frequency = power_of_two(update_seconds / (2 * task.step_seconds), 1, most_steps_an_update)
         repeats = power_of_two(task.step_seconds / update_seconds / 2, 1, 4)
@@ -106,11 +106,9 @@ def _choose_buffer(task: Task, choices: Choices, steps: int, n_step: int) -> Non
         settings = {"replay.buffer_name": "ReplayBuffer", "replay.capacity": capacity, "replay.n_step": n_step}
         if task.probe.has_goals:
             hindsight = {"replay.buffer_name": "HindsightReplayBuffer", "replay.capacity": capacity}
-            choices.choose("the env can score a step for any goal", hindsight)
+            choices.choose("the env can compute the reward for any goal", hindsight)
             settings = {}
-        choices.choose(
-            "summing a few rewards carries them back sooner, and priorities do not pay for their time", settings
-        )
+        choices.choose("n-step returns propagate rewards faster, and priorities are not worth their time", settings)
     _choose_rewards_and_warm_up(task, choices, steps)
 
 
@@ -124,4 +122,4 @@ def _choose_rewards_and_warm_up(task: Task, choices: Choices, steps: int) -> Non
     choices.choose("", {"agent.learning_starts": warm_up})
     if task.is_sparse and not task.seen.is_countable:
         runs = {"length": HELD_STEPS, "share": schedule(0.5, 0, schedule_steps(task, steps) / 2)}
-        choices.choose("random play found almost no reward, and held actions lead farther", {"agent.random_runs": runs})
+        choices.choose("random play found almost no reward, and held actions go farther", {"agent.random_runs": runs})

@@ -17,22 +17,22 @@ _PASSES = 6
 
 def choose_for_ppo(name: str, task: Task, choices: Choices) -> int:
     is_long = task.seconds is not None and task.seconds >= 300
-    choose_hidden(task, choices, 128 if is_long else 64, "a small network makes more updates in the time")
+    choose_hidden(task, choices, 128 if is_long else 64, "a small network allows more updates in the budget")
     if task.seen.has_board_or_image:
         choices.choose("", {"agent.activation": "relu"})
     if task.needs_memory:
-        choices.choose("a GRU keeps what the observation leaves out", {"agent.gru_size": 64})
+        choices.choose("a GRU remembers what the observation leaves out", {"agent.gru_size": 64})
     work = multiplications(task, choices) + 2 * int(choices.value("agent.gru_size", 0)) ** 2
     epoch_seconds = _PASSES * pass_seconds(work) + 0.5e-6
     epochs = 10 if task.step_seconds > 20 * epoch_seconds else 4 if task.step_seconds > epoch_seconds else 2
-    choices.choose("the dearer a step, the more often it is learned from", {"agent.epochs": epochs})
+    choices.choose("the slower the env, the more often each step is reused", {"agent.epochs": epochs})
     steps = task.steps_at((choices.value("agent.epochs") + 1) * epoch_seconds)
 
     rollout = power_of_two(steps / 300, 128, 16_384)
     count = choose_env_count(task, choices, steps, min(rollout // 32, 256 if task.probe.is_compiled else 64))
     rollout = choices.value("train.update_frequency", max(rollout, 16 * count))
     sizes = {"train.update_frequency": rollout, "agent.batch_size": power_of_two(rollout / 8, 64, 1_024)}
-    choices.choose(f"the budget then holds some {max(1, steps // rollout):,} rollouts", sizes)
+    choices.choose(f"the budget then allows about {max(1, steps // rollout):,} rollouts", sizes)
 
     total = schedule_steps(task, steps)
     settings = {
@@ -41,5 +41,5 @@ def choose_for_ppo(name: str, task: Task, choices: Choices) -> int:
         "agent.kl_limit": 0.05,
         "agent.clip_critic_apart": True,
     }
-    choices.choose("large steps at first and small ones at the end, but never far from the policy that acted", settings)
+    choices.choose("updates start large and end small, and a KL limit keeps them stable", settings)
     return steps

@@ -34,25 +34,25 @@ def choose_for_data(
     if not codec.is_bounded:
         centre, radius, _, _ = codec.scaling
         if largest := float(f"{np.abs(centre + radius * codec.controls(episodes.actions)).max():.3g}"):
-            choices.choose("the recorded actions lie within it", {"agent.action_range": [-largest, largest]})
+            choices.choose("this range covers the recorded actions", {"agent.action_range": [-largest, largest]})
     if config.agent.name == "iql":
         _choose_for_iql(config, episodes, choices)
 
 
 def _choose_for_iql(config: Config, episodes: EpisodeTable, choices: Choices) -> None:
     rate = schedule(1e-3, 5e-5, config.total_steps)
-    choices.choose("bold at first and careful at the end", {"agent.learning_rate": rate})
+    choices.choose("high at first to learn fast, then low to converge", {"agent.learning_rate": rate})
     lengths = episodes.lengths
     n_step = int(np.clip(lengths.mean() / _LOOKS_IN_AN_EPISODE, 1, _LONGEST_LOOK))
     if config.replay["buffer_name"] in ("ReplayBuffer", "PrioritizedReplayBuffer"):
-        reason = f"episodes last about {lengths.mean():,.0f} steps, and values have to travel back through them"
+        reason = f"episodes last about {lengths.mean():,.0f} steps, and n-step returns propagate rewards faster"
         choices.choose(reason, {"replay.n_step": n_step})
     # What an episode earns within the discount's horizon.
     values = episodes.returns / np.maximum(lengths * (1 - config.agent.gamma), 1)
     size = float(np.sqrt(np.mean(values**2)))
     if size and not choices.is_given("agent.reward_clip", "agent.normalize_rewards", "replay.reward_scale"):
         settings = {"agent.reward_scale": float(f"{_VALUE_SIZE / size:.2g}"), "agent.normalize_rewards": False}
-        choices.choose(f"a typical value is {size:.2g}, and networks learn small ones sooner", settings)
+        choices.choose(f"a typical value is {size:.2g}, and networks learn small values faster", settings)
 
 
 def _as_play(episodes: EpisodeTable) -> Play:

@@ -33,7 +33,7 @@ _MOST_COUNTED_NUMBERS = 8
 def choose_agent(task: Task, choices: Choices) -> str:
     """Return the first of the agents that suit the task which also takes the keys that the user set."""
     spaces_ = task.probe.observation_space, task.probe.action_space
-    others = [(name, "it takes the keys that you set") for name in ("dqn", "tqc", "sac", "ppo")]
+    others = [(name, "it accepts the keys that you set") for name in ("dqn", "tqc", "sac", "ppo")]
     for name, reason in [*_by_merit(task), *others]:
         if not get_policy_class(name).unsupported(*spaces_) and _takes_given_keys(name, choices):
             choices.choose(reason, {"agent.name": name})
@@ -66,29 +66,29 @@ def _by_merit(task: Task) -> list[tuple[str, str]]:
     about = f"about {float(f'{steps:.1g}'):,.0f} steps"
     is_discrete = isinstance(task.probe.action_space, spaces.Discrete)
     if task.starts_from_clone and not (is_discrete and task.seen.has_board_or_image):
-        return [("ppo", "it takes the clone's policy as it is, and never moves far from it in one update")]
+        return [("ppo", "PPO can use the cloned policy as it is, and changes it only gradually")]
     if task.probe.has_goals and (is_discrete or not codec.logit_count):
-        return [("dqn" if is_discrete else "tqc", "it can replay each step with the goals that were reached")]
+        return [("dqn" if is_discrete else "tqc", "it can use hindsight replay with the env's goals")]
     if task.needs_memory:
         remembers = f"earlier steps explain {task.gain_from_the_past:.0%} of what happens next, so it needs a memory"
         return [("recurrent_dqn", remembers)] * (is_discrete and steps < _ENOUGH_FOR_PPO) + [("ppo", remembers)]
-    plenty = "ppo", f"the budget holds {about}, and it learns most from each second when steps are cheap"
+    plenty = "ppo", f"the budget allows {about}, and PPO learns fastest when steps are plentiful"
     if not codec.logit_count:
         if not codec.is_bounded and not task.has_action_range:
             return [("ppo", "the actions have no bounds")]
         is_plenty = steps >= _PLENTY_FOR_PPO and not task.is_sparse
-        return [plenty] * is_plenty + [("tqc", "the actions are continuous, and it learns from each step many times")]
+        return [plenty] * is_plenty + [("tqc", "the actions are continuous, and TQC reuses each step many times")]
     if not is_discrete:
-        return [("ppo", "it takes several choices at once, and choices mixed with continuous actions")]
+        return [("ppo", "PPO supports several discrete actions at once, also mixed with continuous ones")]
     if task.is_sparse and _can_count(task) and steps >= _ENOUGH_FOR_PPO:
-        return [("ppo", "rewards are rare and states recur, so it can follow a bonus for new ones")]
+        return [("ppo", "rewards are rare and states recur, so PPO can explore with a bonus for new states")]
     if task.is_sparse:
-        return [("dqn", "rewards are rare, and it replays the few that it finds")]
+        return [("dqn", "rewards are rare, and DQN replays the few that it finds")]
     if task.seen.has_board_or_image:
-        return [("dqn", "the network is dear, and it gets more from each pass")]
+        return [("dqn", "boards and images need a slow network, and DQN learns more from each step")]
     if steps >= 2 * _ENOUGH_FOR_PPO:
         return [plenty]
-    return [("dqn", f"the budget holds only {about}, and it learns from each many times")]
+    return [("dqn", f"the budget allows only {about}, and DQN reuses each one many times")]
 
 
 def _takes_given_keys(name: str, choices: Choices) -> bool:
@@ -104,7 +104,7 @@ def _choose_gamma(task: Task, choices: Choices) -> None:
     lengths = task.probe.jitter.lengths
     horizon, reason = 100.0, "it looks about 100 steps ahead, as suits a task with continuous states"
     if task.seen.is_countable or task.seen.has_board_or_image:
-        horizon, reason = 50.0, "one step changes much here, so it looks about 50 steps ahead"
+        horizon, reason = 50.0, "each step changes the state a lot, so it looks about 50 steps ahead"
     if len(lengths) > 2 and min(lengths) == max(lengths) < 2 * horizon:
         horizon, reason = max(lengths[0] / 2, 10), f"episodes last only {lengths[0]} step{'s' * (lengths[0] > 1)}"
     choices.choose(reason, {"agent.gamma": round(1 - 1 / horizon, 3)})
@@ -127,4 +127,6 @@ def _choose_bonus(name: str, task: Task, choices: Choices) -> None:
         seen = [play.steps.next_obs for play in task.probe.plays]
         leaves = [leaf.reshape(len(leaf), -1) for _, leaf in nested.named_leaves(nested.concatenate(seen), "")]
         bonus["cell_size"] = [float(f"{spread / 2 or 0.25:.2g}") for spread in np.column_stack(leaves).std(0)]
-    choices.choose("random play found almost no reward, so new states earn a bonus", {"agent.diversity": bonus})
+    choices.choose(
+        "random play found almost no reward, so new states earn an exploration bonus", {"agent.diversity": bonus}
+    )

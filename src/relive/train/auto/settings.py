@@ -112,7 +112,7 @@ def _settle_for_env(
             name = choose_for_game(config, factory, name, choices)
         return Settled(_with(choices, name, layers, config, init_from), choices.lines)
     if not is_named and given.get("replay", {}).keys() - buffer_arguments(ReplayBuffer).keys():
-        choices.choose("it takes the keys that you set", {"replay.buffer_name": config.replay["buffer_name"]})
+        choices.choose("it accepts the keys that you set", {"replay.buffer_name": config.replay["buffer_name"]})
     if name is not None and name not in (*RULES, *_AGENTS_FOR_GAMES):
         return Settled(_with(choices, name, layers, config, init_from))
 

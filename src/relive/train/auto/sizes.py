@@ -58,19 +58,19 @@ def choose_env_count(task: Task, choices: Choices, steps: int, most: int) -> int
     if task.probe.godot_agents:
         return task.probe.godot_agents
     each = max(_FEWEST_STEPS_OF_AN_ENV, 10 * min(task.probe.episode_length, 1_000))
-    reason = "one pass of the network serves them all"
+    reason = "one forward pass chooses the actions of all these envs"
     if task.is_slow:
         most, each = min(most, MOST_SLOW_ENVS), 200
-        reason = f"a step takes {task.env_seconds * 1e3:,.0f} ms, so several run side by side"
+        reason = f"a step takes {task.env_seconds * 1e3:,.0f} ms, so several envs run in parallel"
     if task.probe.copies == "alone":
-        choices.choose("each copy of the env needs something to itself, such as a port", {"system.num_envs": 1})
+        choices.choose("copies of the env cannot run together, as when they need the same port", {"system.num_envs": 1})
         return int(choices.value("system.num_envs"))
     if task.probe.copies == "apart":
         most, reason = min(most, _MOST_PROCESSES), "each copy of the env needs a process of its own"
     count = power_of_two(steps / each / math.sqrt(2), 1, most)
     if task.seconds is None:
         count = math.gcd(count, steps)  # The run then ends on the very step that was asked for.
-    choices.choose(reason if count > 1 else "the run is too short to share among envs", {"system.num_envs": count})
+    choices.choose(reason if count > 1 else "the run is too short to need several envs", {"system.num_envs": count})
     return int(choices.value("system.num_envs"))
 
 
