@@ -1,6 +1,5 @@
 """Writes docs/config.md from the config classes."""
 
-import json
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -8,6 +7,7 @@ from pydantic import BaseModel
 from relive.agents import POLICY_REGISTRY, AgentConfig, get_policy_cfg_class
 from relive.agents.common.exploration import DiversityConfig
 from relive.agents.common.off_policy import OffPolicyConfig
+from relive.config.keys import REQUIRED, as_written, keys_of
 from relive.config.schema import Config, SystemConfig, TrainConfig
 from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 from relive.core.schedules import Schedule
@@ -39,7 +39,7 @@ def render() -> str:
             cls = get_policy_cfg_class(name)
             base = OffPolicyConfig if issubclass(cls, OffPolicyConfig) else AgentConfig
             others = {"train": agent.default_train, "replay": agent.default_replay}
-            defaults = " and ".join(f"`{key}: {_shown(dict(value))}`" for key, value in others.items() if value)
+            defaults = " and ".join(f"`{key}: {as_written(dict(value))}`" for key, value in others.items() if value)
             parts.append(f"{_section(f'`{name}`', cls, base)}\n\nIt defaults to {defaults}.")
     return "\n\n".join(parts) + "\n"
 
@@ -47,17 +47,12 @@ def render() -> str:
 def _section(title: str, cls: type[BaseModel], base: type[BaseModel] = BaseModel) -> str:
     """Show the keys that `base` lacks or defines otherwise."""
     rows = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for key, field in cls.model_fields.items():
-        inherited = base.model_fields.get(key)
-        is_same = inherited and (inherited.default, inherited.description) == (field.default, field.description)
-        if field.description and not field.exclude and not is_same:
-            default = "required" if field.is_required() else f"`{_shown(field.get_default(call_default_factory=True))}`"
-            rows.append(f"| `{key}` | {default} | {field.description} |")
+    inherited = keys_of(base)
+    for key in keys_of(cls):
+        if key.meaning and key not in inherited:
+            default = REQUIRED if key.default == REQUIRED else f"`{key.default}`"
+            rows.append(f"| `{key.name}` | {default} | {key.meaning} |")
     return "\n\n".join(filter(None, [f"## {title}", (cls.__doc__ or "").split("\n")[0], "\n".join(rows)]))
-
-
-def _shown(value: object) -> str:
-    return json.dumps(value.model_dump(exclude_unset=True) if isinstance(value, BaseModel) else value).replace('"', "")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ class Barrier(nn.Module):
 
 @register_agent("allo")
 class ALLO(OffPolicyAgent):
-    """An agent that learns the Laplacian eigenvectors of a random walk. It ignores the reward."""
+    """Learns a representation of the states (Laplacian eigenvectors) from random play. It learns no policy."""
 
     config_class = ALLOConfig
     policy_class = Representation

@@ -80,7 +80,10 @@ class SearchPolicy(BasePolicy):
 
 @register_agent("alphazero")
 class AlphaZero(OffPolicyAgent):
-    """Learns the moves and values that a tree search finds in self-play, for turn-based games with nothing hidden."""
+    """Self-play with tree search, for turn-based games with no hidden information.
+
+    It learns the moves and values that the search finds.
+    """
 
     config_class = AlphaZeroConfig
     policy_class = SearchPolicy

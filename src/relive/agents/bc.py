@@ -47,7 +47,7 @@ class BCConfig(OffPolicyConfig):
 
 @register_agent("bc")
 class BC(OffPolicyAgent):
-    """Behaviour cloning for any action space. Rewards play no part.
+    """Behaviour cloning, for imitating recorded play. It takes any action space, and ignores rewards.
 
     `student` learns, `average` is the moving average of its weights, and `policy` is the best average so far.
     """

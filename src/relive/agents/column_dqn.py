@@ -91,7 +91,10 @@ class ColumnPolicy(QPolicy):
 
 @register_agent("column_dqn")
 class ColumnDQN(DQN):
-    """DQN with one network that scores each action from its own row of the observation."""
+    """DQN for games in which each action has its own row of the observation, as Suika's columns do.
+
+    One network scores every row.
+    """
 
     config_class = ColumnConfig
     policy_class = ColumnPolicy

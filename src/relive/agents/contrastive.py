@@ -128,7 +128,7 @@ class GoalSwitchingActor(Actor):
 
 @register_agent("contrastive")
 class Contrastive(SoftActor):
-    """Goal-conditioned contrastive RL, for goal dicts and a float `Box` action space."""
+    """Contrastive RL, for reaching goals with continuous actions and no reward. It needs goal dicts."""
 
     config_class = ContrastiveConfig
     reads = EpisodicReplayBuffer

@@ -140,7 +140,10 @@ class QLearner(OffPolicyAgent):
 
 @register_agent("dqn")
 class DQN(QLearner):
-    """Deep Q-learning for a `Discrete` action space. Override `td_target` or `loss` for a variant."""
+    """Deep Q-learning, for discrete actions. It reuses its steps, which suits a slow env.
+
+    Override `td_target` or `loss` for a variant.
+    """
 
     config_class = DQNConfig
     policy_class = QPolicy

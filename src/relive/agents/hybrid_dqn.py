@@ -115,7 +115,7 @@ class HybridPolicy(BasePolicy):
 
 @register_agent("hybrid_dqn")
 class HybridDQN(QLearner):
-    """P-DQN, for actions that are a discrete choice with continuous parameters."""
+    """P-DQN, for actions that are a discrete choice with continuous parameters, such as a weapon and its aim."""
 
     config_class = HybridConfig
     policy_class = HybridPolicy

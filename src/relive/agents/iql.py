@@ -91,7 +91,7 @@ class Values(nn.Module):
 
 @register_agent("iql")
 class IQL(OffPolicyAgent):
-    """Implicit Q-learning for any action space."""
+    """Implicit Q-learning, for recorded play of mixed quality. It takes any action space."""
 
     config_class = IQLConfig
     policy_class = Clone

@@ -64,7 +64,10 @@ def barrier_bonus(log_prob: Array, uniform_log_prob: Array) -> Array:
 
 @register_agent("mmd")
 class MMD(PPO):
-    """PPO with regularised advantages. Its policy is a mixed strategy: play it with `deterministic=False`."""
+    """PPO whose self-play approaches an equilibrium, for games with hidden information, such as poker.
+
+    Its advantages are regularised, and its policy is a mixed strategy: play it with `deterministic=False`.
+    """
 
     config_class = MMDConfig
     default_train: ClassVar[Mapping[str, Any]] = {**PPO.default_train, "eval_actions": "sampled"}

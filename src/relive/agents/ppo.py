@@ -68,7 +68,10 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float) -
 
 @register_agent("ppo")
 class PPO(OnPolicyAgent):
-    """Proximal policy optimisation. Override `advantages` or `learn` for a variant."""
+    """Proximal policy optimisation, for any action space. It learns most per second in a fast env.
+
+    Override `advantages` or `learn` for a variant.
+    """
 
     config_class = PPOConfig
     loss_kernel: PPOKernel

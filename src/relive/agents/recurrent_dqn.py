@@ -126,7 +126,7 @@ class RecurrentQPolicy(BasePolicy):
 
 @register_agent("recurrent_dqn")
 class RecurrentDQN(QLearner):
-    """Deep Q-learning with a memory, for a `Discrete` action space."""
+    """DQN with a memory, for discrete actions where one observation does not show enough."""
 
     config_class = RecurrentDQNConfig
     policy_class = RecurrentQPolicy

@@ -30,7 +30,7 @@ def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
 
 @register_agent("reinforce")
 class Reinforce(OnPolicyAgent):
-    """The Monte Carlo policy gradient, with an optional learned baseline."""
+    """The Monte Carlo policy gradient, for study and as a simple baseline. It takes any action space."""
 
     config_class = ReinforceConfig
 

@@ -138,7 +138,7 @@ class SoftActor(OffPolicyAgent):
 
 @register_agent("sac")
 class SAC(SoftActor):
-    """Soft actor-critic for a float `Box` action space."""
+    """Soft actor-critic, for continuous actions such as steering or torques."""
 
     config_class: ClassVar[type[SACConfig]] = SACConfig
     loss_kernel: SACKernel

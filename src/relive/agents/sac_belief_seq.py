@@ -134,7 +134,10 @@ class Unrolled(NamedTuple):
 
 @register_agent("sac_belief_seq")
 class BeliefSAC(SAC):
-    """SAC on a recurrent Gaussian belief, for partly observed tasks."""
+    """SAC with a memory, for continuous actions where one observation does not show enough.
+
+    The memory is a recurrent Gaussian belief.
+    """
 
     config_class = BeliefConfig
     policy_class = BeliefPolicy

@@ -64,7 +64,7 @@ class QuantileCritics(Critics):
 
 @register_agent("tqc")
 class TQC(SAC):
-    """Truncated quantile critics, for a float `Box` action space."""
+    """SAC with truncated quantile critics: the first choice for continuous actions."""
 
     config_class = TQCConfig
 

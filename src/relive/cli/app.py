@@ -3,24 +3,27 @@
 import errno
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import relive
 from relive.cli import checking, config_commands, recording, run_commands
+from relive.cli.examples import EXAMPLES, FIRST_STEPS, epilog
 from relive.cli.options import with_one_seed_per_flag
 from relive.cli.quoting import with_single_quotes_read
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR)
 
 app = typer.Typer(
-    help="Train, evaluate and check reinforcement-learning agents.",
+    help="Train a reinforcement-learning agent on your game, watch it play, and export it.",
+    epilog=epilog(FIRST_STEPS),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
 
@@ -40,19 +43,23 @@ def _options(
         relive.train  # noqa: B018  The others need it, and the package's own import is the quick one.
 
 
-app.command()(config_commands.train)
-app.command()(config_commands.serve)
-app.command()(run_commands.control)
-app.command("eval")(run_commands.evaluate)
-app.command()(run_commands.watch)
-app.command()(run_commands.report)
-app.command()(run_commands.export)
-app.command()(run_commands.tournament)
-app.command()(run_commands.play)
-app.command()(recording.record)
-app.command()(checking.check)
-app.command()(config_commands.verify)
-app.command("list")(config_commands.list_choices)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "check": checking.check,
+    "train": config_commands.train,
+    "watch": run_commands.watch,
+    "eval": run_commands.evaluate,
+    "report": run_commands.report,
+    "export": run_commands.export,
+    "control": run_commands.control,
+    "record": recording.record,
+    "play": run_commands.play,
+    "tournament": run_commands.tournament,
+    "serve": config_commands.serve,
+    "verify": config_commands.verify,
+    "list": config_commands.list_choices,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, epilog=epilog(EXAMPLES[_name]))(_command)
 
 
 def main() -> None:

@@ -29,10 +29,13 @@ def check(
     config: options.ConfigFile = None,
     env: options.EnvId = None,
     settings: options.Settings = None,
-    seconds: Annotated[float, typer.Option(metavar="N", min=3, max=86_400, help="The most time to take.")] = 12,
+    seconds: Annotated[float, typer.Option(metavar="N", min=3, max=86_400, help="The time limit of the check.")] = 12,
     as_json: options.AsJson = False,
 ) -> None:
-    """Tell whether an env or a game is fit to train on. Exits with 1 if it has errors."""
+    """Check that an env or a game is fit to train on.
+
+    The exit status is 1 if it has errors.
+    """
     from relive.checks.supervisor import run_supervised
 
     # A Godot game runs in a process of its own already, and may connect only long after `seconds`.

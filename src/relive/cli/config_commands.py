@@ -17,24 +17,36 @@ def train(
     settings: options.Settings = None,
     seed: options.Seed = None,
     minutes: options.Minutes = None,
-    seeds: Annotated[list[int] | None, typer.Option(metavar="N...", help="Train each, and summarise them.")] = None,
+    seeds: Annotated[
+        list[int] | None, typer.Option(metavar="N...", help="Train one run for each seed, and summarise them.")
+    ] = None,
     num_envs: options.NumEnvs = None,
     run_dir: options.RunDir = None,
     resume: options.Resume = False,
     init_from: options.InitFrom = None,
     data: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Learn from recorded play, by default with bc. Sets offline.path."),
+        typer.Option(metavar="FILE", help="Learn from recorded episodes, by default with bc (offline.path)."),
     ] = None,
     per_env_opponent_sampling: Annotated[
-        bool, typer.Option("--per-env-opponent-sampling", help="Sets league.assignment to per_env.")
+        bool,
+        typer.Option(
+            "--per-env-opponent-sampling", help="Self-play: each env draws its own opponent (league.assignment)."
+        ),
     ] = False,
-    opponent_pool_size: Annotated[int | None, typer.Option(metavar="N", help="Sets league.pool_size.")] = None,
+    opponent_pool_size: Annotated[
+        int | None, typer.Option(metavar="N", help="Self-play: how many past opponents to keep (league.pool_size).")
+    ] = None,
     opponent_pool_exploration: Annotated[
-        float | None, typer.Option(metavar="CHANCE", help="Sets league.exploration.")
+        float | None,
+        typer.Option(metavar="P", help="Self-play: the probability of an old opponent (league.exploration)."),
     ] = None,
 ) -> None:
-    """Train an agent, and keep its metrics and checkpoints in a run folder."""
+    """Train an agent.
+
+    With only --env and --minutes, the agent and its settings are chosen for you. The metrics and checkpoints go to a
+    run folder, which the other commands take as RUN. Ctrl-C saves the run, and --resume continues it.
+    """
     from relive.cli.training import names_agent, run_training
 
     flags = {
@@ -67,16 +79,20 @@ def serve(
     settings: options.Settings = None,
     seed: options.Seed = None,
     minutes: options.Minutes = None,
-    num_envs: Annotated[int | None, typer.Option(metavar="N", help="Sets server.max_clients.")] = None,
+    num_envs: Annotated[
+        int | None, typer.Option(metavar="N", help="How many games may connect (server.max_clients).")
+    ] = None,
     run_dir: options.RunDir = None,
     resume: options.Resume = False,
     init_from: options.InitFrom = None,
-    port: Annotated[int | None, typer.Option(metavar="N", help="Sets server.port.")] = None,
-    policy: Annotated[Path | None, typer.Option(metavar="RUN", help="Only play, with this run's best policy.")] = None,
+    port: Annotated[int | None, typer.Option(metavar="N", help="The TCP port to listen on (server.port).")] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Play with this run's best policy, and do not train.")
+    ] = None,
     side: options.Side = None,
     trust: options.Trust = False,
 ) -> None:
-    """Train from games that connect over TCP."""
+    """Train from games outside Python, which connect over TCP."""
     from relive.cli.serving import serve_policy
     from relive.cli.training import run_training
     from relive.core.errors import InputError
@@ -99,7 +115,7 @@ def verify(
     agent: options.AgentName = None,
     settings: options.Settings = None,
 ) -> None:
-    """Show a config's pipeline, and check its buffer on known answers."""
+    """Test a config's replay buffer and returns on known answers."""
     from relive.cli.inspecting import print_verification
     from relive.cli.training import config_from
 
@@ -108,8 +124,24 @@ def verify(
         raise typer.Exit(1)
 
 
-def list_choices() -> None:
-    """List the presets, agents, buffers and bundled envs."""
-    from relive.cli.inspecting import print_choices
+def list_choices(
+    topic: Annotated[
+        str | None,
+        typer.Argument(metavar="TOPIC", help="presets, agents, buffers, envs or keys. By default all but the keys."),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="NAME", help="After `keys`: a section, an agent, a buffer, or a word to search for."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option("--config", metavar="FILE", help="Include what this config's `imports` register.")
+    ] = None,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option("--import", metavar="MODULE", help="Include what this module or .py file registers."),
+    ] = None,
+) -> None:
+    """List the presets, agents, buffers, envs or config keys."""
+    from relive.cli.listing import print_list
 
-    print_choices()
+    print_list(topic, name, config, imports or [])

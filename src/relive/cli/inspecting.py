@@ -1,4 +1,4 @@
-"""`relive eval`, `relive verify` and `relive list`."""
+"""`relive eval` and `relive verify`."""
 
 import json
 import sys
@@ -8,13 +8,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from relive.agents import POLICY_REGISTRY, get_policy_class
-from relive.config.layers import PRESETS, preset_names
+from relive.agents import get_policy_class
 from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.envs.godot.opening import sharing_games
-from relive.envs.making.registration import COMPILED_GAMES
-from relive.replay import BUFFER_REGISTRY
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
 from relive.train.auto.settings import settle
@@ -73,14 +70,3 @@ def _stand_in_env(config: Config) -> str:
             if not get_policy_class(config.agent.name).unsupported(env.observation_space, env.action_space):
                 return name
     raise InputError("env.id is not set.")
-
-
-def print_choices() -> None:
-    presets = {
-        name: (PRESETS / f"{name}.yaml").read_text("utf-8").partition("\n")[0].lstrip("# ") for name in preset_names()
-    }
-    width = max(map(len, presets))
-    print("Presets:", *(f"  {name:{width}}  {summary}" for name, summary in presets.items()), sep="\n")
-    bundled = [name for name in gym.registry if name.startswith("relive/")] + list(COMPILED_GAMES)
-    for title, names in (("Agents", POLICY_REGISTRY), ("Buffers", BUFFER_REGISTRY), ("Bundled envs", bundled)):
-        print(f"\n{title}:", *(f"  {name}" for name in sorted(names)), sep="\n")

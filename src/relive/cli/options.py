@@ -6,26 +6,43 @@ from typing import Annotated, Any
 
 import typer
 
-Preset = Annotated[str | None, typer.Argument(metavar="[PRESET]", help="A preset from `relive list`, or a file.")]
-ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML, JSON or TOML config.")]
-EnvId = Annotated[str | None, typer.Option("--env", metavar="ID", help="Sets env.id.")]
-AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Sets agent.name.")]
-Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes one key. Repeatable.")]
-Seed = Annotated[int | None, typer.Option(metavar="N", help="Sets train.seed.")]
-NumEnvs = Annotated[int | None, typer.Option(metavar="N", help="Sets system.num_envs.")]
-Minutes = Annotated[float | None, typer.Option(metavar="M", help="Train for this long. Sets train.max_seconds.")]
-RunDir = Annotated[Path | None, typer.Option(metavar="DIR", help="By default a new folder in runs/.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, or the latest.")]
-InitFrom = Annotated[Path | None, typer.Option(metavar="RUN", help="Start from this run's best policy.")]
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a checkpoint.")]
-Checkpoint = Annotated[str, typer.Option(metavar="best|last|N", help="N is a checkpoint's steps.")]
-Side = Annotated[str | None, typer.Option(metavar="NAME", help="For a league whose sides have their own policies.")]
-Sample = Annotated[bool, typer.Option("--sample", help="Draw actions instead of taking the best.")]
-Simulations = Annotated[
-    int, typer.Option(min=0, metavar="N", help="How far alphazero searches for each move. 0 is the network alone.")
+Preset = Annotated[
+    str | None, typer.Argument(metavar="PRESET", help="A preset from `relive list presets`, or a config file.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Trust = Annotated[bool, typer.Option("--trust", help="Import the run's own code, which runs it.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A YAML, JSON or TOML config.")]
+EnvId = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ID", help="A Gymnasium id, FILE.py:CLASS, a PettingZoo game or godot (env.id)."),
+]
+AgentName = Annotated[
+    str | None, typer.Option("--agent", metavar="NAME", help="An algorithm from `relive list agents` (agent.name).")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key from `relive list keys`. Can be repeated."),
+]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="The random seed (train.seed).")]
+NumEnvs = Annotated[int | None, typer.Option(metavar="N", help="How many copies of the env run (system.num_envs).")]
+Minutes = Annotated[float | None, typer.Option(metavar="M", help="How long to train (train.max_seconds).")]
+RunDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. By default a new one in runs/.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, or else the latest run.")]
+InitFrom = Annotated[Path | None, typer.Option(metavar="RUN", help="Start from the weights of this run's best policy.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a checkpoint.")]
+Checkpoint = Annotated[
+    str, typer.Option(metavar="best|last|N", help="Which policy to use. N is the step of a checkpoint.")
+]
+Side = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Whose policy to use, in a game where each side has its own.")
+]
+Sample = Annotated[bool, typer.Option("--sample", help="Sample actions from the policy, instead of the greedy ones.")]
+Simulations = Annotated[
+    int,
+    typer.Option(min=0, metavar="N", help="Tree-search simulations for each move of alphazero. 0 means no search."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Allow running the Python code that the run names, such as your own env.")
+]
 
 
 def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:

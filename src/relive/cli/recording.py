@@ -15,26 +15,33 @@ def record(
     env: options.EnvId = None,
     settings: options.Settings = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default a new file in demos/.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="The file to write. By default a new one in demos/."),
     ] = None,
     append: Annotated[bool, typer.Option("--append", help="Add to the episodes that --output holds.")] = False,
     minari: Annotated[str | None, typer.Option(metavar="ID", help="Save a Minari data set instead.")] = None,
     script: Annotated[
-        str | None, typer.Option(metavar="FILE.py:NAME", help="A function plays: observation to action. Or `random`.")
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="Let a function from observation to action play, or `random`."),
     ] = None,
-    policy: Annotated[Path | None, typer.Option(metavar="RUN", help="This run's policy plays.")] = None,
+    policy: Annotated[Path | None, typer.Option(metavar="RUN", help="Let this run's policy play.")] = None,
     checkpoint: options.Checkpoint = "best",
     sample: options.Sample = False,
     trust: options.Trust = False,
     episodes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Stop after so many. By default 10, or at the keyboard Esc.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Stop after this many episodes. By default 10; at the keyboard, Esc stops."
+        ),
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after so many.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Chooses the episodes. By default new.")] = None,
-    keys: Annotated[str | None, typer.Option(metavar="KEY=ACTION,...", help="Such as left=0,right=2,none=1.")] = None,
-    fps: Annotated[float | None, typer.Option(metavar="N", help="Steps a second at the keyboard.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after this many steps.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="The random seed. By default a new one.")] = None,
+    keys: Annotated[
+        str | None, typer.Option(metavar="KEY=ACTION,...", help="The action of each key, as in left=0,right=2,none=1.")
+    ] = None,
+    fps: Annotated[float | None, typer.Option(metavar="N", help="Steps per second at the keyboard.")] = None,
 ) -> None:
-    """Save episodes that you play at the keyboard, or that a script or a stored policy plays."""
+    """Record episodes that you, a script or a policy play."""
     from relive.cli.recording_session import Options, run_recording
 
     chosen = Options(

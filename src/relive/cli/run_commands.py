@@ -12,7 +12,9 @@ from relive.cli.options import overrides_from
 
 SampleOrGreedy = Annotated[
     bool | None,
-    typer.Option("--sample/--greedy", help="Draw actions, or take the best. By default, the way that scored better."),
+    typer.Option(
+        "--sample/--greedy", help="Sample actions, or take the greedy ones. By default, whichever scored better."
+    ),
 ]
 
 
@@ -20,15 +22,17 @@ def evaluate(
     run: options.Run,
     checkpoint: options.Checkpoint = "best",
     settings: options.Settings = None,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many to play.")] = 10,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the episodes.")] = 0,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many episodes to play.")] = 10,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The random seed of the episodes.")] = 0,
     sample: SampleOrGreedy = None,
-    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Record to a .gif or .mp4.")] = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a .gif or .mp4 of the episodes.")
+    ] = None,
     as_json: options.AsJson = False,
     trust: options.Trust = False,
     simulations: options.Simulations = 0,
 ) -> None:
-    """Play fresh episodes with a stored policy."""
+    """Score a trained policy on new episodes."""
     from relive.cli.inspecting import print_evaluation
 
     given = {"checkpoint": checkpoint, "episodes": episodes, "seed": seed, "trust": trust, "video": video}
@@ -40,19 +44,22 @@ def evaluate(
 def watch(
     run: options.Run,
     checkpoint: Annotated[
-        str, typer.Option(metavar="newest|best|last|N", help="N is a checkpoint's steps.")
+        str, typer.Option(metavar="newest|best|last|N", help="Which policy to show. N is the step of a checkpoint.")
     ] = "newest",
     settings: options.Settings = None,
-    episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after so many.")] = None,
-    fps: Annotated[float | None, typer.Option(metavar="N", help="Steps a second. By default the env's own.")] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the episodes.")] = 0,
+    episodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after this many episodes.")] = None,
+    fps: Annotated[
+        float | None, typer.Option(metavar="N", help="Steps per second. By default the env's render_fps.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The random seed of the episodes.")] = 0,
     sample: SampleOrGreedy = None,
     opponent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A scripted player for a league. By default it plays itself.")
+        str | None,
+        typer.Option(metavar="NAME", help="A scripted opponent. By default a self-play policy plays itself."),
     ] = None,
     trust: options.Trust = False,
 ) -> None:
-    """Show a run's newest policy playing in a window, also while the run trains."""
+    """Watch a policy play, during training or after it."""
     from relive.cli.watching import watch_run
 
     given: dict[str, Any] = {"episodes": episodes, "fps": fps, "seed": seed, "sample": sample, "opponent": opponent}
@@ -64,13 +71,13 @@ def control(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="[CONTROL]",
+            metavar="CONTROL",
             help="status, n-step, diversity, greedy, pause, resume, epsilon, expert-ratio, save or quit.",
         ),
     ] = "status",
-    value: Annotated[str | None, typer.Argument(metavar="[VALUE]", help="on, off, auto or a number.")] = None,
+    value: Annotated[str | None, typer.Argument(metavar="VALUE", help="on, off, auto or a number.")] = None,
 ) -> None:
-    """Change a run while it trains, or show how it stands."""
+    """Change a run while it trains, or show its status."""
     from relive.runs.mailbox import send_command
 
     result = send_command(run, name.lower(), value)
@@ -78,28 +85,38 @@ def control(
 
 
 def tournament(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="League runs, or policy files.")],
-    tournament_mode: Annotated[str, typer.Option(metavar="sequential|full|sparse", help="Who meets.")] = "sequential",
-    window_size: Annotated[int, typer.Option(min=1, metavar="N", help="Sequential: neighbours to meet.")] = 3,
-    anchors: Annotated[int, typer.Option(min=1, metavar="N", help="Sparse: snapshots that meet all.")] = 5,
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Self-play runs, or policy files.")],
+    tournament_mode: Annotated[
+        str, typer.Option(metavar="sequential|full|sparse", help="Which pairs of snapshots play.")
+    ] = "sequential",
+    window_size: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Sequential: how many neighbours each plays.")
+    ] = 3,
+    anchors: Annotated[int, typer.Option(min=1, metavar="N", help="Sparse: how many snapshots play all others.")] = 5,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Take every N-th snapshot, and the last.")] = 1,
-    episodes: Annotated[int, typer.Option(min=2, metavar="N", help="Games of each pair, half on each side.")] = 200,
+    episodes: Annotated[int, typer.Option(min=2, metavar="N", help="Games for each pair, half on each side.")] = 200,
     opening_moves: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Random moves that start each game: 2, or 0 for mmd.")
     ] = None,
-    greedy: Annotated[bool, typer.Option("--greedy", help="Take the best actions instead of drawing them.")] = False,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Chooses the games.")] = 0,
-    output: Annotated[Path | None, typer.Option(metavar="DIR", help="By default tournament/ in the first run.")] = None,
-    output_heatmap: Annotated[bool, typer.Option(help="Draw the win rates.")] = True,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Take the greedy actions instead of sampling.")] = False,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The random seed of the games.")] = 0,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder to write. By default tournament/ in the first run.")
+    ] = None,
+    output_heatmap: Annotated[bool, typer.Option(help="Draw a heat map of the win rates.")] = True,
     as_json: options.AsJson = False,
     trust: options.Trust = False,
     exploitability: Annotated[
         bool, typer.Option("--exploitability", help="Train a best response against each run's final policy.")
     ] = False,
-    exploit_minutes: Annotated[float | None, typer.Option(metavar="M", help="For each estimate. 1 by default.")] = None,
-    exploit_steps: Annotated[int | None, typer.Option(metavar="N", help="For each estimate, not minutes.")] = None,
+    exploit_minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="Minutes for each best response. By default 1.")
+    ] = None,
+    exploit_steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Steps for each best response, instead of minutes.")
+    ] = None,
 ) -> None:
-    """Rate the snapshots of one league run or several."""
+    """Give Elo ratings to the snapshots of self-play runs."""
     from relive.cli.rating import print_tournament
 
     who = {"mode": tournament_mode, "window_size": window_size, "anchors": anchors, "every": every, "trust": trust}
@@ -114,15 +131,13 @@ def play(
     run: options.Run,
     checkpoint: options.Checkpoint = "best",
     side: Annotated[str | None, typer.Option(metavar="NAME", help="Your side. By default the first.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Fixes the game's chances.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="The random seed of the game.")] = None,
     sample: SampleOrGreedy = None,
     trust: options.Trust = False,
     simulations: options.Simulations = 0,
-    show_values: Annotated[
-        bool, typer.Option("--show-values", help="Show what alphazero thinks of each move.")
-    ] = False,
+    show_values: Annotated[bool, typer.Option("--show-values", help="Show alphazero's estimate of each move.")] = False,
 ) -> None:
-    """Play a turn-based game against a league's policy."""
+    """Play a turn-based game against a self-play policy."""
     from relive.league.human import play_in_terminal
 
     search: dict[str, Any] = {"simulations": simulations, "show_values": show_values}
@@ -131,9 +146,11 @@ def play(
 
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or folders of them.")],
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="By default report.html in the first.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The file to write. By default report.html in the first RUN.")
+    ] = None,
 ) -> None:
-    """Write one self-contained HTML page about some runs."""
+    """Write an HTML page that shows and compares runs."""
     from relive.runs.report import write_report
 
     print(f"Wrote {write_report(runs, output)}")
@@ -146,13 +163,13 @@ def export(
     side: options.Side = None,
     sample: SampleOrGreedy = None,
     layout: Annotated[
-        str, typer.Option("--format", metavar="onnx|godot", help="With godot, what the RL Agents plugin loads.")
+        str, typer.Option("--format", metavar="onnx|godot", help="godot is the model that Godot RL Agents loads.")
     ] = "onnx",
-    logits: Annotated[bool, typer.Option("--logits", help="Also put out the score of each choice.")] = False,
-    values: Annotated[bool, typer.Option("--values", help="Also put out the return that is expected.")] = False,
+    logits: Annotated[bool, typer.Option("--logits", help="Also output the score of each discrete action.")] = False,
+    values: Annotated[bool, typer.Option("--values", help="Also output the expected return.")] = False,
     trust: options.Trust = False,
 ) -> None:
-    """Write a policy as ONNX, with its observation transform inside."""
+    """Export a policy as an ONNX model, for use in a game."""
     from relive.core.errors import InputError, suggest
     from relive.integrations.onnx import export_godot, export_onnx
     from relive.runs.policies import read_policy
