@@ -3,13 +3,17 @@
 import re
 import shlex
 import threading
+from itertools import cycle
 
+import pygame
 import pytest
+from typer.main import get_command
 
-from relive import Trainer
+from relive import Trainer, load_config
 from relive.agents import POLICY_REGISTRY
 from relive.cli.app import app
 from relive.cli.examples import EXAMPLES, FIRST_STEPS
+from relive.config.files import parse_yaml
 from relive.config.keys import buffer_keys
 from relive.replay import BUFFER_REGISTRY
 
@@ -56,6 +60,8 @@ SHORTER = {
     "tournament": "--episodes 2 --no-output-heatmap",
     "serve": "--port 0",
 }
+# These take seconds to start, and their own tests run them in the same way.
+ONLY_PARSED = ("check", "export")
 
 
 def test_the_help_of_every_command_shows_its_examples_on_one_line_each(relive, monkeypatch):
@@ -71,7 +77,9 @@ def test_the_help_of_every_command_shows_its_examples_on_one_line_each(relive, m
 def test_every_example_runs(relive, tmp_path, monkeypatch):
     (tmp_path / "my_env.py").write_text(MY_ENV)
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    # Nobody is here to make a move, and no game connects.
+    # In place of a person, and of a game that connects.
+    presses = cycle([pygame.event.Event(pygame.KEYDOWN, key=pygame.K_LEFT), pygame.event.Event(pygame.NOEVENT)])
+    monkeypatch.setattr("pygame.event.poll", lambda: next(presses))
     monkeypatch.setattr("builtins.input", lambda prompt: "q")
     monkeypatch.setattr("relive.remote.server.playing.PolicyServer.serve", lambda self, goes_on: None)
     for name, examples in EXAMPLES.items():
@@ -82,10 +90,14 @@ def test_every_example_runs(relive, tmp_path, monkeypatch):
         if name == "serve":
             monkeypatch.setattr("relive.train.Trainer.steps", lambda self: iter(()))
         for example in examples:
-            assert relive(*shlex.split(example)[1:], *SHORTER.get(name, "").split()), example
+            arguments = shlex.split(example)[2:]
+            if name in ONLY_PARSED:
+                get_command(app).commands[name].make_context(name, arguments)
+            else:
+                assert relive(name, *arguments, *SHORTER.get(name, "").split()), example
         if name == "control":
             training.join()
-    written = ("cartpole.gif", "all.html", "policy.onnx", "play.relive", "runs/cartpole/report.html")
+    written = ("cartpole.gif", "all.html", "play.relive", "runs/cartpole/report.html")
     assert all((tmp_path / file).is_file() for file in written)
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from relive.agents import POLICY_REGISTRY, AgentConfig, get_policy_cfg_class, get_policy_class
 from relive.agents.common.buffers import with_defaults
-from relive.config.keys import Key, as_written, buffer_keys, keys_of, nested_keys_of
+from relive.config.keys import Key, as_written, buffer_keys, keys_inside, keys_of, nested_keys_of
 from relive.config.loading import AUTO
 from relive.config.run_sections import TrainConfig
-from relive.config.schema import Config, section_class
+from relive.config.schema import Config
 from relive.core.errors import InputError, suggest
 from relive.replay import BUFFER_REGISTRY
 
@@ -39,8 +39,8 @@ def _sections() -> dict[str, list[Key]]:
     for key in keys_of(Config):
         if key.name == "replay":
             sections["replay"] = buffer_keys("PrioritizedReplayBuffer")
-        elif section := section_class(Config.model_fields[key.name].annotation):
-            sections[key.name] = nested_keys_of(section, f"{key.name}.")
+        elif inner := keys_inside(Config, key):
+            sections[key.name] = [key] * bool(key.meaning) + inner
         else:
             sections[_TOP_LEVEL].append(key)
     return sections

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from typing import NamedTuple
+from typing import NamedTuple, get_origin
 
 from pydantic import BaseModel
 
@@ -65,11 +65,17 @@ def nested_keys_of(section: type[BaseModel], prefix: str) -> list[Key]:
     """Return a section's keys, each followed by the keys inside it. A schedule counts as one value."""
     keys = []
     for key in keys_of(section, prefix):
-        keys.append(key)
-        inner = section_class(section.model_fields[key.name.removeprefix(prefix)].annotation)
-        if inner not in (None, Schedule, section):
-            keys += nested_keys_of(inner, f"{key.name}.")
+        keys += [key, *keys_inside(section, key, outer=prefix)]
     return keys
+
+
+def keys_inside(section: type[BaseModel], key: Key, outer: str = "") -> list[Key]:
+    """Return the keys of the section that `key` holds, if any. Those of each entry of a list read `key[].name`."""
+    annotation = section.model_fields[key.name.removeprefix(outer)].annotation
+    inner = section_class(annotation)
+    if inner is None or inner in (Schedule, section):
+        return []
+    return nested_keys_of(inner, f"{key.name}[]." if get_origin(annotation) is list else f"{key.name}.")
 
 
 def buffer_keys(buffer_name: str) -> list[Key]:
