@@ -98,7 +98,7 @@ def _print_keys(name: str | None) -> None:
             print(f"  {key.name} = {key.default}\n{_wrapped(key.meaning, 6)}".rstrip())
         print()
     if name is None:
-        print("Each agent and buffer has more keys. See them with `relive list keys NAME`, such as ppo.")
+        print("Each agent and buffer has keys and defaults of its own. See them with `relive list keys NAME`.")
     print("Set a key in a config file, or with --set KEY=VALUE.")
 
 

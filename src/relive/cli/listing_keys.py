@@ -6,7 +6,7 @@ from typing import Any
 from relive.agents import POLICY_REGISTRY, AgentConfig, get_policy_cfg_class, get_policy_class
 from relive.agents.common.buffers import with_defaults
 from relive.config.keys import Key, as_written, buffer_keys, keys_inside, keys_of, nested_keys_of
-from relive.config.loading import AUTO
+from relive.config.loading import AUTO, DEFAULT_AGENT
 from relive.config.run_sections import TrainConfig
 from relive.config.schema import Config
 from relive.core.errors import InputError, suggest
@@ -24,7 +24,7 @@ def keys_by_heading(name: str | None) -> dict[str, list[Key]]:
     if wanted in ("agent", AUTO):
         return {"Keys of every agent. `relive list keys NAME` adds those of one, such as ppo": sections["agent"]}
     if wanted == "replay":
-        return {"Keys of the usual buffer. `relive list keys NAME` shows those of another": sections["replay"]}
+        return {f"replay, for {DEFAULT_AGENT}. `relive list keys NAME` takes any agent or buffer": sections["replay"]}
     if wanted in sections:
         return {wanted: sections[wanted]}
     if wanted in map(str.lower, POLICY_REGISTRY):
@@ -38,7 +38,7 @@ def _sections() -> dict[str, list[Key]]:
     sections: dict[str, list[Key]] = {_TOP_LEVEL: []}
     for key in keys_of(Config):
         if key.name == "replay":
-            sections["replay"] = buffer_keys("PrioritizedReplayBuffer")
+            sections["replay"] = _replay_keys(DEFAULT_AGENT)
         elif inner := keys_inside(Config, key):
             sections[key.name] = [key] * bool(key.meaning) + inner
         else:
@@ -51,11 +51,15 @@ def _agent_keys(name: str) -> dict[str, list[Key]]:
     agent = get_policy_class(name)
     found = {f"agent, for {name}": _with_defaults(_own_keys(name), "agent", {"name": name})}
     if agent.default_replay is not None:
-        replay = with_defaults({}, agent.default_replay)
-        found[f"replay, for {name}"] = _with_defaults(buffer_keys(replay["buffer_name"]), "replay", replay)
+        found[f"replay, for {name}"] = _replay_keys(name)
     if train := [key for key in keys_of(TrainConfig, "train.") if key.name.split(".")[1] in agent.default_train]:
         found[f"train, where {name} has its own defaults"] = _with_defaults(train, "train", agent.default_train)
     return found
+
+
+def _replay_keys(agent: str) -> list[Key]:
+    replay = with_defaults({}, get_policy_class(agent).default_replay or {})
+    return _with_defaults(buffer_keys(replay["buffer_name"]), "replay", replay)
 
 
 def _own_keys(agent: str) -> list[Key]:

@@ -82,7 +82,7 @@ def buffer_keys(buffer_name: str) -> list[Key]:
     """Return the keys of the `replay` section for one buffer. A buffer is a plain class, so they are its arguments."""
     keys = [Key("replay.buffer_name", buffer_name, "The kind of replay buffer. Its arguments are the other keys.")]
     for name, default in buffer_arguments(get_buffer_class(buffer_name)).items():
-        if name not in SET_ELSEWHERE:
+        if name not in ("buffer_name", *SET_ELSEWHERE):
             shown = REQUIRED if default is inspect.Parameter.empty else as_written(default)
             keys.append(Key(f"replay.{name}", shown, _BUFFER_MEANINGS.get(name, "")))
     return keys
