@@ -10,6 +10,7 @@ from relive.agents.common.off_policy import OffPolicyConfig
 from relive.config.keys import REQUIRED, as_written, keys_of
 from relive.config.schema import Config, SystemConfig, TrainConfig
 from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
+from relive.config.stages import StageConfig
 from relive.core.schedules import Schedule
 from relive.envs import EnvConfig
 
@@ -22,6 +23,7 @@ def render() -> str:
         "and the keys of `replay` are `buffer_name` and [that buffer's arguments](replay.md).",
         _section("Top level", Config),
         _section("`env`", EnvConfig),
+        _section("Each stage of `curriculum`", StageConfig),
         _section("`system`", SystemConfig),
         _section("`train`", TrainConfig),
         _section("`offline`", OfflineConfig),

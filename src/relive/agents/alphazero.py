@@ -98,6 +98,7 @@ class AlphaZero(OffPolicyAgent):
                 raise InputError(f"agent.{key}: alphazero learns from its own search, and has no use for this.")
         self.reward_scaler = None  # The policy's `return_scale` does that.
         self.optimizer = self.new_optimizer(self.policy.network)
+        self.has_return_scale = False
         self.symmetries: list[tuple[Array, Array]] = []
         """For each mirror image of a position, the order of the observation's cells and that of the moves."""
 

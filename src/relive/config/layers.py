@@ -14,7 +14,14 @@ from relive.core.errors import InputError, suggest
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_EXTENDS = 16
 SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray", "demonstrations")
-_LISTS = (("imports",), ("code_paths",), ("train", "log_info"), ("env", "info_keys"), ("env", "wrappers"))
+_LISTS = (
+    ("imports",),
+    ("code_paths",),
+    ("curriculum",),
+    ("train", "log_info"),
+    ("env", "info_keys"),
+    ("env", "wrappers"),
+)
 _SPACES = ("observation_space", "action_space")
 FILE_KEYS = (
     ("offline", "path"),

@@ -65,7 +65,8 @@ def resolve(layers: Sequence[Layer], stored: Layer | None = None) -> Config:
         config = _validated(data | code, every)
     except InputError as error:
         raise InputError(_place_of(str(error), every) + str(error)) from None
-    for key in unsaved_keys(dict(config.env) | {"wrappers": [dict(each) for each in config.env.wrappers]}, "env"):
+    env = dict(config.env) | {"wrappers": [dict(each) for each in config.env.wrappers]}
+    for key in (*unsaved_keys(env, "env"), *unsaved_keys([dict(each) for each in config.curriculum], "curriculum")):
         warnings.warn(f"{key} was a Python object, and the run holds only its name. Set it again.", stacklevel=2)
     if not stored and agent_name(layers) == AUTO:
         config.agent.name = AUTO

@@ -9,6 +9,7 @@ from relive.agents import AgentConfig
 from relive.config.layers import Layer
 from relive.config.run_sections import SystemConfig, TrainConfig
 from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
+from relive.config.stages import Stage, StageConfig, in_order
 from relive.config.values import plain
 from relive.core.settings import Section
 from relive.envs import EnvConfig
@@ -48,6 +49,8 @@ class Config(Section):
     """Folders in which the modules and .py files that the config names are looked for. The config file's folder is
     added."""
     env: EnvConfig = Field(default_factory=EnvConfig)
+    curriculum: Annotated[list[StageConfig], AfterValidator(in_order)] = Field(default_factory=list)
+    """Stages that change the env's arguments, in order. The last stage follows them, with `env.kwargs` unchanged."""
     system: SystemConfig = Field(default_factory=SystemConfig)
     agent: SerializeAsAny[AgentConfig]
     replay: Annotated[dict[str, Any], AfterValidator(ReplaySection)] = Field(default_factory=ReplaySection)
@@ -58,11 +61,30 @@ class Config(Section):
     ray: RayConfig | None = None
     demonstrations: DemonstrationsConfig | None = None
     _origin: Origin = PrivateAttr(default_factory=Origin)
+    _stage: Stage | None = PrivateAttr(None)
+    _own_kwargs: dict[str, Any] = PrivateAttr(default_factory=dict)
+    """What `env.kwargs` is without the stage."""
 
     def plain(self) -> dict[str, Any]:
         """Return the config as data that JSON and YAML can hold."""
         data: dict[str, Any] = plain(self.model_dump())
         return data
+
+    @property
+    def stage(self) -> Stage | None:
+        """The stage whose kwargs `in_stage` has put into `env.kwargs`."""
+        return self._stage
+
+    def in_stage(self, stage: Stage | None) -> "Config":
+        """Return the config with a stage's kwargs in place of any other stage's. With None, it is the run's own."""
+        if stage is None and self._stage is None:
+            return self
+        own = self.env.kwargs if self._stage is None else self._own_kwargs
+        env = self.env.model_copy(update={"kwargs": own if stage is None else own | stage.kwargs})
+        staged = self.model_copy(update={"env": env})
+        staged._stage = stage
+        staged._own_kwargs = {} if stage is None else own
+        return staged
 
     @property
     def source_name(self) -> str:

@@ -69,7 +69,7 @@ class LeagueSource(ActingSource):
             self.games = Arena(config, game, range(config.env_count))
             self._blocks = ArenaTurns(self.games, game.name)
         spaces_by_name = dict(zip(game.policy_names, game.spaces, strict=True))
-        self.info = SourceInfo(spaces_by_name, self._summary(), evaluate=self._evaluate)
+        self.info = SourceInfo(spaces_by_name, self._summary(), evaluate=self._evaluate, fixed=game.line_up())
         self._has_seen_an_end = False
 
     def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
@@ -86,7 +86,8 @@ class LeagueSource(ActingSource):
             if game.state_space is not None:
                 if not isinstance(agent, PPO):
                     raise InputError(f"league.central_critic needs ppo, but the agent is {self._config.agent.name}.")
-                agent.use_state(game.state_space)
+                if agent.central_critic is None:  # A later stage of a curriculum finds it there.
+                    agent.use_state(game.state_space)
         if isinstance(self.games, Arena):
             self.games.seat({side: agent.policy for side, agent in agents.items()})
         return self._blocks.prepare(agents)

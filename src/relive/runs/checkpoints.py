@@ -38,6 +38,7 @@ _FREE_TO_CHANGE = (
     "name",
     "imports",
     "code_paths",
+    "curriculum",
     "system",
     "train",
     *(f"env.{key}" for key in ("mode", "isolate", "step_timeout", "max_restarts")),
@@ -72,6 +73,8 @@ class Progress:
     random_return: float | None = None
     diagnosis: dict[str, Any] = field(default_factory=dict)
     """What the warnings about a run that is not learning have seen so far."""
+    curriculum: dict[str, Any] = field(default_factory=dict)
+    """The stage that the run is in, if it has stages."""
 
 
 def save_checkpoint(run: RunFolder, config: Config, agents: Mapping[str, BaseAgent], progress: Progress) -> None:

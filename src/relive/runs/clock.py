@@ -15,8 +15,14 @@ class Clock:
 
     def __init__(self, saved: dict[str, float] | None = None) -> None:
         self.seconds = dict.fromkeys((*PARTS, "total", "cpu"), 0.0) | (saved or {})
+        self.find_workers()
+        self._wall = running_time()
+        self._replay = 0.0
+
+    def find_workers(self) -> None:
+        """Count the CPU time of the processes that are running now."""
         self._workers = psutil.Process().children(recursive=True)
-        self._wall, self._cpu, self._replay = running_time(), self._cpu_seconds(), 0.0
+        self._cpu = self._cpu_seconds()
 
     def report(self, new_steps: int, replay_seconds: float) -> dict[str, float]:
         """`replay_seconds` is the agent's running count of what it has so far reported as learning."""

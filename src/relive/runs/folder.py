@@ -99,7 +99,9 @@ class RunFolder:
             remove(events)
         for file in (self.config_file, self.metrics_file, self.path / "versions.json", self.path / ".lock"):
             remove(file)
-        for folder in (self.path / "tensorboard", self.path):
+        if 0 in (checkpoints := self.numbered_checkpoints()):
+            remove(checkpoints[0])
+        for folder in (self.path / "tensorboard", self.checkpoints, self.path):
             with suppress(OSError):
                 folder.rmdir()
 

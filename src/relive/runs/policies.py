@@ -15,6 +15,7 @@ from relive.config.layers import override_layers
 from relive.config.loading import load_code, spelled
 from relive.config.relocation import relocated
 from relive.config.schema import Config
+from relive.config.stages import Stage
 from relive.config.stored import as_meant
 from relive.config.values import exact
 from relive.core.errors import InputError, suggest
@@ -42,6 +43,7 @@ class _About(BaseModel):
     env_steps: int = Field(strict=True)
     score: float | None = Field(None, strict=True)
     sides: dict[str, _Side] = Field(default_factory=dict, min_length=1)
+    stage: Stage | None = None
 
 
 def write_policy(
@@ -51,7 +53,9 @@ def write_policy(
     sides = {
         side: {"weights": agent.finished_policy.state_dict(), **space_specs(agent)} for side, agent in agents.items()
     }
-    about = {"config": exact(config.model_dump()), "env_steps": env_steps, "score": score}
+    about = {"config": exact(config.in_stage(None).model_dump()), "env_steps": env_steps, "score": score}
+    if config.stage is not None:
+        about["stage"] = exact(config.stage.model_dump())
     write_state(path, sides.get("", {"sides": sides}) | about)
 
 
@@ -142,6 +146,11 @@ def build_policy(stored: Mapping[str, Any], *, trust: bool) -> Any:
 def stored_sections(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return a policy file's config as plain data, with its keys in their usual spelling and as it was meant."""
     return as_meant(override_layers(stored["config"])[0].data)
+
+
+def stored_stage(stored: Mapping[str, Any]) -> Stage | None:
+    """Return the stage that a policy file's run was in, if it had stages."""
+    return Stage(**stored["stage"]) if stored.get("stage") else None
 
 
 def load_weights(policy: Any, stored: Mapping[str, Any]) -> None:

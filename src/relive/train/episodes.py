@@ -71,6 +71,11 @@ class EpisodeStats:
         """Every stream that has taken a step lies below this."""
         return len(self._running)
 
+    @property
+    def running_steps(self) -> int:
+        """The steps of all episodes that have not ended yet."""
+        return int(self._running[:, _LENGTH].sum())
+
     def add(self, steps: Steps, *, window_only: bool = False) -> list[Finished]:
         """Take steps in order of time. Return the episodes that they end; of many turns, perhaps only the latest.
 

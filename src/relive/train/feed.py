@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from relive.agents import get_policy_class
 from relive.checks.godot import GODOT_ADVICE
 from relive.checks.statistics import Scaling
@@ -11,6 +13,7 @@ from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.jit import running_time
 from relive.core.nested import Array
+from relive.core.seeding import derive_seed
 from relive.core.steps import NO_STREAMS, Steps
 from relive.envs import VectorSource
 from relive.runs.clock import Clock
@@ -46,14 +49,16 @@ class Feed:
         self.on_steps: Callable[[Steps, Array], None] = lambda steps, cuts: None
         """Is shown all steps, with the streams that were cut before them."""
         envs.seed_process()
-        self.source: Any = open_source(config, envs) if own is None else own
-        self.blocks = as_block_source(self.source)
-        self._acting = self.blocks if isinstance(self.blocks, ActingSource) else None
+        self._is_open = False
+        self._resumed: Resumed | None = None
+        """What the next source goes on from, while one source is being replaced with another."""
+        self._take(open_source(config, envs) if own is None else own)
 
     def start(self, learner: Learner, resumed: Resumed | None) -> None:
-        """Called once before the first step, after any checkpoint is restored."""
+        """Called before a source's first step, after any checkpoint is restored."""
         self._learner = learner
         self.blocks.start(learner, resumed)
+        self._resumed = None
         self._rounds = Rounds(self.blocks, learner) if isinstance(self.blocks, CompiledSource) else None
         self._watch: EnvWatch | None = None
         if isinstance(self.source, VectorSource) and not learner.env_steps:
@@ -98,19 +103,49 @@ class Feed:
         for block in self._acting.drain() if self._acting else ():
             self._learner.store(block)
 
-    def check_episodes_end(self, endless: EndlessWarning, *, is_finished: bool) -> None:
-        """Warn if no training episode has ended for longer than one can last."""
-        if self._learner.episodes.count or self.name != "env":
+    def cut(self) -> Resumed:
+        """Cut the running episodes as a time limit would. Return what another source needs to go on from here."""
+        learner = self._learner
+        self.drain()
+        learner.pacer.is_mid_round = False
+        streams = np.arange(learner.episodes.streams)
+        learner.episodes.abandon(streams)
+        for agent in learner.agents.values():
+            agent.end_episode(streams)
+        self._resumed = Resumed(self.blocks.state_dict(), seed_after(self._config, learner.env_steps))
+        return self._resumed
+
+    def reopen(self, config: Config) -> None:
+        """Close the source, and open that of another stage. It has yet to be prepared and started."""
+        self.close()
+        self._config = config
+        self._envs.use(config)
+        self._take(open_source(config, self._envs))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.blocks.state_dict() if self._resumed is None else self._resumed.state
+
+    def check_episodes_end(self, endless: EndlessWarning, since: int, *, is_finished: bool) -> None:
+        """Warn if no training episode has ended since that step, and that is longer than one can last."""
+        if self._learner.episodes.recent or self.name != "env":
             return
         spec = self.source.envs.spec if isinstance(self.source, VectorSource) else None
         expected = max(LONG_EPISODE, declared_time_limit(self._config, spec, in_evaluation=False))
         streams = self.source.num_envs if isinstance(self.source, VectorSource) else self._config.env_count
-        steps_per_env = self._learner.env_steps // streams
+        steps_per_env = (self._learner.env_steps - since) // streams
         if steps_per_env > expected or (is_finished and endless.blocks_learning):
             endless.in_training(steps_per_env)
 
     def close(self) -> None:
-        self.blocks.close()
+        if self._is_open:
+            self._is_open = False
+            self.blocks.close()
+
+    def _take(self, source: Any) -> None:
+        self.source = source
+        self.blocks = as_block_source(source)
+        self._acting = self.blocks if isinstance(self.blocks, ActingSource) else None
+        self._is_open = True
 
     def _take_rounds(self, rounds: Rounds, stop: int, clock: Clock) -> bool:
         """Do as several calls of `advance` would, if `rounds` can."""
@@ -130,3 +165,8 @@ class Feed:
         if self._watch is not None and self._watch.is_on:
             self._watch.see(steps, cuts)
         self.on_steps(steps, cuts)
+
+
+def seed_after(config: Config, env_steps: int) -> int:
+    """Return the seed of the episodes that replace those which were cut at this step."""
+    return derive_seed(config.train.seed, 1_000 + env_steps)

@@ -5,20 +5,20 @@ import math
 from relive.config.schema import Config
 from relive.core.nested import Array
 from relive.core.steps import Steps
-from relive.envs import VectorSource
 from relive.runs.checkpoints import Progress
 from relive.runs.clock import Clock
 from relive.runs.metrics import MetricsLog, Report
 from relive.train.budget import Budget
 from relive.train.diagnosis.random_play import RandomPlay
 from relive.train.diagnosis.watch import LearningWatch
+from relive.train.evaluation.during_training import Evaluator
 from relive.train.feed import Feed
 from relive.train.learner import Learner
 from relive.train.replay_health import replay_health
 
 
 class Reporter:
-    """`spare_envs` are those of evaluation, where random play can be measured."""
+    """Makes a run's reports. Random play is measured in the envs of the `evaluator`."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class Reporter:
         feed: Feed,
         budget: Budget,
         clock: Clock,
-        spare_envs: VectorSource | None,
+        evaluator: Evaluator,
         progress: Progress | None,
         *,
         is_untrained: bool,
@@ -35,7 +35,10 @@ class Reporter:
         self._learner = learner
         self._feed = feed
         self._clock = clock
-        self._random_play = RandomPlay(config, learner.agent, spare_envs, is_untrained=is_untrained)
+        self._evaluator = evaluator
+        self._stage = config.stage
+        self._is_untrained = is_untrained
+        self._random_play = RandomPlay(config, learner.agent, is_untrained=is_untrained)
         self.diagnosis = LearningWatch(config, learner, budget, feed.source, is_untrained=is_untrained)
         self.latest: dict[str, float] = {}
         """The metrics of the latest report."""
@@ -51,10 +54,18 @@ class Reporter:
         self._random_play.see(steps, cuts)
         self.diagnosis.see(steps)
 
+    def begin_stage(self, config: Config) -> None:
+        """Measure random play again, and judge learning by the new stage alone."""
+        is_untrained = self._is_untrained and not self._learner.env_steps
+        self._stage = config.stage
+        self.random_return = None
+        self._random_play = RandomPlay(config, self._learner.agent, is_untrained=is_untrained)
+        self.diagnosis.begin_stage(config, self._feed.source)
+
     def measure_random_play(self) -> None:
         """Find `random_return`, unless it is known or it is too early."""
         if self.random_return is None and self._random_play.is_on:
-            self.random_return = self._random_play.measure()
+            self.random_return = self._random_play.measure(self._evaluator.envs)
 
     def report(self, evaluation: dict[str, float]) -> Report:
         """Log the run's metrics with those of an evaluation, and return them."""
@@ -64,6 +75,8 @@ class Reporter:
             "episodes": learner.episodes.count,
             "updates": learner.agent.updates,
         }
+        if self._stage is not None:
+            metrics["curriculum/stage"] = self._stage.number
         metrics |= learner.episodes.means()
         if self.random_return is not None:
             metrics["random_return"] = float(self.random_return)

@@ -6,11 +6,11 @@ import numpy as np
 
 from relive.config.schema import Config
 from relive.core.jit import running_time
-from relive.core.seeding import derive_seed
 from relive.runs.checkpoints import Progress, save_checkpoint, save_progress
 from relive.runs.clock import Clock
 from relive.train.budget import Budget, next_multiple
-from relive.train.feed import Feed
+from relive.train.curriculum.progression import Progression
+from relive.train.feed import Feed, seed_after
 from relive.train.learner import Learner
 from relive.train.reporting import Reporter
 from relive.train.scoring import Scorer
@@ -22,6 +22,7 @@ class Saver:
     """Writes the checkpoints of the parts that it is given."""
 
     config: Config
+    progression: Progression
     learner: Learner
     feed: Feed
     budget: Budget
@@ -45,17 +46,17 @@ class Saver:
     def is_due(self) -> bool:
         return (self.learner.env_steps >= self.step_due and self.budget.allows_save) or running_time() >= self.time_due
 
-    def save(self, *, is_finished: bool) -> None:
+    def save(self, *, is_finished: bool, is_new_stage: bool = False) -> None:
         """Write a checkpoint, if anything has changed since the last."""
         run = self.learner.run
         env_steps = self.learner.env_steps
         start = running_time()
-        if self.has_unsaved_time and env_steps in run.numbered_checkpoints():
+        if (self.has_unsaved_time or is_new_stage) and env_steps in run.numbered_checkpoints():
             save_progress(run, self._progress())
-        elif env_steps > self._saved_at or (self.has_unsaved_time and is_finished):
+        elif env_steps > self._saved_at or is_new_stage or (self.has_unsaved_time and is_finished):
             self.reporter.log.sync()
             self.has_failed = True
-            save_checkpoint(run, self.config, self.learner.agents, self._progress())
+            save_checkpoint(run, self.progression.config, self.learner.agents, self._progress())
             self.has_failed = False
             self._saved_at = env_steps
             self.budget.note_save(running_time() - start)
@@ -73,12 +74,13 @@ class Saver:
             solved_at=self.config.train.stop_return if scorer.is_solved else None,
             scored_by=scorer.settings(),
             streams=learner.episodes.streams,
-            source=self.feed.blocks.state_dict(),
+            source=self.feed.state_dict(),
             episodes=learner.episodes.state_dict(),
             seconds=self.clock.seconds,
             budget=self.budget.state_dict() | ending,
             random_return=None if reporter.random_return is None else float(reporter.random_return),
             diagnosis=reporter.diagnosis.state_dict(),
+            curriculum=self.progression.state_dict(),
         )
 
 
@@ -89,4 +91,4 @@ def continue_from(progress: Progress, learner: Learner, config: Config) -> Resum
     learner.episodes.load_state_dict(progress.episodes)
     for agent in learner.agents.values():
         agent.end_episode(np.arange(progress.streams))
-    return Resumed(progress.source, derive_seed(config.train.seed, 1_000 + progress.env_steps))
+    return Resumed(progress.source, seed_after(config, progress.env_steps))

@@ -1,7 +1,7 @@
 """Evaluates a run when that is due, and says whether it has reached `train.stop_return`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -65,6 +65,11 @@ class Scorer:
             self.is_solved = self._solves(self._training_score.score)
         return metrics
 
+    def begin_stage(self, config: Config) -> None:
+        self._config = config
+        self.is_solved = False
+        self._evaluator.keep_best_in(self._learner.run)
+
     def offer_last_policy(self) -> None:
         """Give the policy of a run without evaluations a last chance to be the best."""
         if self._training_score is not None and self._learner.env_steps:
@@ -79,11 +84,12 @@ class Scorer:
     def _was_solved(self, progress: Progress) -> bool:
         if progress.solved_at is None or self._evaluator.best.is_outdated:
             return False
-        return progress.solved_at == self._config.train.stop_return and progress.scored_by in (None, self.settings())
+        is_same_goal = progress.solved_at == self._config.train.stop_return and self._solves(progress.solved_at)
+        return is_same_goal and progress.scored_by in (None, self.settings())
 
     def _solves(self, score: float) -> bool:
-        goal = self._config.train.stop_return
-        return goal is not None and score >= goal
+        goal, stage = self._config.train.stop_return, self._config.stage
+        return goal is not None and score >= goal and not (stage and stage.is_early)
 
     def _evaluate(self, deadline: float, show_progress: Callable[[str], object]) -> dict[str, float]:
         """Return the evaluation's metrics, or none if a signal cut it short."""
@@ -105,6 +111,6 @@ class Scorer:
         return metrics
 
 
-def whole_score(metrics: dict[str, float]) -> float:
+def whole_score(metrics: Mapping[str, float]) -> float:
     """Return the mean return of a report's evaluation, or NaN if it has none or the clock cut it."""
     return math.nan if "eval/out_of_time" in metrics else metrics.get("eval/mean_return", math.nan)

@@ -5,10 +5,12 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, Self
 
 from relive.agents import BaseAgent
 from relive.config.schema import Config
+from relive.config.stages import Stage
 from relive.core.errors import InputError
 from relive.core.files import PathLike, remove
 from relive.core.jit import running_time
@@ -25,6 +27,9 @@ from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.auto.settings import settle, settle_for_data
 from relive.train.budget import Budget, next_multiple
 from relive.train.control import Controls
+from relive.train.curriculum.changing import StageChanger, reopen
+from relive.train.curriculum.progression import Progression, listed_stage
+from relive.train.curriculum.trial import try_stages, why_no_stages
 from relive.train.episodes import mean_info
 from relive.train.evaluation.during_training import Evaluator
 from relive.train.evaluation.endless import EndlessWarning
@@ -42,6 +47,7 @@ from relive.train.sources.protocol import BlockSource, SourceInfo
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_LIVE_REPORTS = 5.0
 _SECONDS_BETWEEN_TIMED_REPORTS = 2.0
+_CLOSED = "This trainer is closed. Go on with a new one: Trainer(config, run_dir, resume=True)."
 
 
 class Trainer:
@@ -68,10 +74,15 @@ class Trainer:
         self._is_open = True
         self.show_progress: Callable[[str], object] = lambda line: None
         """Is given a line of text every few seconds of a long evaluation."""
+        self.show_stage: Callable[[str], object] = lambda line: None
+        """Is given a line of text whenever training starts in a stage of a curriculum."""
         self._resources = ExitStack()
         config = config_for_run(config, run_dir, resume, init_from)
         if run_dir is not None:  # Before the probe, which may have to wait for a game.
             RunFolder(run_dir).check_free(resume=resume)
+        self._why_no_stages = why_no_stages(config, Envs(config, env), has_own_source=source is not None)
+        if config.curriculum and self._why_no_stages:
+            raise InputError(f"curriculum: {self._why_no_stages}.")
         with sharing_games() as self._games:
             self._waited_before = self._games.waited_seconds
             settled = settle(config, env, init_from, has_env=source is None)
@@ -83,7 +94,7 @@ class Trainer:
             except BaseException:
                 self._resources.close()
                 raise
-        if settled.random_return is not None:
+        if settled.random_return is not None and not self.config.curriculum:  # The probe plays the last stage.
             self.random_return = settled.random_return
 
     @property
@@ -113,13 +124,23 @@ class Trainer:
     def random_return(self, value: float | None) -> None:
         self._reporter.random_return = value
 
+    @property
+    def stage(self) -> int:
+        """The number of the stage that the run is in, from 1."""
+        return 1 if self._progression.stage is None else self._progression.stage.number
+
+    @property
+    def env_kwargs(self) -> dict[str, Any]:
+        """The arguments that the training envs have in this stage."""
+        return dict(self._progression.config.env.kwargs)
+
     def steps(self) -> Iterator[Report]:
         """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
 
         Ctrl-C, SIGTERM or SIGHUP saves too, and then raises `KeyboardInterrupt`.
         """
         if not self._is_open:
-            raise RuntimeError("This trainer is closed. Go on with a new one: Trainer(config, run_dir, resume=True).")
+            raise RuntimeError(_CLOSED)
         interrupts = self._interrupts
         with interrupts.deferring():
             try:
@@ -164,7 +185,7 @@ class Trainer:
         if name == "status":
             return self.status()
         if name == SHARE_POLICY:
-            return write_policy(self._run.shared_policy_file, self.agents, self.config, self.env_steps)
+            return write_policy(self._run.shared_policy_file, self.agents, self._progression.config, self.env_steps)
         with self._interrupts.deferring():
             result = self._controls.apply(name, value, self.env_steps)
             self._feed.sync(wait=True)
@@ -172,6 +193,23 @@ class Trainer:
                 self._controls.wants_save = False
                 self._save_everything() if self._controls.wants_quit else self._save()
         return result
+
+    def set_env_kwargs(self, /, **kwargs: Any) -> None:
+        """Begin a new stage, in which every env is made anew with these arguments. Call it between two reports.
+
+        The other arguments stay as they are, and so does the stage if no value is new. The run is saved, so a resumed
+        run keeps the arguments. If the env refuses them, this raises `InputError` and the old stage goes on.
+        """
+        if not self._is_open:
+            raise RuntimeError(_CLOSED)
+        if self._why_no_stages:
+            raise InputError(f"set_env_kwargs: {self._why_no_stages}.")
+        stage = self._progression.with_kwargs(kwargs, self.env_steps)
+        if stage is not None and self._has_spent_budget:
+            warnings.warn(f"set_env_kwargs: the run has ended, so {stage} does not begin.", stacklevel=2)
+        elif stage is not None:
+            with self._interrupts.deferring():
+                self._begin_stage(stage, "set_env_kwargs")
 
     def status(self) -> dict[str, Any]:
         """Return the pipeline, the controls and the latest report's metrics."""
@@ -186,7 +224,7 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
-        return self._scorer.is_solved or self.agent.has_converged or self.env_steps >= self._learner.last_step
+        return self._scorer.is_solved or self._has_spent_budget
 
     def pipeline(self) -> str:
         return " → ".join([self._feed.name, *self.agent.describe()])
@@ -208,18 +246,24 @@ class Trainer:
         stored_run = run.path if resume and run is not None else init_from
         if stored_run is not None and self.config.league is None:
             envs.policy_space = stored_observation_space(stored_run)
-        self._feed = enter(closing(Feed(self.config, envs, source)))
-        self.config = envs.truthful_config(self.source)
+        last_stage = try_stages(self.config, envs) if self.config.curriculum else None
+        first_stage = self.config.in_stage(listed_stage(self.config, 1))
+        envs.use(first_stage)
+        self._feed = enter(closing(Feed(first_stage, envs, source)))
+        self.config = envs.truthful_config(self.source).in_stage(None)
         if isinstance(self.source, OfflineSource):
             settled = settle_for_data(self.config, self.source, init_from)
             self.config, self.choices = settled.config, settled.choices
         config = self.config
-        self.agents = build_agents(config, self.source_info, envs, earlier_policy(run if resume else None, init_from))
+        self._progression = Progression(config)
+        # The last stage's bounds have room for those of the others.
+        self._task = self.source_info if last_stage is None else replace(self.source_info, spaces=last_stage.spaces)
+        self.agents = build_agents(config, self._task, envs, earlier_policy(run if resume else None, init_from))
         pacer = self._feed.blocks.prepare(self.agents)
         pacer.frequency = config.train.update_frequency
         agent, *_ = self.agents.values()
         self._endless = EndlessWarning(agent)
-        self._evaluator = enter(closing(Evaluator(config, envs, self.source_info, self._endless)))
+        self._evaluator = enter(closing(Evaluator(self._progression.config, envs, self.source_info, self._endless)))
         self._evaluator.check(agent)
         if init_from is not None:
             start_from(init_from, self.agents)
@@ -238,6 +282,12 @@ class Trainer:
     def _start(self, progress: Progress | None, envs: Envs, *, is_untrained: bool) -> None:
         config, learner, feed, evaluator = self.config, self._learner, self._feed, self._evaluator
         resumed = None if progress is None else continue_from(progress, learner, config)
+        progression = self._progression
+        opened = progression.stage
+        is_same_stage = progress is None or progression.load_state_dict(progress.curriculum)
+        staged = progression.config
+        if progression.stage and (opened is None or progression.stage.number != opened.number):
+            reopen(staged, self._task, learner, feed, evaluator)
         budget = self.budget = Budget(config, learner, self._started_at, progress)
         """The run's `seconds`, those `spent`, and the `share` that is gone of its steps or seconds."""
         self.mailbox = Mailbox(self._run)
@@ -251,14 +301,21 @@ class Trainer:
         feed.start(learner, resumed)
         clock = self._clock = Clock(None if progress is None else progress.seconds)
         self._scorer = Scorer(
-            config, evaluator, learner, budget, clock, self._interrupts, progress, by_training=envs.has_no_spare
+            staged, evaluator, learner, budget, clock, self._interrupts, progress, by_training=envs.has_no_spare
         )
-        self._reporter = Reporter(
-            config, learner, feed, budget, clock, evaluator.envs, progress, is_untrained=is_untrained
-        )
+        self._reporter = Reporter(staged, learner, feed, budget, clock, evaluator, progress, is_untrained=is_untrained)
         self._resources.callback(self._reporter.close)
         feed.on_steps = self._reporter.see
-        self._saver = Saver(config, learner, feed, budget, clock, self._scorer, self._reporter)
+        self._saver = Saver(config, progression, learner, feed, budget, clock, self._scorer, self._reporter)
+        self._changer = StageChanger(
+            self._task, progression, learner, feed, evaluator, self._scorer, self._reporter, clock
+        )
+        if not is_same_stage:
+            self._changer.begin(progression.stage)
+
+    @property
+    def _has_spent_budget(self) -> bool:
+        return self.agent.has_converged or self.env_steps >= self._learner.last_step
 
     def _must_stop(self) -> bool:
         return self.budget.is_up() or self._interrupts.is_overdue()
@@ -274,25 +331,41 @@ class Trainer:
         if not self.is_finished:
             self._reporter.reported_end = False
             self._scorer.schedule.start()
+            if self._progression.stage is not None:
+                self.show_stage(f"Training in {self._progression.describe()}.")
         while not (self.is_finished or self._controls.wants_quit or interrupts.requested):
+            if stage := self._progression.due(self.env_steps, self.budget):
+                self._begin_stage(stage, "curriculum")
             if report := self._run_to_next_report():
                 yield report
         if interrupts.requested:
             return
+        if self.is_finished and self._progression.stage and self._progression.stage.is_early:
+            warnings.warn(
+                f"The run has ended in {self._progression.stage}, so its policy has not trained in the last stage. "
+                "Extend the run, or end its stages sooner: until_share does so whatever the return.",
+                stacklevel=3,
+            )
         if self._evaluator.gap_warning:
             warnings.warn(self._evaluator.gap_warning, stacklevel=3)
         if recent := self._learner.episodes.recent:
             for key in sorted(set(self.config.train.log_info) - set(mean_info(recent))):
                 warnings.warn(f"train.log_info: no recent episode had {key!r} in its info.", stacklevel=3)
 
+    def _begin_stage(self, stage: Stage, asked_by: str) -> None:
+        self._changer.change(self.config.in_stage(stage), asked_by)
+        self._saver.save(is_finished=False, is_new_stage=True)
+        self.show_stage(f"From step {self.env_steps:,}, training in {self._progression.describe()}.")
+
     def _run_to_next_report(self) -> Report | None:
         settings = self.config.train
         is_live = self.source_info.live_status is not None
         budget = self.budget
         eval_due, report_due = self._scorer.next_stop()
-        stop = min(next_multiple(self.env_steps, settings.log_interval), eval_due, self._learner.last_step)
+        stage_step, stage_time = self._progression.next_stop(budget)
+        stop = min(next_multiple(self.env_steps, settings.log_interval), eval_due, stage_step, self._learner.last_step)
         if budget.is_timed:
-            report_due = min(report_due, running_time() + _SECONDS_BETWEEN_TIMED_REPORTS)
+            report_due = min(report_due, stage_time, running_time() + _SECONDS_BETWEEN_TIMED_REPORTS)
         else:
             stop = min(stop, self._saver.step_due)
             report_due = running_time() + _SECONDS_BETWEEN_LIVE_REPORTS if is_live else math.inf
@@ -330,7 +403,7 @@ class Trainer:
             warnings.warn("The time ran out before the first step. Give the run more with --minutes.", stacklevel=2)
 
     def _check_episodes_end(self) -> None:
-        self._feed.check_episodes_end(self._endless, is_finished=self.is_finished)
+        self._feed.check_episodes_end(self._endless, self._progression.began_at, is_finished=self.is_finished)
 
     def _answer_commands(self) -> None:
         for name, value, answer in self.mailbox.take():
@@ -348,7 +421,9 @@ class Trainer:
         self._saver.has_unsaved_time = self.budget.is_timed
         if not self._interrupts.requested:
             self._reporter.measure_random_play()
-        return self._reporter.report(evaluation)
+        report = self._reporter.report(evaluation)
+        self._progression.note(report.metrics, self._learner)
+        return report
 
     def _save_everything(self) -> None:
         """Save for the last time, with the steps that are still on their way."""

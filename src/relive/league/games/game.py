@@ -32,6 +32,7 @@ from relive.league.games.sides import roles_of, sides_of, spaces_differ
 from relive.league.games.table import Mask, Table
 from relive.spaces.batches import layout_of
 from relive.spaces.codec import ActionCodec
+from relive.spaces.leaves import leaf_spaces
 from relive.spaces.masks import ACTION_MASK, MaskReader, has_mask, mask_key, space_with_mask
 from relive.train.sources.envs import FACTORY
 
@@ -80,6 +81,11 @@ class Game:
     def policies_on(self, side: int) -> list[str]:
         """Return the names of the agents that play a side."""
         return [name for name, role in zip(self.policy_names, self.roles, strict=True) if role.side == side]
+
+    def line_up(self) -> dict[str, Any]:
+        """Return what the agents are built for beside their spaces, by a name for messages."""
+        state = None if self.state_space is None else [leaf.shape for _, leaf in leaf_spaces(self.state_space)]
+        return {"the list of sides": self.players, "the shape of the state": state}
 
     def takes(self, keyword: str) -> bool:
         """Say whether the game's class or factory takes an argument."""

@@ -54,16 +54,24 @@ class SearchSource(ActingSource):
                 self._blocks = LocalSelfPlay(config, game)
             resources.callback(self._blocks.close)
             self._resources = resources.pop_all()
-        self.info = SourceInfo({"": game.spaces}, self._summary(game), evaluate=self._evaluate, uses_threads=True)
+        self.info = SourceInfo(
+            {"": game.spaces},
+            self._summary(game),
+            evaluate=self._evaluate,
+            uses_threads=True,
+            fixed=self._game.line_up(),
+        )
 
     def prepare(self, agents: Mapping[str, BaseAgent]) -> Pacer:
         self._agents = agents
         agent = agents[""]
         assert isinstance(agent, AlphaZero)
         agent.symmetries = self._symmetries
-        # Stored weights, which are loaded later, bring their own scale.
-        spread = self._survey.return_range if agent.config.normalize_rewards else 0
-        agent.policy.return_scale.fill_(agent.config.reward_scale * (2 / spread if spread else 1))
+        # Stored weights, which are loaded later, bring their own scale. A later stage keeps the one that they learned.
+        if not agent.has_return_scale:
+            spread = self._survey.return_range if agent.config.normalize_rewards else 0
+            agent.policy.return_scale.fill_(agent.config.reward_scale * (2 / spread if spread else 1))
+            agent.has_return_scale = True
         return self._blocks.prepare(agents)
 
     def start(self, learner: Learner, resumed: Resumed | None) -> None:

@@ -31,12 +31,11 @@ _SEED_PURPOSE = 104
 class RandomPlay:
     """Measures once, when the agent's own random steps are over. `is_on` says whether that is still to come."""
 
-    def __init__(self, config: Config, agent: BaseAgent, envs: VectorSource | None, *, is_untrained: bool) -> None:
-        """`envs` are those of evaluation."""
+    def __init__(self, config: Config, agent: BaseAgent, *, is_untrained: bool) -> None:
         self._config = config
         is_long = config.train.max_seconds is not None or config.total_steps >= _SHORTEST_RUN
-        # With other kwargs they play another game than training does.
-        self._envs = envs if is_long and not config.train.eval_kwargs else None
+        # With other kwargs, the evaluation envs play another game than training does.
+        self._may_play = is_long and not config.train.eval_kwargs
         self._steps_left = _random_steps(config, agent) if is_untrained else 0
         self._steps = self._steps_left
         self._episodes = EpisodeStats()
@@ -52,8 +51,8 @@ class RandomPlay:
         self._steps_left -= len(steps.env_ids)
         self._episodes.add(steps, window_only=True)
 
-    def measure(self) -> float | None:
-        """Return the mean return, or None if it is too early or no episode ends."""
+    def measure(self, envs: VectorSource | None) -> float | None:
+        """Return the mean return, or None if it is too early or no episode ends. `envs` are those of evaluation."""
         if self._steps_left:
             return None
         self.is_on = False
@@ -63,12 +62,12 @@ class RandomPlay:
             # Otherwise the long episodes are still running, and the short ones would speak for all.
             if steps_in_episodes >= _SHARE_IN_WHOLE_EPISODES * self._steps:
                 return fmean(episode.total_reward for episode in episodes.recent)
-        if self._envs is None:
+        if envs is None or not self._may_play:
             return None
         budget = self._config.train.max_seconds
         seconds = _MOST_SECONDS if budget is None else min(_MOST_SECONDS, _SHARE_OF_BUDGET * budget)
         with global_generators_restored():
-            return _play(self._envs, self._config, running_time() + seconds)
+            return _play(envs, self._config, running_time() + seconds)
 
 
 def _random_steps(config: Config, agent: BaseAgent) -> int:

@@ -34,10 +34,14 @@ class Level(NamedTuple):
 
 
 class ReturnCurve:
-    """`goal` is the return at which the task counts as solved, if anyone has said."""
+    """`goal` is the return at which the task counts as solved, if anyone has said.
 
-    def __init__(self, goal: float | None) -> None:
+    The steps of its levels count from `first_step`, where the run's present stage began.
+    """
+
+    def __init__(self, goal: float | None, first_step: int = 0) -> None:
         self._goal = goal
+        self.first_step = first_step
         self.levels: list[Level] = []
         self.evaluation: Level | None = None
         """The latest. Exploration can keep the returns of training far below it."""
@@ -89,8 +93,9 @@ class ReturnCurve:
         after = [level.mean for level in self.levels if level.env_steps > middle]
         if not before or max(after) > max(before) + _LEAST_PROGRESS * (self._goal - max(before)):
             return None
+        since = self.first_step + middle
         return (
-            f"The return has not improved since step {middle:,}. It is {after[-1]:.3g}, and the goal is {self._goal:g}."
+            f"The return has not improved since step {since:,}. It is {after[-1]:.3g}, and the goal is {self._goal:g}."
         )
 
     def _is_near_goal(self, mean: float, random_return: float | None) -> bool:

@@ -76,6 +76,16 @@ class LearningWatch:
         self._share_due = 0.0
         self._step_due = 0.0
         self._given: set[str] = set()
+        self._first_share = 0.0
+        """The share of the budget that earlier stages have spent."""
+
+    def begin_stage(self, config: Config, source: Any) -> None:
+        """Judge a new stage as a run of its own, with what is left of the budget."""
+        self._config = config
+        self._curve = ReturnCurve(_goal(config, source), self._learner.env_steps)
+        self._first_share = self._budget.share if self._learner.env_steps else 0.0
+        self._share_due = 0.0
+        self._given &= {"diverging"}  # The values are the same ones in every stage.
 
     def see(self, steps: Steps) -> None:
         if len(steps.env_ids):
@@ -86,19 +96,20 @@ class LearningWatch:
     def check(self, metrics: Mapping[str, float], random_return: float | None) -> None:
         """Look at a report. Most are passed over, since a fast run makes hundreds a second."""
         learner = self._learner
+        steps = learner.env_steps - self._curve.first_step
         if "eval/mean_return" in metrics and "eval/out_of_time" not in metrics:
             scores = (metrics[f"eval/{key}"] for key in ("mean_return", "std_return", "episodes"))
-            self._curve.add_evaluation(Level.of(learner.env_steps, *scores))
-        share = self._budget.share
+            self._curve.add_evaluation(Level.of(steps, *scores))
+        share = (self._budget.share - self._first_share) / (1 - self._first_share or 1)
         if share < self._share_due and learner.env_steps < self._step_due:
             return
         self._share_due = share + _SHARE_BETWEEN_CHECKS
         self._step_due = _GROWTH_BETWEEN_CHECKS * learner.env_steps
-        self._curve.add(learner.env_steps, learner.episodes)
+        self._curve.add(steps, learner.episodes)
         returns = {episode.total_reward for episode in learner.episodes.recent}
         self._has_had_signal |= bool(self._rewards[0] < self._rewards[1]) or len(returns) > 1
         only_action = None if self._actions is None else self._actions.judge()
-        if learner.env_steps < _FEWEST_STEPS or not learner.agent.maximizes_return:
+        if steps < _FEWEST_STEPS or not learner.agent.maximizes_return:
             return
         self._warn("diverging", self._diverging(metrics))
         if share < _EARLY or self._curve.is_solved(random_return):
@@ -114,12 +125,15 @@ class LearningWatch:
 
     def state_dict(self) -> dict[str, Any]:
         levels = [list(level) for level in self._curve.levels]
-        return {"rewards": self._rewards.copy(), "has_had_signal": self._has_had_signal, "levels": levels}
+        seen = {"rewards": self._rewards.copy(), "has_had_signal": self._has_had_signal, "levels": levels}
+        return seen | {"first_step": self._curve.first_step, "first_share": self._first_share}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._rewards = np.array(state["rewards"])
         self._has_had_signal = state["has_had_signal"]
         self._curve.levels = [Level(*level) for level in state["levels"]]
+        self._curve.first_step = state.get("first_step", 0)
+        self._first_share = min(state.get("first_share", 0.0), self._budget.share)  # The budget may have grown.
 
     def _no_reward(self) -> str:
         steps = self._learner.env_steps
@@ -149,6 +163,8 @@ class LearningWatch:
         options = [text for key, text in _ADVICE[kind].items() if _is_worth_trying(settings, key)]
         if kind in ("no reward", "stalled"):
             options.append("a longer run with --minutes")
+        if self._config.stage is not None:
+            finding = f"In {self._config.stage}: {finding}"
         warnings.warn(f"{finding} Try {'; or '.join(options)}.", stacklevel=2)
 
 
@@ -159,7 +175,12 @@ def _is_worth_trying(settings: Any, key: str) -> bool:
 
 
 def _goal(config: Config, source: Any) -> float | None:
-    """Return the user's `train.stop_return`, or else the threshold of an env that is played as it was registered."""
+    """Return the user's `train.stop_return`, or else the threshold of an env that is played as it was registered.
+
+    A stage before the last has its `until_return` instead.
+    """
+    if config.stage is not None and config.stage.is_early:
+        return config.curriculum[config.stage.number - 1].until_return
     if config.train.stop_return is not None:
         return config.train.stop_return
     if not isinstance(source, VectorSource) or config.env.kwargs or config.env.wrappers:

@@ -10,8 +10,10 @@ from typing import Any
 from relive.agents import BaseAgent
 from relive.config.run_sections import DEFAULT_EVAL_MAX_STEPS
 from relive.config.schema import Config
+from relive.config.values import is_same
+from relive.core.files import rename
 from relive.runs.folder import RunFolder
-from relive.runs.policies import write_policy
+from relive.runs.policies import stored_stage, write_policy
 from relive.runs.state_files import DamagedError, read_state
 from relive.train.evaluation.episodes import Evaluation
 
@@ -21,6 +23,8 @@ class BestPolicy:
 
     The config in its file says how the score was measured: `train.eval_actions` is the way that was played, and
     `train.eval_max_steps` is where episodes were cut, if any was. `relive eval` therefore measures alike.
+
+    A best policy that was scored in another stage of a curriculum moves to a file with that stage's number.
     """
 
     def __init__(self, run: RunFolder, config: Config) -> None:
@@ -34,7 +38,12 @@ class BestPolicy:
         """Whether the file's score was measured under other settings, and so no longer counts."""
         if self._file.exists():
             with suppress(DamagedError):
-                self._take_up(read_state(self._file))
+                stored = read_state(self._file)
+                if self._is_of_this_stage(stored):
+                    self._take_up(stored)
+                else:
+                    number = getattr(stored_stage(stored), "number", 1)
+                    rename(self._file, self._file.with_stem(f"best-of-stage-{number}"))
 
     def offer(self, agent: BaseAgent, env_steps: int, score: float, result: Evaluation, max_steps: int) -> None:
         """`result` is the evaluation behind `score`, and `max_steps` the length at which it would cut an episode."""
@@ -71,6 +80,15 @@ class BestPolicy:
         self._env_steps = env_steps
         self.is_outdated = False
 
+    def _is_of_this_stage(self, stored: Mapping[str, Any]) -> bool:
+        """`train.eval_kwargs` may make two stages the same to an evaluation."""
+        stage = stored_stage(stored)
+        if stage is None and self._config.stage is None:
+            return True
+        fixed = self._config.train.eval_kwargs
+        before = stored["config"]["env"]["kwargs"] | (stage.kwargs if stage else {})
+        return is_same(before | fixed, self._config.env.kwargs | fixed)
+
     def _take_up(self, stored: Mapping[str, Any]) -> None:
         before, now = stored["config"]["train"], self._config.plain()["train"]
         self._score = -math.inf if stored["score"] is None else stored["score"]
@@ -78,12 +96,12 @@ class BestPolicy:
         self.max_steps = before["eval_max_steps"]
         if stored["score"] is None:
             return
-        is_same = {
+        is_unchanged = {
             "eval_kwargs": now["eval_kwargs"] == before["eval_kwargs"],
             "eval_actions": now["eval_actions"] in ("auto", before.get("eval_actions", "greedy")),
             "eval_max_steps": now["eval_max_steps"] in (DEFAULT_EVAL_MAX_STEPS, self.max_steps),
         }
-        if changed := [f"train.{key}" for key, same in is_same.items() if not same]:
+        if changed := [f"train.{key}" for key, same in is_unchanged.items() if not same]:
             self.is_outdated = True
             warnings.warn(
                 f"The best score so far, {self._score:.4g}, was measured with another {' and '.join(changed)}, "

@@ -74,6 +74,15 @@ class Evaluator:
             require_spaces(space_specs(agent), self._source.observation_space, self._source.action_space)
             self._limit.allow(declared_time_limit(self._config, self._source.envs.spec, in_evaluation=True))
 
+    def reopen(self, config: Config, source: SourceInfo, agent: BaseAgent) -> None:
+        """Start the envs of another stage, after `close`. Its episodes may have another length."""
+        self._config = config
+        self._play_instead = source.evaluate
+        self._limit = EpisodeLimit(config)
+        self._had_trial = False
+        self.gap_warning = None
+        self.check(agent)
+
     def evaluate(self, learner: Learner, on_step: Callable[[int], None], deadline: float) -> dict[str, float]:
         """Return the `eval/` metrics. `on_step` and `deadline` are as for `play`."""
         settings = self._config.train
@@ -132,6 +141,7 @@ class Evaluator:
     def close(self) -> None:
         if self._source is not None:
             self._source.close()
+            self._source = None
 
     def _play(
         self, policy: Policy, seed: int, on_step: Callable[[int], None], deadline: float, deterministic: bool

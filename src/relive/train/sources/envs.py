@@ -39,11 +39,19 @@ class Envs:
         self._as_in_training: list[Any] = []
         """The vector envs made so far with the kwargs of training."""
         self._resources = ExitStack()
+        self._spares = ExitStack()
 
     @property
     def has_no_spare(self) -> bool:
         """Whether training has taken the only env that there is."""
         return self.are_godot and self._training is not None
+
+    def use(self, config: Config) -> None:
+        """Make all later envs with another stage's kwargs. The caller closes those that it was given so far."""
+        self._spares.close()
+        self._config = config
+        self._training = None
+        self._as_in_training = []
 
     def for_training(self, ranks: range | None = None, mode: str = "auto") -> EnvSource:
         ranks = ranks or range(self._config.env_count)
@@ -90,7 +98,8 @@ class Envs:
         return (next(here, None) or self._open_spare()).get_attr("unwrapped")[0]
 
     def close(self) -> None:
-        self._resources.close()
+        with self._resources:
+            self._spares.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled hindsight buffer holds these. Its copy opens an env when it needs one."""
@@ -104,7 +113,7 @@ class Envs:
             raise InputError("This agent or buffer calls methods of its env, and a Godot game has none.")
         rank = self._config.env_count + self._config.train.eval_envs
         spare: SameStepVectorEnv = self._create(1, rank, {}, mode="sync", isolate=False)
-        self._resources.callback(spare.close)
+        self._spares.callback(spare.close)
         spare.reset()
         return spare
 

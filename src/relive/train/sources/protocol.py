@@ -30,6 +30,8 @@ class SourceInfo:
     """Given if steps arrive by themselves, or not at all, so that reports follow the clock. Any thread may call it."""
     uses_threads: bool = False
     """Whether the source keeps the agent's `threads` busy itself, so that torch gets only one."""
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """What else the agents are built for, by a name for messages. No stage of a curriculum may change it."""
 
 
 class Resumed(NamedTuple):

@@ -1,0 +1,1 @@
+"""Stages that change the env's arguments during a run."""
