@@ -68,7 +68,9 @@ class LevelGame(ParallelEnv):
 
 
 def native_levels(num_envs, **kwargs):
-    return gym.vector.SyncVectorEnv([lambda: Levels(**kwargs)] * num_envs)
+    return gym.vector.SyncVectorEnv(
+        [lambda: Levels(**kwargs)] * num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP
+    )
 
 
 gym.register("Levels-v0", entry_point=Levels, vector_entry_point=native_levels)

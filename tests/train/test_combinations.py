@@ -30,18 +30,19 @@ ACTIONS = {"hybrid_dqn": Tuple([Discrete(2), CONTROL])} | dict.fromkeys(
 STEPS = 32
 
 
-def promised():
-    lines = (ROOT / "docs" / "combinations.md").read_text("utf-8").splitlines()
+def promised(table=0):
+    lines = (ROOT / "docs" / "combinations.md").read_text("utf-8").split("## Curricula")[table].splitlines()
     (_, *sources), *rows = ([cell.strip(" `") for cell in line.split("|")[1:-1]] for line in lines if line[:2] == "| ")
     return {(agent, source): cell for agent, *cells in rows for source, cell in zip(sources, cells, strict=True)}
 
 
 class Noise(gym.Env):
-    """Shows noise for four steps."""
+    """Shows noise for some steps."""
 
     observation_space = OBSERVATIONS
 
-    def __init__(self, agent):
+    def __init__(self, agent, length=4):
+        self.length = length
         self.action_space = ACTIONS.get(agent, Discrete(2))
 
     def reset(self, *, seed=None, options=None):
@@ -51,7 +52,7 @@ class Noise(gym.Env):
 
     def step(self, action):
         self.time += 1
-        return self.observe(), self.np_random.random(), self.time == 4, False, {}
+        return self.observe(), self.np_random.random(), self.time == self.length, False, {}
 
     def observe(self):
         return {key: self.np_random.random(part.shape, np.float32) for key, part in OBSERVATIONS.items()}
@@ -61,8 +62,8 @@ class NoiseGame(ParallelEnv):
     possible_agents = ("left", "right")
     metadata = {"name": "noise"}  # noqa: RUF012
 
-    def __init__(self, agent):
-        self.env = Noise(agent)
+    def __init__(self, agent, length=4):
+        self.env = Noise(agent, length)
 
     def observation_space(self, player):
         return OBSERVATIONS
@@ -176,6 +177,22 @@ def test_an_agent_trains_and_resumes_or_is_refused(agent, source, tmp_path, requ
     assert 0 < first == resumed < second
     with open_run(agent, cheap_source, tmp_path, 4 * STEPS) as run:
         assert run.agent.updates == second
+
+
+@pytest.mark.parametrize("source", [source for _, source in promised(1)])
+def test_a_curriculum_changes_the_env_or_is_refused(source, tmp_path, request):
+    stages = [{"kwargs": {"length": 2}, "until_steps": 16}]
+    if promised(1)["Stages", source] == "refused":
+        with pytest.raises(InputError, match=f"curriculum: .*`{source}`"):
+            open_run("dqn", source, tmp_path, STEPS, curriculum=stages)
+        with open_run("dqn", source, tmp_path, STEPS) as run, pytest.raises(InputError, match=f"`{source}`"):
+            run.set_env_kwargs(length=2)
+        return
+    if source == "ray":
+        request.getfixturevalue("ray")
+    run = open_run("ppo", source, tmp_path, STEPS, curriculum=stages)
+    lengths = [(report.metrics["curriculum/stage"], report.metrics["mean_length"]) for report in run.steps()]
+    assert lengths == [(1, 2), (2, 4)]
 
 
 def test_a_league_in_ray_learns_between_rounds_and_keeps_what_it_received(ray, tmp_path):

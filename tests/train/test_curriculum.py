@@ -1,14 +1,20 @@
 """Stages that change the env's arguments, from the config and from Python."""
 
+import itertools
 import shutil
+import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from relive import InputError, load_config
+from relive.core.jit import compiling
 from relive.runs.policies import read_policy
 from relive.train.evaluation.stored_run import evaluate_run
+from tests.league.search.games import Nim
+from tests.league.search.helpers import self_play
 from tests.train.helpers import rows_of, trainer
 from tests.train.levels import LENGTH, Levels
 
@@ -55,7 +61,7 @@ def stage_starts(run_dir):
     return [row["env_steps"] for row, now, then in zip(rows, stages, stages[1:], strict=False) if now != then]
 
 
-@pytest.mark.parametrize("where", [{}, {"env__mode": "native"}, {"env__isolate": True, "system__num_envs": 1}])
+@pytest.mark.parametrize("where", [{}, {"env__mode": "native"}])
 def test_stages_reach_training_and_evaluation_and_cut_episodes(tmp_path, where):
     run, lines = staged(tmp_path, **where), []
     run.show_stage = lines.append
@@ -72,13 +78,13 @@ def test_stages_reach_training_and_evaluation_and_cut_episodes(tmp_path, where):
     ]
 
 
-def test_a_restarted_worker_has_the_stages_kwargs(tmp_path):
+def test_an_isolated_env_has_the_stages_kwargs_also_after_a_crash(tmp_path):
     fuse = tmp_path / "fuse"
-    options = {"env__mode": "async", "system__num_envs": 1, "train__eval_episodes": 0}
+    options = {"env__mode": "auto", "env__isolate": True, "system__num_envs": 1, "train__eval_episodes": 0}
     run = staged(tmp_path / "run", [], **options)
     run.set_env_kwargs(level=5, fuse=str(fuse))
     fuse.touch()
-    with pytest.warns(UserWarning, match="restart"):
+    with pytest.warns(RuntimeWarning, match="Restart 1"):
         run.train()
     assert not fuse.exists()
     assert set(levels_in(run)) == {5}
@@ -132,13 +138,16 @@ def test_a_stage_whose_step_has_passed_is_left_out(tmp_path):
     assert levels_in(run) == [1] * 40 + [3] * 120
 
 
-def test_a_share_of_a_budget_in_time_ends_a_stage(tmp_path):
-    options = {"train__max_seconds": 0.6, "train__step_limit": False, "train__choose_settings": False}
+def test_a_share_of_a_budget_in_time_ends_a_stage(tmp_path, monkeypatch):
+    ticks = itertools.count()
+    clock = SimpleNamespace(perf_counter=lambda: next(ticks) / 100 + compiling.seconds, thread_time=time.thread_time)
+    monkeypatch.setattr("relive.core.jit.time", clock)
+    options = {"train__max_seconds": 30, "train__step_limit": False, "train__choose_settings": False}
     run, shares = staged(tmp_path, [{"kwargs": {"level": 1}, "until_share": 0.5}], **options), []
     run.show_stage = lambda line: shares.append(run.budget.share)
     run.train()
     assert run.stage == 2
-    assert 0.5 <= shares[1] < 1
+    assert 0.5 <= shares[1] < 0.52
 
 
 def test_the_best_policy_and_stop_return_belong_to_the_last_stage(tmp_path):
@@ -197,7 +206,9 @@ def test_random_play_and_the_warnings_follow_the_stage(tmp_path):
     with pytest.warns(UserWarning, match="no better than random") as caught:
         run.train()
     assert {(row["curriculum/stage"], row["random_return"]) for row in rows_of(tmp_path)} == {(1, 10), (2, 1)}
-    assert any(str(each.message).startswith("In stage 2 of 2 (env.kwargs unchanged): The return, 1,") for each in caught)
+    assert any(
+        str(each.message).startswith("In stage 2 of 2 (env.kwargs unchanged): The return, 1,") for each in caught
+    )
     assert not any("fallen" in str(each.message) for each in caught)
 
 
@@ -268,7 +279,9 @@ def test_set_env_kwargs_before_the_first_step_and_after_the_last(tmp_path):
     assert (run.stage, set(levels_in(run))) == (1, {1})
 
 
-@pytest.mark.parametrize(("kwargs", "cause"), [({"level": -1}, "no such"), ({"width": 3}, "same spaces"), ({"pay": print}, "cannot hold")])
+@pytest.mark.parametrize(
+    ("kwargs", "cause"), [({"level": -1}, "no such"), ({"width": 3}, "same spaces"), ({"pay": print}, "cannot hold")]
+)
 def test_the_old_stage_goes_on_after_set_env_kwargs_is_refused(tmp_path, kwargs, cause):
     run = staged(tmp_path, [])
     for report in run.steps():
@@ -294,7 +307,7 @@ def test_a_league_changes_its_games_and_keeps_its_pool(tmp_path):
     run.train()
     assert levels_in(run) == [1] * 40 + [3] * 120
     assert [row["env_steps"] for row in run.source.records.history] == [0, 30, 60, 90, 120, 150, 160]
-    assert read_policy(tmp_path)["score"] == 1
+    assert evaluate_run(tmp_path, episodes=2, trust=True).mean_return == 1
 
 
 def test_a_central_critic_goes_on_learning_in_the_next_stage(tmp_path):
@@ -312,3 +325,21 @@ def test_a_central_critic_goes_on_learning_in_the_next_stage(tmp_path):
 def test_a_league_that_cannot_follow_its_stages_is_refused(tmp_path, stage, episodes, message):
     with pytest.raises(InputError, match=message):
         staged(tmp_path, [{"kwargs": stage, "until_return": 1}], GAME, league={}, train__eval_episodes=episodes)
+
+
+def test_a_search_changes_its_game_and_keeps_the_scale_of_its_values(tmp_path):
+    class ShortNim(Nim):
+        def __init__(self, stones=10):
+            super().__init__()
+            self.first_stones = stones
+
+        def reset(self, seed=None, options=None):
+            super().reset(seed)
+            self.stones = self.first_stones
+
+    stages = [{"kwargs": {"stones": 2}, "until_steps": 320}]
+    run = self_play(tmp_path, env=ShortNim, curriculum=stages, agent__simulations=2)
+    scale = float(run.agent.policy.return_scale.mul_(3))
+    early, late = (report.metrics["mean_length"] for report in run.steps())
+    assert early <= 2 < late
+    assert float(run.agent.policy.return_scale) == scale

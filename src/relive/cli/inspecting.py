@@ -12,6 +12,8 @@ from relive.agents import get_policy_class
 from relive.core.errors import InputError
 from relive.envs import VectorSource
 from relive.envs.godot.opening import sharing_games
+from relive.runs.playing import played_stage
+from relive.runs.policies import read_policy
 from relive.train import Config, load_config
 from relive.train.assembly import build_agents
 from relive.train.auto.settings import settle
@@ -30,6 +32,8 @@ def print_evaluation(run: Path, as_json: bool, **options: Any) -> None:
         return
     way = "sampled" if result.sampled else "greedy"
     print(f"Mean return {result.mean_return:.2f} ± {result.std_return:.2f} over {result.episodes} episodes, {way}")
+    if stage := played_stage(read_policy(run, options["checkpoint"]), options["overrides"]):
+        print(f"  Played in {stage}.")
     if result.cut_episodes:
         print(
             f"  {result.cut_episodes} of them had not ended after {max(result.lengths):,} steps, and were cut. "

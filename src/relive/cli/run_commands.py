@@ -172,7 +172,7 @@ def export(
     """Export a policy as an ONNX model, for use in a game."""
     from relive.core.errors import InputError, suggest
     from relive.integrations.onnx import export_godot, export_onnx
-    from relive.runs.policies import read_policy
+    from relive.runs.policies import read_policy, stored_stage
     from relive.train import load_policy
     from relive.train.evaluation.sampling import stored_way
 
@@ -182,8 +182,11 @@ def export(
     if layout == "godot" and (logits or values):
         raise InputError("Godot's plugin reads only `output`, which holds the logits. Leave out --logits and --values.")
     policy = load_policy(run, checkpoint=checkpoint, side=side, trust=trust)
+    stored = read_policy(run, checkpoint)
     if sample is None:
-        sample = stored_way(run, read_policy(run, checkpoint)) == "sampled"
+        sample = stored_way(run, stored) == "sampled"
     signature = writers[layout](policy, file, deterministic=not sample)
     way = "draws its actions at random (--greedy takes the best)" if sample else "takes the best actions"
     print(f"Wrote {file}, and onnxruntime agrees with the policy. It {way}.", *signature, sep="\n  ")
+    if stage := stored_stage(stored):
+        print(f"It was trained {'only ' * stage.is_early}up to {stage}.")

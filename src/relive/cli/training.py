@@ -82,6 +82,7 @@ def run_training(
         f"Run folder: {trainer.run_dir}" + (f", resumed at step {trainer.env_steps:,}" if trainer.env_steps else ""),
         flush=True,
     )
+    trainer.show_stage = lambda line: print(line, flush=True)
     try:
         with closing(trainer), progress_display(trainer) as show:
             for report in trainer.steps():

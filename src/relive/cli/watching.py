@@ -15,7 +15,7 @@ from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.seeding import derive_seed
 from relive.runs.following import Follower
-from relive.runs.playing import config_to_play
+from relive.runs.playing import config_to_play, played_stage
 from relive.train.assembly import limited_threads
 from relive.train.evaluation.episodes import FRESH
 from relive.train.evaluation.sampling import may_need_sampling, stored_way
@@ -52,6 +52,8 @@ def watch_run(
         stack.callback(window.close)  # Before the env, whose `close` may shut pygame down.
         viewer = _Viewer(run, follower, stored, stage, window, fps or stage.fps)
         print(f"Watching {run}. Ctrl-C ends it. In the window, Space pauses and Escape ends it.", flush=True)
+        if played := played_stage(stored, overrides):
+            print(f"It plays {played}.", flush=True)
         for episode in itertools.islice(itertools.count(), episodes):
             is_sampled = _samples(run, follower.stored, config, stage) if sample is None else sample
             print(viewer.play(episode, derive_seed(seed + episode, FRESH), is_sampled), flush=True)
