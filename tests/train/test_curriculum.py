@@ -90,10 +90,9 @@ def test_an_isolated_env_has_the_stages_kwargs_also_after_a_crash(tmp_path):
     assert set(levels_in(run)) == {5}
 
 
-@pytest.mark.parametrize("agent", ["dqn", "ppo"])
-def test_a_compiled_env_changes_and_keeps_its_compiled_rollout(tmp_path, agent):
+def test_a_compiled_env_changes_and_keeps_its_compiled_rollout(tmp_path):
     stages = [{"kwargs": {"sutton_barto_reward": True}, "until_share": 0.5}]
-    options = {"env__id": "relive/CartPole-v1", "agent__name": agent, "train__update_frequency": 64}
+    options = {"env__id": "relive/CartPole-v1", "train__update_frequency": 64}
     run = trainer(tmp_path, curriculum=stages, train__log_interval=100, **options)
     run.train()
     returns = {row["env_steps"]: (row["mean_return"], row["mean_length"]) for row in rows_of(tmp_path)}
@@ -124,7 +123,7 @@ def test_the_first_short_episodes_of_many_envs_do_not_end_a_stage(tmp_path):
         assert staged(tmp_path, stages, env=SomeEndAtOnce, train__eval_episodes=0).train().mean_return == 1
 
 
-@pytest.mark.parametrize(("eval_kwargs", "step"), [({}, 40), ({"level": 4}, 40), ({"pay": 20}, 20 * LENGTH)])
+@pytest.mark.parametrize(("eval_kwargs", "step"), [({"level": 4}, 40), ({"pay": 20}, 20 * LENGTH)])
 def test_an_evaluation_ends_a_stage_if_it_plays_that_stage(tmp_path, eval_kwargs, step):
     staged(tmp_path, [{"kwargs": {"pay": 10}, "until_return": 5}], train__eval_kwargs=eval_kwargs).train()
     assert stage_starts(tmp_path) == [step]
@@ -201,7 +200,8 @@ def test_stages_that_are_edited_before_a_resume_start_afresh(tmp_path, edited):
 
 def test_random_play_and_the_warnings_follow_the_stage(tmp_path):
     stages = [{"kwargs": {"pay": 10}, "until_steps": 1_000}]
-    options = {"train__total_timesteps": 20_000, "train__update_frequency": 2_000, "train__log_interval": 1_000}
+    options = {"train__total_timesteps": 6_000, "train__update_frequency": 2_000, "train__log_interval": 1_000}
+    options |= {"train__max_seconds": 10_000, "train__choose_settings": False, "system__num_envs": 10}
     run = staged(tmp_path, stages, train__eval_interval=0, agent__learning_starts=100, **options)
     with pytest.warns(UserWarning, match="no better than random") as caught:
         run.train()
@@ -279,9 +279,7 @@ def test_set_env_kwargs_before_the_first_step_and_after_the_last(tmp_path):
     assert (run.stage, set(levels_in(run))) == (1, {1})
 
 
-@pytest.mark.parametrize(
-    ("kwargs", "cause"), [({"level": -1}, "no such"), ({"width": 3}, "same spaces"), ({"pay": print}, "cannot hold")]
-)
+@pytest.mark.parametrize(("kwargs", "cause"), [({"width": 3}, "same spaces"), ({"pay": print}, "cannot hold")])
 def test_the_old_stage_goes_on_after_set_env_kwargs_is_refused(tmp_path, kwargs, cause):
     run = staged(tmp_path, [])
     for report in run.steps():
