@@ -46,6 +46,8 @@ class Reporter:
         self.reported_end = False
         """Whether the latest report was made when the run was finished."""
         self.random_return: float | None = None
+        self.last_stages_random_return: float | None = None
+        """Known in advance if the probe has measured it, since that plays the last stage of a curriculum."""
         if progress is not None:
             self._continue_from(progress)
         self.log = MetricsLog(learner.run, learner.env_steps, tensorboard=config.train.tensorboard)
@@ -58,7 +60,8 @@ class Reporter:
         """Measure random play again, and judge learning by the new stage alone."""
         is_untrained = self._is_untrained and not self._learner.env_steps
         self._stage = config.stage
-        self.random_return = None
+        is_last = config.stage is not None and not config.stage.is_early
+        self.random_return = self.last_stages_random_return if is_last else None
         self._random_play = RandomPlay(config, self._learner.agent, is_untrained=is_untrained)
         self.diagnosis.begin_stage(config, self._feed.source)
 

@@ -94,7 +94,9 @@ class Trainer:
             except BaseException:
                 self._resources.close()
                 raise
-        if settled.random_return is not None and not self.config.curriculum:  # The probe plays the last stage.
+        if self.config.curriculum:
+            self._reporter.last_stages_random_return = settled.random_return
+        elif settled.random_return is not None:
             self.random_return = settled.random_return
 
     @property
