@@ -214,7 +214,7 @@ def test_random_play_and_the_warnings_follow_the_stage(tmp_path):
 
 def test_settings_are_chosen_for_the_last_stage_and_its_bounds(tmp_path):
     stages = [{"kwargs": {"level": 1, "pay": 10, "highest": 7}, "until_steps": 1}]
-    config = {"env": {"id": LEVELS, "kwargs": {"level": 9, "dtype": "uint8"}}, "curriculum": stages}
+    config = {"env": {"id": LEVELS, "kwargs": {"level": 9, "dtype": "uint8"}, "mode": "sync"}, "curriculum": stages}
     with trainer(tmp_path, config, train__total_timesteps=2_000) as run:
         assert run.choices
         assert (run.agent.observation_space.high.max(), run.random_return, run.env_kwargs["level"]) == (9, None, 1)
