@@ -20,9 +20,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def relive(capsys, monkeypatch, tmp_path):
+    from relive.runs.report.videos import Video  # Not before Numba's cache folder has been set.
+    from relive.train.evaluation import report_videos
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr("warnings.formatwarning", None)
+    # Each video costs a new Python process. tests/report/test_videos.py records real ones.
+    monkeypatch.setattr(report_videos, "record_video", lambda run, trust: Video(b"", f"Stubbed, with {trust=}."))
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["relive", *map(str, arguments)])

@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from benchmarks.learning.hobby_snake import Snake
 from relive import InputError, Trainer, load_config, load_policy
-from relive.runs.report.runs import group_by_config, read_runs
+from relive.runs.report.groups import group_by_config
+from relive.runs.report.runs import read_runs
 from relive.train.auto.settings import settle
 from tests.train.helpers import rows_of, untimed
 

@@ -1,6 +1,5 @@
 import csv
 import shutil
-from html.parser import HTMLParser
 from itertools import pairwise
 
 import numpy as np
@@ -8,23 +7,10 @@ import pytest
 
 from relive.runs.report.statistics import interquartile_mean, interval
 from tests.league.helpers import league
+from tests.report.helpers import Page
 from tests.train.helpers import trainer
 
 AWKWARD = '<script>alert("$\\frac$ 西瓜")</script>'
-
-
-class Page(HTMLParser):
-    def __init__(self, file):
-        super().__init__()
-        self.tags, self.texts, self.links = set(), [], []
-        self.feed(file.read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.texts.append(data)
 
 
 def test_the_interquartile_mean_ignores_outliers():
@@ -46,13 +32,13 @@ def test_a_report_groups_seeds_and_keeps_text_as_text(tmp_path, relive):
         metrics.write('{"env_steps": 4')
     relive("report", "runs")
     page = Page(tmp_path / "runs/report.html")
-    assert "script" not in page.tags
-    assert [seeds for name, seeds in pairwise(page.texts) if name.startswith("debug (")][:2] == ["2", "1"]
-    assert page.texts[page.texts.index(AWKWARD) + 1] == "1"
+    assert len(page.scripts) == 2
+    assert [seeds for name, seeds in pairwise(page.texts) if name.startswith("debug: ")][:2] == ["2", "1"]
+    assert page.texts[page.texts.index(f"{AWKWARD}: agent.gamma=0.123") + 1] == "1"
     assert "Replay health" in page.texts
     differences = page.texts[page.texts.index("Config differences") : page.texts.index("All settings")]
     assert [text for text in differences if text.startswith(("agent.", "train."))] == ["agent.gamma"]
-    assert {link[:15] for link in page.links} == {"data:image/png;"}
+    assert all(link.startswith("data:") for link in page.links)
 
 
 def test_a_league_gets_its_ratings(tmp_path, relive):

@@ -149,11 +149,15 @@ def report(
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The file to write. By default report.html in the first RUN.")
     ] = None,
+    videos: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the best groups get a video.")] = 2,
+    trust: options.Trust = False,
 ) -> None:
     """Write an HTML page that shows and compares runs."""
-    from relive.runs.report import write_report
+    from relive.train.evaluation.report_videos import write_report_with_videos
 
-    print(f"Wrote {write_report(runs, output)}")
+    show_progress = partial(print, flush=True)
+    path = write_report_with_videos(runs, output, trust=trust, videos=videos, show_progress=show_progress)
+    print(f"Wrote {path}")
 
 
 def export(

@@ -11,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from relive.config.schema import Config
 from relive.core.errors import InputError
 from relive.core.seeding import derive_seed
 from relive.runs.following import Follower
 from relive.runs.playing import config_to_play, played_stage
 from relive.train.assembly import limited_threads
 from relive.train.evaluation.episodes import FRESH
-from relive.train.evaluation.sampling import may_need_sampling, stored_way
-from relive.train.evaluation.stage import EnvStage, Stage
+from relive.train.evaluation.stage import Stage, acts_by_sampling, free_rank, open_stage
 from relive.train.evaluation.video import as_rgb
 from relive.train.evaluation.window import NoScreenError, Window, WindowClosed
 
@@ -46,16 +44,15 @@ def watch_run(
         stored = follower.stored
         config = stack.enter_context(config_to_play(stored, overrides, trust=trust))
         stack.enter_context(limited_threads(1))
-        # The trainer's envs may hold the ports and files of the first ranks.
-        rank = config.env_count + config.train.eval_envs + 1 if follower.is_training else 0
-        stage = stack.enter_context(closing(_open_stage(stored, config, rank, opponent, trust)))
+        rank = free_rank(config, is_training=follower.is_training)
+        stage = stack.enter_context(closing(open_stage(stored, config, rank, opponent, trust=trust)))
         stack.callback(window.close)  # Before the env, whose `close` may shut pygame down.
         viewer = _Viewer(run, follower, stored, stage, window, fps or stage.fps)
         print(f"Watching {run}. Ctrl-C ends it. In the window, Space pauses and Escape ends it.", flush=True)
         if played := played_stage(stored, overrides):
             print(f"It plays {played}.", flush=True)
         for episode in itertools.islice(itertools.count(), episodes):
-            is_sampled = _samples(run, follower.stored, config, stage) if sample is None else sample
+            is_sampled = acts_by_sampling(run, follower.stored, config, stage) if sample is None else sample
             print(viewer.play(episode, derive_seed(seed + episode, FRESH), is_sampled), flush=True)
 
 
@@ -106,22 +103,3 @@ class _Viewer:
             for policy, newer in zip(self._stage.policies, self._stage.build_policies(stored), strict=True):
                 policy.load_state_dict(newer.state_dict())
             self._stored = stored
-
-
-def _open_stage(stored: Mapping[str, Any], config: Config, rank: int, opponent: str | None, trust: bool) -> Stage:
-    if config.league:
-        from relive.league.stage import GameStage  # Only games need PettingZoo.
-
-        return GameStage(stored, config, rank, opponent, trust=trust)
-    if opponent is not None:
-        raise InputError("--opponent: this run is no league, so its policy plays alone.")
-    return EnvStage(stored, config, rank, trust=trust)
-
-
-def _samples(run: Path, stored: Mapping[str, Any], config: Config, stage: Stage) -> bool:
-    """Act in the way that scored better. Until an evaluation has compared them, act as the agent was trained."""
-    way: str = config.train.eval_actions
-    if way == "auto":
-        with suppress(InputError):  # A young run has no checkpoint to ask.
-            way = stored_way(run, stored)
-    return may_need_sampling(stage.policies[0]) if way == "auto" else way == "sampled"

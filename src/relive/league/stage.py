@@ -18,8 +18,17 @@ from relive.train.evaluation.stage import Show
 class GameStage:
     """The policies play each other. With an `opponent`, they take each side in turn, and that script plays the rest."""
 
+    shows_observations = False
+
     def __init__(
-        self, stored: Mapping[str, Any], config: Config, rank: int, opponent: str | None, *, trust: bool
+        self,
+        stored: Mapping[str, Any],
+        config: Config,
+        rank: int,
+        opponent: str | None,
+        *,
+        trust: bool,
+        needs_picture: bool = False,
     ) -> None:
         self._game = game = Game(config)
         if opponent and game.is_cooperative:
@@ -28,7 +37,7 @@ class GameStage:
         self.policies = self.build_policies(stored)
         self._opponent = opponent
         self._scripts = [scripted_player(opponent, *spaces) for spaces in game.spaces] if opponent else []
-        kwargs, self.fps = _choose_drawing(game, rank, config.train.eval_kwargs)
+        kwargs, self.fps = _choose_drawing(game, rank, config.train.eval_kwargs, needs_picture)
         self._referee = Referee(game, max_turns=config.train.eval_max_steps, env_kwargs=kwargs, first_rank=rank)
         self.close = self._referee.close
 
@@ -57,7 +66,9 @@ class GameStage:
         return f"{outcome} after {sum(played.moves):,} moves{ending}"
 
 
-def _choose_drawing(game: Game, rank: int, eval_kwargs: dict[str, Any]) -> tuple[dict[str, Any], float]:
+def _choose_drawing(
+    game: Game, rank: int, eval_kwargs: dict[str, Any], needs_picture: bool
+) -> tuple[dict[str, Any], float]:
     """Return the kwargs with which the game draws, and its frames a second."""
 
     def first_frame(kwargs: dict[str, Any]) -> Any:
@@ -68,4 +79,4 @@ def _choose_drawing(game: Game, rank: int, eval_kwargs: dict[str, Any]) -> tuple
     with closing(game.new_table(rank, **eval_kwargs)) as plain:
         metadata = getattr(plain.env, "metadata", {})
         fps = float(metadata.get("render_fps") or (2 if plain.is_turn_based else 30))
-    return eval_kwargs | render_kwargs(game.name, metadata, first_frame), fps
+    return eval_kwargs | render_kwargs(game.name, metadata, first_frame, needs_picture=needs_picture), fps

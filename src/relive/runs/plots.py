@@ -1,4 +1,4 @@
-"""Drawing that reports and tournaments share."""
+"""Matplotlib drawing for a tournament's pictures."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from plotly.io.json import to_json_plotly
@@ -19,9 +19,34 @@ from relive.core.nested import Array
 
 # Plotly reads tags, entities, %{templates} and $formulas$ in any label, and turns these entities back into text.
 _AS_LABEL = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "{": "&#123;", "$": "&#36;", "\n": "<br>"})
-_TEMPLATES = ("hovertemplate", "texttemplate")
+_NOT_LABELS = ("hovertemplate", "texttemplate", "meta")
 _LARGEST_ERROR = 1e-6
 """Of a number that is stored as float32, as a share of its array's range."""
+_COLOURS = (
+    "#1f77b4",
+    "#ff7f0e",
+    "#2ca02c",
+    "#d62728",
+    "#9467bd",
+    "#8c564b",
+    "#e377c2",
+    "#7f7f7f",
+    "#bcbd22",
+    "#17becf",
+)
+_DASHES = {"solid": "solid", "dash": "dashed", "dot": "dotted"}
+"""Plotly's names, and those of CSS."""
+
+
+class LineStyle(NamedTuple):
+    colour: str
+    dash: str
+
+
+def line_style(number: int) -> LineStyle:
+    """Return how the group of this number is drawn, in the legend and in charts."""
+    repeat, colour = divmod(number, len(_COLOURS))
+    return LineStyle(_COLOURS[colour], list(_DASHES)[repeat % len(_DASHES)])
 
 
 def write_page(path: PathLike, title: str, parts: Iterable[str]) -> None:
@@ -80,20 +105,43 @@ def chart(title: str, traces: Sequence[Mapping[str, Any]], layout: Mapping[str, 
     text to them as `%{text}` or `%{fullData.name}`. The page's policy rules out WebGL traces, such as `parcoords`.
     """
     figure = to_json_plotly(_encoded({"data": traces, "layout": layout}), engine="json")  # It escapes "<".
-    parts = [
-        element("figcaption", title),
-        f'<div class="chart" style="height: {int(layout.get("height", 280))}px"></div>',
-        f'<script type="application/json">{figure}</script>',
-        element("p", note) if note else "",
-    ]
-    return f"<figure>{''.join(parts)}</figure>"
+    area = f'<div class="chart" style="height: {int(layout.get("height", 280))}px"></div>'
+    return captioned(title, f'{area}<script type="application/json">{figure}</script>', note)
+
+
+def captioned(title: str, content: str, note: str = "") -> str:
+    """Return `content`, which is HTML, with a title above it and a note below."""
+    return f"<figure>{element('figcaption', title)}{content}{element('p', note) if note else ''}</figure>"
+
+
+def legend(groups: Mapping[str, Mapping[str, str]]) -> str:
+    """Return a page's one legend. `groups` has, by its label, each group's runs: their labels by their names.
+
+    A trace whose `meta` is a list of those names is hidden while all of them are unticked.
+    """
+
+    def box(label: str, run: str | None = None, sample: str = "") -> str:
+        data = "" if run is None else f' data-run="{escape(run)}"'
+        checkbox = f'<input type="checkbox" checked autocomplete="off"{data}>'
+        return f'<label title="{escape(run or "")}">{checkbox}{sample}{escape(label)}</label>'
+
+    lines = [box("all")] if len(groups) > 1 else []
+    for number, (label, runs) in enumerate(groups.items()):
+        colour, dash = line_style(number)
+        sample = f'<i style="border-top: 3px {_DASHES[dash]} {colour}"></i>'
+        if len(runs) == 1:
+            boxes = [box(label, next(iter(runs)), sample)]
+        else:
+            boxes = [box(label, None, sample), *(box(own, run) for run, own in runs.items())]
+        lines.append(f"<div>{' '.join(boxes)}</div>")
+    return "\n".join(['<div class="legend">', *lines, "</div>"])
 
 
 def _encoded(value: Any) -> Any:
     if isinstance(value, str):
         return value.translate(_AS_LABEL)
     if isinstance(value, Mapping):
-        return {key: each if key in _TEMPLATES else _encoded(each) for key, each in value.items()}
+        return {key: each if key in _NOT_LABELS else _encoded(each) for key, each in value.items()}
     if isinstance(value, np.ndarray):
         return _typed_array(value) if value.ndim == 1 and value.dtype.kind in "fiu" else _encoded(value.tolist())
     if isinstance(value, list | tuple):
@@ -107,7 +155,7 @@ def _typed_array(values: Array) -> dict[str, str]:
     with np.errstate(over="ignore"):
         error = np.abs(finite.astype(np.float32) - finite).max(initial=0)
     is_whole = (finite == np.rint(finite)).all()  # Steps and counts have to stay exact.
-    dtype = "f4" if error <= (0 if is_whole else _LARGEST_ERROR * np.ptp(finite)) else "f8"
+    dtype = "f4" if np.isfinite(error) and error <= (0 if is_whole else _LARGEST_ERROR * np.ptp(finite)) else "f8"
     return {"dtype": dtype, "bdata": _base64(values.astype(f"<{dtype}").tobytes())}
 
 

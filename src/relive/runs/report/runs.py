@@ -2,9 +2,7 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -16,27 +14,53 @@ from relive.core.errors import InputError
 from relive.core.files import PathLike, write_text
 from relive.core.nested import Array
 from relive.runs.folder import RunFolder
+from relive.runs.report.columns import Column, numbers_in, read_columns
 
-_NOT_COMPARED = ("train.seed", "code_paths")
 _SCORE_FILE = "score.json"
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     folder: RunFolder
     name: str
     settings: dict[str, Any]
     """The config, by dotted key."""
-    rows: list[dict[str, float]]
+    columns: dict[str, Column]
+    """Every logged metric."""
     fresh_score: dict[str, float]
     """What `record_fresh_score` wrote, or nothing if the run has none or has trained on since."""
 
+    @property
+    def rows(self) -> list[dict[str, float]]:
+        """The logged numbers, row by row. For a long run, `curve` is much quicker."""
+        rows: dict[int, dict[str, float]] = {}
+        for key, column in self.columns.items():
+            for number, value in zip(column.rows.tolist(), column.values.tolist(), strict=True):
+                rows.setdefault(number, {})[key] = value
+        return [rows[number] for number in sorted(rows)]
+
     def curve(self, x: str, y: str) -> Array:
-        """Return [2, points]."""
-        return np.array([(row[x], row[y]) for row in self.rows if x in row and y in row]).reshape(-1, 2).T
+        """Return [2, points] from the rows in which both metrics are finite."""
+        points = self._points(x, y)
+        return points[:, np.isfinite(points).all(0)]
+
+    def steps_not_finite(self, key: str) -> Array:
+        """Return the env steps at which a metric is NaN or infinite."""
+        steps, values = self._points("env_steps", key)
+        return steps[~np.isfinite(values)]
 
     def last(self, key: str) -> float:
-        return next((row[key] for row in reversed(self.rows) if key in row), math.nan)
+        """Return a metric's last finite value, or NaN."""
+        values = self.curve(key, key)[1]
+        return float(values[-1]) if len(values) else math.nan
+
+    def _points(self, x: str, y: str) -> Array:
+        if x not in self.columns or y not in self.columns:
+            return np.zeros((2, 0))
+        xs, ys = self.columns[x], self.columns[y]
+        places = np.searchsorted(xs.rows, ys.rows).clip(max=len(xs.rows) - 1)
+        has_both = xs.rows[places] == ys.rows
+        return np.stack([xs.values[places[has_both]], ys.values[has_both]])
 
 
 def read_runs(paths: Sequence[PathLike]) -> list[Run]:
@@ -60,53 +84,21 @@ def short_names(folders: Sequence[PurePath]) -> list[str]:
 
 def record_fresh_score(folder: RunFolder, summary: Mapping[str, float]) -> None:
     """Keep an evaluation of a finished run's best policy, for reports."""
-    score = {**summary, "env_steps": _last_step(_read_rows(folder))}
+    score = {**summary, "env_steps": _last_step(read_columns(folder.metrics_file))}
     write_text(folder.path / _SCORE_FILE, json.dumps(score) + "\n")
-
-
-def group_by_config(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """Put runs that differ only in their seeds together, under distinct names.
-
-    A repeated seed is no new evidence, and so starts another group.
-    """
-    groups: dict[tuple[str, int], list[Run]] = {}
-    repeats = Counter[tuple[str, str]]()
-    for run in runs:
-        settings, seed = json.dumps(compared_settings(run), sort_keys=True, default=str), run.settings.get("train.seed")
-        repeats[settings, str(seed)] += 1
-        groups.setdefault((settings, repeats[settings, str(seed)]), []).append(run)
-    names = [str(group[0].settings.get("name", "run")) for group in groups.values()]
-    return {
-        name if names.count(name) == 1 else f"{name} ({group[0].name})": group
-        for name, group in zip(names, groups.values(), strict=True)
-    }
-
-
-def compared_settings(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in run.settings.items() if key not in _NOT_COMPARED}
 
 
 def _read(folder: RunFolder, name: str) -> Run:
     config = parse_file(folder.config_file, read_text(folder.config_file))
-    rows = _read_rows(folder)
+    columns = read_columns(folder.metrics_file)
     score_file = folder.path / _SCORE_FILE
-    score = _numbers(score_file.read_bytes()) if score_file.is_file() else {}
-    is_current = score.get("env_steps") == _last_step(rows) and {"mean_return", "episodes"} <= score.keys()
-    return Run(folder, name, dict(_flattened(config, "")), rows, score if is_current else {})
+    score = numbers_in(score_file.read_bytes()) if score_file.is_file() else {}
+    is_current = score.get("env_steps") == _last_step(columns) and {"mean_return", "episodes"} <= score.keys()
+    return Run(folder, name, dict(_flattened(config, "")), columns, score if is_current else {})
 
 
-def _read_rows(folder: RunFolder) -> list[dict[str, float]]:
-    return list(filter(None, map(_numbers, folder.metrics_file.read_bytes().splitlines())))
-
-
-def _last_step(rows: Sequence[Mapping[str, float]]) -> float:
-    return rows[-1].get("env_steps", 0) if rows else 0
-
-
-def _numbers(line: bytes) -> dict[str, float]:
-    with suppress(ValueError, AttributeError):  # The last line of a running or killed run may be half written.
-        return {key: float(x) for key, x in json.loads(line).items() if type(x) in (int, float)}
-    return {}
+def _last_step(columns: Mapping[str, Column]) -> float:
+    return float(columns["env_steps"].values[-1]) if "env_steps" in columns else 0
 
 
 def _flattened(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

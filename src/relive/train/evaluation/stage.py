@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 from relive.config.schema import Config
@@ -11,6 +12,7 @@ from relive.core.nested import Nested
 from relive.runs.policies import build_policy, require_spaces
 from relive.train.evaluation.episodes import play
 from relive.train.evaluation.rendering import env_render_kwargs, observation_drawer, rendered
+from relive.train.evaluation.sampling import may_need_sampling, stored_way
 from relive.train.sources.envs import Envs
 
 Show = Callable[[Any], None]
@@ -18,10 +20,12 @@ Show = Callable[[Any], None]
 
 
 class Stage(Protocol):
-    """Where episodes are played for `relive watch`."""
+    """Where episodes are played for `relive watch` and for a report's videos."""
 
     fps: float
     policies: list[Any]
+    shows_observations: bool
+    """Whether frames are the pictures that the policy sees, because the env does not render."""
 
     def build_policies(self, stored: Mapping[str, Any]) -> list[Any]:
         """Return the policies of a policy file, in the order of `policies`."""
@@ -32,10 +36,46 @@ class Stage(Protocol):
     def close(self) -> None: ...
 
 
+def open_stage(
+    stored: Mapping[str, Any],
+    config: Config,
+    rank: int,
+    opponent: str | None = None,
+    *,
+    trust: bool,
+    needs_picture: bool = False,
+) -> Stage:
+    """With `needs_picture`, an env that draws only text or its own window is refused."""
+    if config.league:
+        from relive.league.stage import GameStage  # Only games need PettingZoo.
+
+        return GameStage(stored, config, rank, opponent, trust=trust, needs_picture=needs_picture)
+    if opponent is not None:
+        raise InputError("--opponent: this run is no league, so its policy plays alone.")
+    return EnvStage(stored, config, rank, trust=trust, needs_picture=needs_picture)
+
+
+def free_rank(config: Config, *, is_training: bool) -> int:
+    """Return the rank for a stage's env. The trainer's envs may hold the ports and files of the first ranks."""
+    return config.env_count + config.train.eval_envs + 1 if is_training else 0
+
+
+def acts_by_sampling(run: Path, stored: Mapping[str, Any], config: Config, stage: Stage) -> bool:
+    """Act in the way that scored better. Until an evaluation has compared them, act as the agent was trained."""
+    way: str = config.train.eval_actions
+    if way == "auto":
+        with suppress(InputError):  # A young run has no checkpoint to ask.
+            way = stored_way(run, stored)
+    return may_need_sampling(stage.policies[0]) if way == "auto" else way == "sampled"
+
+
 class EnvStage:
     """Shows what the env renders, or else the pictures that the policy sees. A Godot game has its own window."""
 
-    def __init__(self, stored: Mapping[str, Any], config: Config, rank: int, *, trust: bool) -> None:
+    def __init__(
+        self, stored: Mapping[str, Any], config: Config, rank: int, *, trust: bool, needs_picture: bool = False
+    ) -> None:
+        self.shows_observations = False
         self._config = config
         self._trust = trust
         self.policies = self.build_policies(stored)
@@ -46,7 +86,7 @@ class EnvStage:
                 kwargs = _godot_kwargs(config.env.kwargs, is_training=rank > 0)
                 self._draw: Callable[[Nested], Any] = lambda obs: None
             else:
-                kwargs, self._draw = self._choose_drawing(envs, rank)
+                kwargs, self._draw = self._choose_drawing(envs, rank, needs_picture)
             self._source = stack.enter_context(closing(envs.for_evaluation(1, first_rank=rank, **kwargs)))
             self._source.keep_to(self._space)
             require_spaces(stored, self._source.observation_space, self._source.action_space)
@@ -63,14 +103,18 @@ class EnvStage:
         ending = ", cut there by train.eval_max_steps" * result.cut_episodes
         return f"return {result.mean_return:,.6g} in {result.lengths[0]:,} steps{ending}"
 
-    def _choose_drawing(self, envs: Envs, rank: int) -> tuple[dict[str, Any], Callable[[Nested], Any]]:
+    def _choose_drawing(
+        self, envs: Envs, rank: int, needs_picture: bool
+    ) -> tuple[dict[str, Any], Callable[[Nested], Any]]:
         """Return the env's kwargs, and the function that makes a frame of the observations [1, ...]."""
         try:
-            return env_render_kwargs(str(self._config.env.id), envs, rank), lambda obs: rendered(self._source)
+            kwargs = env_render_kwargs(str(self._config.env.id), envs, rank, needs_picture=needs_picture)
+            return kwargs, lambda obs: rendered(self._source)
         except InputError:
             if (draw := observation_drawer(self._space)) is None:
                 raise
         warnings.warn("This env does not render, so the window shows the pictures that the policy sees.", stacklevel=2)
+        self.shows_observations = True
         return {}, draw
 
 
