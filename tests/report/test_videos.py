@@ -46,6 +46,16 @@ def train_own_game(folder, **kwargs):
     return folder / "run"
 
 
+def run_with_recorder(folder, monkeypatch, code):
+    """Return a run that seems to have a policy, and let `code` stand in for the process that records it."""
+    write_run(folder / "run", 0)
+    (folder / "run/checkpoints/1").mkdir(parents=True)
+    (folder / "recorder.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.setattr(clip, "__name__", "recorder")
+    return folder / "run"
+
+
 def test_only_a_trusted_run_gets_a_video_of_its_own_game(tmp_path, monkeypatch):
     run = train_own_game(tmp_path)
     with pytest.raises(InputError, match="--trust"):
@@ -75,15 +85,17 @@ def test_an_env_without_pictures_is_refused(tmp_path):
     ],
 )
 def test_a_crash_or_a_hang_costs_only_the_video(tmp_path, monkeypatch, code, seconds, cause):
-    write_run(tmp_path / "run", 0)
-    (tmp_path / "run/checkpoints/1").mkdir(parents=True)
-    (tmp_path / "broken.py").write_text(code)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(clip, "__name__", "broken")
+    run = run_with_recorder(tmp_path, monkeypatch, code)
     monkeypatch.setattr(report_videos, "_SECONDS_FOR_A_VIDEO", seconds)
-    page = Page(report_videos.write_report_with_videos([tmp_path / "run"]))
+    page = Page(report_videos.write_report_with_videos([run]))
     assert page.says(cause)
     assert page.charts
+
+
+@pytest.mark.parametrize("trust", [False, True])
+def test_the_recording_process_is_told_whether_to_trust(tmp_path, monkeypatch, trust):
+    run = run_with_recorder(tmp_path, monkeypatch, "import sys; sys.exit(str('--trust' in sys.argv))")
+    assert report_videos.record_video(run, trust=trust).note.endswith(str(trust))
 
 
 def test_an_endless_noisy_episode_makes_a_bounded_video(monkeypatch):

@@ -23,7 +23,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "report": {
         "relive report runs/cartpole": "Write runs/cartpole/report.html",
-        "relive report runs/snake --trust": "Add a video of your own env, which runs its code",
+        "relive report runs --trust": "Also record videos of envs that are your own code",
         "relive report runs --output all.html": "Compare all the runs in a folder",
     },
     "export": {

@@ -37,6 +37,7 @@ def metric_chart(groups: Groups, x: str, y: str, title: str, points: int) -> str
     for number, (label, group) in enumerate(groups.items()):
         curves = {run: curve for run in group if (curve := run.curve(x, y)).size}
         traces += _group_traces(label, curves, line_style(number), _HOVER_X[x], points)
+    traces.sort(key=lambda trace: "opacity" not in trace)  # The faint ones go below the others.
     note = _not_finite_note([run for group in groups.values() for run in group], y)
     if not traces and not note:
         return ""
@@ -69,8 +70,8 @@ def time_chart(groups: Groups) -> str:
     labels = ["\n".join(textwrap.wrap(label, 28, max_lines=3, placeholder="…")) for label in groups]
     layout = {
         "barmode": "stack",
-        "height": 130 + 45 * len(groups),
-        "legend": {"orientation": "h", "traceorder": "normal", "y": 1, "yanchor": "bottom"},
+        "height": 150 + 45 * len(groups),
+        "legend": {"orientation": "h", "traceorder": "normal", "y": 0, "yref": "container", "yanchor": "bottom"},
         "xaxis": {"title": {"text": "seconds a run"}},
         "yaxis": {"type": "category", "autorange": "reversed", "tickvals": rows, "ticktext": labels},
     }

@@ -26,7 +26,7 @@ def video_section(groups: Groups, record: Recorder | None, count: int) -> Iterat
     """Show the best seed of each of the `count` best groups. Each task gets a video before any gets a second."""
     yield element("h2", "The policy at play")
     if record is None or not count:
-        yield element("p", "This report was written without videos. By default, `relive report` records them.")
+        yield element("p", "This report was written without videos. The command relive report records them.")
         return
     labels = [label for rank in zip_longest(*ranked_by_task(groups)) for label in rank if label is not None]
     figures = []

@@ -79,7 +79,7 @@ def record_clip(run: Path, *, trust: bool) -> Video:
     if env_id in (None, FACTORY):
         raise InputError("Its config names no env to play in.")
     if is_godot(env_id):
-        raise InputError("A Godot game draws only in its own window, where `relive watch` shows the policy.")
+        raise InputError("A Godot game draws only in its own window, where the command relive watch shows the policy.")
     with config_to_play(stored, {}, trust=trust) as config, limited_threads(1):
         rank = free_rank(config, is_training=RunFolder(run).is_in_use())
         with closing(open_stage(stored, config, rank, trust=trust, needs_picture=True)) as stage:
