@@ -248,6 +248,7 @@ def test_a_stage_that_cannot_work_is_refused_before_training(tmp_path, kwargs, c
         ([{"kwargs": {}}], "curriculum.0: expected until_return.*last stage has no entry"),
         ([{"kwargs": {}, "until_step": 5}], "Unknown key curriculum.0.until_step. Did you mean 'until_steps'"),
         ([{"kwargs": {}, "until_steps": 5}] * 2, "until_steps to grow"),
+        ({"0": {"until_return": 5}}, "the whole list of stages"),
         ([{"kwargs": {}, "until_share": 50}], "curriculum.0.until_share"),
     ],
 )

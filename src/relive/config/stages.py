@@ -21,6 +21,13 @@ class StageConfig(Section):
     until_share: Annotated[Number, Field(gt=0, lt=1)] | None = None
     """The share of the run's budget, in steps or in time, at which the stage ends."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_index(cls, value: Any) -> Any:
+        if isinstance(value, dict) and any(str(key).isdecimal() for key in value):
+            raise ValueError("expected the whole list of stages, since one stage cannot be set by its index")
+        return value
+
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:
         if self.until_return is None and self.until_steps is None and self.until_share is None:
