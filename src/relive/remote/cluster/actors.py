@@ -17,7 +17,11 @@ from relive.core.seeding import derive_seed
 from relive.envs.workers.shipping import registered_specs
 from relive.envs.workers.worker import WorkerError
 from relive.remote.cluster.collector import Collector, Shipment
+from relive.remote.cluster.ray_uploads import code_paths_on_hosts
 from relive.train.sources.games import Plan
+
+_SECONDS_FOR_A_VERDICT = 120.0
+"""Ray takes about a minute to give up on a machine that has gone silent."""
 
 
 @dataclass
@@ -28,7 +32,10 @@ class ActorSlot:
     ranks: range
     handle: Any = None
     ready: Any = None
-    """The last call of its start, which a block depends on, so that a failed start shows there."""
+    """The last call of its start, which a block depends on, so that a failed start shows there. It gives the id of the
+    actor's machine."""
+    is_reserved: bool = True
+    """Whether it has CPUs of its own."""
     plan: Plan | None = None
     deadline: float = 0.0
 
@@ -40,11 +47,14 @@ class ActorPool:
         assert config.ray is not None
         self._ray, self._config, self._settings = ray, config, config.ray
         self._class = ray.remote(num_cpus=config.ray.cpus_per_actor)(Collector)
-        self._arguments = (config.imports, config.code_paths), registered_specs(), cloudpickle.dumps(open_source)
+        code = config.imports, [*code_paths_on_hosts(config), *config.code_paths]
+        self._arguments = code, registered_specs(), cloudpickle.dumps(open_source)
         shares = np.array_split(np.arange(config.env_count), config.ray.actors)
         self.slots = [ActorSlot(number, range(share[0], share[-1] + 1)) for number, share in enumerate(shares)]
         self.busy: dict[Any, ActorSlot] = {}
         self.restarts = 0
+        self._failures = 0
+        """The restarts that count against `env.max_restarts`. Those after the loss of a machine do not."""
 
     def open(self) -> Any:
         """Start the envs, and return their spaces."""
@@ -81,7 +91,7 @@ class ActorPool:
                 try:
                     arrived.append((slot, self._get(reference, 10.0 if reference in ready else 0.1)))
                 except WorkerError as error:
-                    self._replace(slot, str(error))
+                    self._replace(slot, str(error), is_silent=reference not in ready)
                     arrived.append((slot, None))
         return arrived
 
@@ -93,7 +103,8 @@ class ActorPool:
                 self._ray.kill(handle)
 
     def _open(self, slot: ActorSlot) -> None:
-        slot.handle, slot.plan = self._class.remote(), None
+        options = {} if slot.is_reserved else {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+        slot.handle, slot.plan = self._class.options(**options).remote(), None
         slot.ready = slot.handle.open.remote(*self._arguments, slot.ranks)
 
     def _prepare(self, slot: ActorSlot, env_seed: int | None) -> None:
@@ -103,14 +114,45 @@ class ActorPool:
             slot.ready, self._specs, seed, env_seed, epsilon if self._settings.epsilon_ladder else None
         )
 
-    def _replace(self, slot: ActorSlot, cause: str) -> None:
+    def _replace(self, slot: ActorSlot, cause: str, *, is_silent: bool) -> None:
+        if self._lost_its_machine(slot, 0.0 if is_silent else _SECONDS_FOR_A_VERDICT):
+            slot.is_reserved = self._has_cpus_for(slot)
+            cause = "Its machine was lost." + " It now shares a CPU, as none is free." * (not slot.is_reserved)
+        else:
+            self._failures += 1
         self._ray.kill(slot.handle)
-        if self.restarts >= self._config.env.max_restarts:
+        if self._failures > self._config.env.max_restarts:
             raise WorkerError(f"Ray actor {slot.number} failed, and env.max_restarts are used up. {cause}")
         self.restarts += 1
         warnings.warn(f"Ray actor {slot.number} is restarted, and its episodes are cut. {cause}", stacklevel=2)
         self._open(slot)
         self._prepare(slot, derive_seed(self._seed, 2_000 + self.restarts))
+
+    def _lost_its_machine(self, slot: ActorSlot, patience: float) -> bool:
+        """A broken connection looks like a crash, so wait up to `patience` seconds until Ray knows which it was."""
+        ray, deadline = self._ray, time.monotonic() + patience
+        while (seconds := deadline - time.monotonic()) > 0:
+            try:
+                ray.get(slot.handle.__ray_ready__.remote(), timeout=seconds)
+            except ray.exceptions.ActorUnavailableError:
+                time.sleep(0.5)
+                continue
+            except ray.exceptions.RayError:
+                pass
+            break
+        with suppress(ray.exceptions.RayError):
+            machine = ray.get(slot.ready, timeout=0.1)
+            return not any(node["Alive"] and node["NodeID"] == machine for node in ray.nodes())
+        return False
+
+    def _has_cpus_for(self, slot: ActorSlot) -> bool:
+        """An actor that waited for CPUs which no machine has any more would hold up the run for ever."""
+        wanted = self._settings.cpus_per_actor
+        if not wanted:
+            return True
+        room = sum(node["Resources"].get("CPU", 0) // wanted for node in self._ray.nodes() if node["Alive"])
+        others = sum(each.is_reserved for each in self.slots if each is not slot)
+        return bool(others < room and self._ray.available_resources().get("CPU", 0) >= wanted)
 
     def _all_ready(self) -> list[Any]:
         return [self._get(slot.ready, self._settings.timeout) for slot in self.slots]

@@ -38,13 +38,17 @@ class Collector:
         self._side = ""
         return self._source.observation_space, self._source.action_space
 
-    def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> None:
+    def prepare(self, _opened: Any, packed: bytes, seed: int, env_seed: int | None, epsilon: float | None) -> str:
+        """Build the agents that act, and return the id of this machine."""
+        import ray  # It is an extra.
+
         self._actors = {side: RemoteActor(spec, seed) for side, spec in pickle.loads(packed).items()}
         if isinstance(self._source, Games | SelfPlaying):
             self._source.seat({side: actor.policy for side, actor in self._actors.items()})  # type: ignore[union-attr]
         self._exploration: dict[str, Any] = {} if epsilon is None else {"epsilon": epsilon}
         if env_seed is not None:
             self._source.restart(env_seed)
+        return str(ray.get_runtime_context().get_node_id())
 
     def collect(self, _prepared: Any, updates: Mapping[str, PolicyUpdate], plan: Plan | None, turns: int) -> Shipment:
         """`updates` has the agents that are to act, by name. `plan` is a league's, or None while the last one holds."""

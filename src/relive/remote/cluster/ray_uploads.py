@@ -1,4 +1,4 @@
-"""Keeps run folders out of the `working_dir` that Ray sends to its machines."""
+"""The `working_dir` that Ray sends to its machines: what stays out of it, and where the user's code is in it."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from relive.config.schema import Config
 from relive.runs.folder import RUNS, RunFolder
 
 
@@ -18,6 +19,17 @@ def without_runs(runtime_env: dict[str, Any]) -> dict[str, Any]:
     # The patterns are those of .gitignore. The user's come last, so that "!/runs" overrules ours.
     patterns = ["/" + re.sub(r"([\\*?\[ ])", r"\\\1", folder.relative_to(root).as_posix()) for folder in _runs_in(root)]
     return runtime_env | {"excludes": [*patterns, *excludes]}
+
+
+def code_paths_on_hosts(config: Config) -> list[str]:
+    """Return those `code_paths` that `working_dir` carries, as seen from its copy, which is where actors start."""
+    working_dir = config.ray.runtime_env.get("working_dir") if config.ray else None
+    if not isinstance(working_dir, str | Path):
+        return []
+    root = Path(working_dir).resolve()
+    return [
+        folder.relative_to(root).as_posix() for folder in map(Path, config.code_paths) if folder.is_relative_to(root)
+    ]
 
 
 def _runs_in(root: Path) -> Iterator[Path]:
