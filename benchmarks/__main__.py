@@ -43,11 +43,13 @@ WORKLOADS = {
     "time-to-solve": "benchmarks.training.time_to_solve",
     "env-checks": "benchmarks.faults.env_checks",
     "resume-kills": "benchmarks.faults.resume_kills",
+    "study-kills": "benchmarks.faults.study_kills",
+    "seeds": "benchmarks.training.seeds",
     "signals": "benchmarks.faults.signals",
     "server-soak": "benchmarks.faults.server_soak",
 }
 LONG = ("compiled", "same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
-LONG += ("godot", "mame", "airstriker")
+LONG += ("godot", "mame", "airstriker", "study-kills", "seeds")
 """These take up to an hour, and run only when named."""
 
 

@@ -11,6 +11,7 @@ from relive.config.keys import REQUIRED, as_written, keys_of
 from relive.config.schema import Config, SystemConfig, TrainConfig
 from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 from relive.config.stages import StageConfig
+from relive.config.tuning import TuneConfig
 from relive.core.schedules import Schedule
 from relive.envs import EnvConfig
 
@@ -31,6 +32,7 @@ def render() -> str:
         _section("`league`", LeagueConfig),
         _section("`server`", ServerConfig),
         _section("`ray`", RayConfig),
+        _section("`tune`", TuneConfig),
         _section("Schedules", Schedule),
         _section("`agent`", AgentConfig),
         _section("`agent`, if off-policy", OffPolicyConfig, AgentConfig),

@@ -54,6 +54,7 @@ class Silent(DQN):
 # Appended to each example of a command, so that it ends soon and by itself.
 SHORTER = {
     "train": "--set train.total_timesteps=200 --set train.eval_episodes=1",
+    "tune": "--trials 1 --seeds 1 --jobs 1 --set train.total_timesteps=200 --set train.eval_episodes=1",
     "eval": "--episodes 1 --set train.eval_max_steps=3",
     "watch": "--episodes 1 --fps 1000 --set train.eval_max_steps=3",
     "record": "--steps 3",

@@ -138,16 +138,16 @@ def test_a_signal_in_the_last_evaluation_stops_all_seeds_and_the_resume_makes_it
     monkeypatch.setattr(SignalsInEvaluation, "armed", True)
     settings = {"env.id": f"{__name__}:SignalsInEvaluation", "env.mode": "sync", "train.total_timesteps": 20}
     with pytest.raises(SystemExit, match="Interrupted"):
-        seeds.train_seeds([0, 1], "debug", None, settings, tmp_path, False, None)
+        seeds.train_seeds([0, 1], "debug", None, settings, tmp_path, False, None, jobs=1)
     assert not (tmp_path / "seed-1").exists()
-    seeds.train_seeds([0, 1], "debug", None, settings, tmp_path, True, None)
+    seeds.train_seeds([0, 1], "debug", None, settings, tmp_path, True, None, jobs=1)
     assert [(row["env_steps"], row["eval/mean_return"]) for row in rows_of(tmp_path / "seed-0")] == [(20, 2)]
 
 
 def test_a_signal_in_the_scoring_of_a_seed_stops_all_seeds(tmp_path, monkeypatch):
-    monkeypatch.setattr(seeds, "evaluate_run", lambda *_, **__: send(signal.SIGTERM))
+    monkeypatch.setattr("relive.experiments.training.evaluate_run", lambda *_, **__: send(signal.SIGTERM))
     with pytest.raises(SystemExit, match="Interrupted"):
-        seeds.train_seeds([0, 1], "debug", None, {"train.total_timesteps": 20}, tmp_path, False, None)
+        seeds.train_seeds([0, 1], "debug", None, {"train.total_timesteps": 20}, tmp_path, False, None, jobs=1)
     assert not (tmp_path / "seed-1").exists()
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.common.base import training
-from relive.agents.common.config import BatchSize
+from relive.agents.common.config import AgentConfig, BatchSize
 from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
 from relive.agents.common.policy import BasePolicy, Exploration
 from relive.agents.common.registry import register_agent, register_policy_cfg
@@ -28,6 +28,13 @@ from relive.replay import EpisodicReplayBuffer, PairBatch
 @register_policy_cfg("allo")
 class ALLOConfig(OffPolicyConfig):
     """The settings of `ALLO`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "agent.learning_rate": AgentConfig.search_space["agent.learning_rate"],
+        "agent.barrier": {"factor": 4},
+        "agent.barrier_rate": {"factor": 10},
+        "agent.dual_rate": {"factor": 10},
+    }
 
     network_keys = (*OffPolicyConfig.network_keys, "eigenvectors")
 

@@ -1,6 +1,7 @@
 """Gumbel AlphaZero (Danihelka et al. 2022). This is the network and its loss; league/search plays the games."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from relive.agents.common.base import training
-from relive.agents.common.config import BatchSize, Widths
+from relive.agents.common.config import AgentConfig, BatchSize, Widths
 from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
 from relive.agents.common.policy import BasePolicy, Exploration
 from relive.agents.common.registry import register_agent, register_policy_cfg
@@ -31,6 +32,15 @@ MAX_SIMULATIONS = 100_000
 @register_policy_cfg("alphazero")
 class AlphaZeroConfig(OffPolicyConfig):
     """The settings of `AlphaZero`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "agent.learning_rate": AgentConfig.search_space["agent.learning_rate"],
+        "agent.hidden": AgentConfig.search_space["agent.hidden"],
+        "agent.batch_size": [64, 128, 256, 512],
+        "agent.simulations": [8, 16, 32, 64],
+        "agent.value_lambda": [0.5, 0.8, 0.95, 1.0],
+        "train.update_frequency": {"factor": 4},
+    }
 
     live_keys = ()
     network_keys = (*OffPolicyConfig.network_keys, "patterns", "players")

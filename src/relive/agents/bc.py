@@ -1,6 +1,7 @@
 """Behaviour cloning: supervised learning of recorded actions, which stops once held-out episodes gain nothing."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium import Space
 from pydantic import Field
 
 from relive.agents.common.cloning import cloning_step
-from relive.agents.common.config import BatchSize, Widths
+from relive.agents.common.config import AgentConfig, BatchSize, Widths
 from relive.agents.common.imitation import Clone, mismatch
 from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
 from relive.agents.common.registry import register_agent, register_policy_cfg
@@ -29,6 +30,13 @@ _AVERAGING_STEP = 0.01
 @register_policy_cfg("bc")
 class BCConfig(OffPolicyConfig):
     """The settings of `BC`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "agent.learning_rate": AgentConfig.search_space["agent.learning_rate"],
+        "agent.hidden": AgentConfig.search_space["agent.hidden"],
+        "agent.batch_size": [32, 64, 128, 256],
+        "agent.weight_decay": {"low": 1e-3, "high": 1.0, "log": True},
+    }
 
     resumable_keys = (*OffPolicyConfig.resumable_keys, "patience")
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from relive.agents.common.acting import Actor
 from relive.agents.common.base import training
-from relive.agents.common.config import Width
+from relive.agents.common.config import AgentConfig, Width
 from relive.agents.common.off_policy import Metrics
 from relive.agents.common.policy import BasePolicy, Exploration
 from relive.agents.common.registry import register_agent, register_policy_cfg
@@ -34,6 +34,13 @@ _KEPT_GOALS = 1_024
 @register_policy_cfg("contrastive")
 class ContrastiveConfig(SoftActorConfig):
     """The settings of `Contrastive`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **AgentConfig.search_space,
+        "agent.batch_size": [64, 128, 256, 512],
+        "agent.representation_size": [8, 16, 32, 64],
+        "train.update_frequency": [4, 8, 16, 32],
+    }
 
     resumable_keys = (*SoftActorConfig.resumable_keys, "goal_switch_steps")
     network_keys = (*SoftActorConfig.network_keys, "representation_size")

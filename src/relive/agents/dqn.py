@@ -29,6 +29,13 @@ from relive.replay import TransitionBatch
 class DQNConfig(OffPolicyConfig):
     """The settings of `DQN`."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **OffPolicyConfig.search_space,
+        "agent.tau": [0.005, 0.01, 0.02, 0.05],
+        "agent.epsilon.steps": {"factor": 4},
+        "replay.n_step": [1, 2, 3, 5],
+    }
+
     live_keys = ("epsilon", *OffPolicyConfig.live_keys)
     network_keys = (*OffPolicyConfig.network_keys, "dueling", "layer_norm", "value_quantiles")
 

@@ -5,7 +5,8 @@ An actor proposes parameters for every choice, and the critic values each choice
 """
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -37,6 +38,14 @@ _SATURATION_PENALTY = 1e-3
 @register_policy_cfg("hybrid_dqn")
 class HybridConfig(OffPolicyConfig):
     """The settings of `HybridDQN`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **OffPolicyConfig.search_space,
+        "agent.tau": [0.005, 0.01, 0.02, 0.05],
+        "agent.epsilon.steps": {"factor": 4},
+        "agent.parameter_noise": {"factor": 4},
+        "replay.n_step": [1, 2, 3, 5],
+    }
 
     live_keys = ("epsilon", *OffPolicyConfig.live_keys)
 

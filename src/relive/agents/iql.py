@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from relive.agents.common.base import training
 from relive.agents.common.cloning import cloning_step
-from relive.agents.common.config import BatchSize, Widths
+from relive.agents.common.config import AgentConfig, BatchSize, Widths
 from relive.agents.common.formulas import td_error
 from relive.agents.common.imitation import Clone
 from relive.agents.common.off_policy import Metrics, OffPolicyAgent, OffPolicyConfig
@@ -34,6 +34,13 @@ _LARGEST_WEIGHT = 100.0
 @register_policy_cfg("iql")
 class IQLConfig(OffPolicyConfig):
     """The settings of `IQL`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **AgentConfig.search_space,
+        "agent.expectile": [0.6, 0.7, 0.8, 0.9],
+        "agent.inverse_temperature": {"factor": 4},
+        "agent.tau": [0.005, 0.01, 0.02, 0.05],
+    }
 
     resumable_keys = (*OffPolicyConfig.resumable_keys, "inverse_temperature")
 

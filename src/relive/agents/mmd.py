@@ -13,6 +13,7 @@ from gymnasium import Space
 from pydantic import Field
 
 from relive.agents.common.action_average import ActionAverage
+from relive.agents.common.config import AgentConfig
 from relive.agents.common.kernels.ppo import Targets
 from relive.agents.common.registry import register_agent
 from relive.agents.common.rollout import Trajectories
@@ -33,6 +34,14 @@ _Beta = Annotated[Number, Field(ge=0, lt=1)]
 
 class MMDConfig(PPOConfig):
     """The settings of `MMD`. Loss weights are in standard deviations of the advantages, at any reward scale."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "agent.learning_rate": AgentConfig.search_space["agent.learning_rate"],
+        "agent.hidden": AgentConfig.search_space["agent.hidden"],
+        "agent.entropy_weight": {"factor": 4},
+        "agent.magnet_weight": {"factor": 4},
+        "agent.epochs": [1, 2, 4, 10],
+    }
 
     resumable_keys = (*PPOConfig.resumable_keys, "magnet_weight", "magnet_lag", "average_lag", "barrier_weight")
 

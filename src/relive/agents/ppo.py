@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman et al. 2017) for any action space, with an optional GRU."""
 
+from collections.abc import Mapping
 from inspect import unwrap
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -34,6 +35,13 @@ _KL = METRICS.index("kl")
 @register_policy_cfg("ppo")
 class PPOConfig(OnPolicyConfig):
     """The settings of `PPO`. A rollout is `train.update_frequency` steps, summed over the envs."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **OnPolicyConfig.search_space,
+        "agent.batch_size": [64, 128, 256, 512],
+        "agent.epochs": [2, 4, 10],
+        "agent.gae_lambda": [0.8, 0.9, 0.95, 0.98],
+    }
 
     resumable_keys = (*OnPolicyConfig.resumable_keys, "batch_size", "clip_range", "kl_limit", "diversity.weight")
     network_keys = (*OnPolicyConfig.network_keys, "gru_size")

@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.common.base import training
-from relive.agents.common.config import BatchSize, Width, Widths
+from relive.agents.common.config import AgentConfig, BatchSize, Width, Widths
 from relive.agents.common.formulas import huber, td_error
 from relive.agents.common.off_policy import Metrics, OffPolicyConfig
 from relive.agents.common.policy import BasePolicy
@@ -37,6 +37,16 @@ from relive.replay import SequenceBatch, SequenceReplayBuffer
 @register_policy_cfg("recurrent_dqn")
 class RecurrentDQNConfig(OffPolicyConfig):
     """The settings of `RecurrentDQN`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **AgentConfig.search_space,
+        "agent.hidden": [[32], [64], [128]],
+        "agent.gru_size": [32, 64, 128],
+        "agent.n_step": [1, 3, 5],
+        "agent.target_update_interval": {"factor": 4},
+        "agent.epsilon.steps": {"factor": 4},
+        "train.update_frequency": [4, 8, 16, 32],
+    }
 
     live_keys = ("epsilon", *OffPolicyConfig.live_keys)
     network_keys = (*OffPolicyConfig.network_keys, "gru_size", "dueling", "layer_norm")

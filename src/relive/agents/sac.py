@@ -1,6 +1,7 @@
 """Soft actor-critic with twin critics and a learned temperature (Haarnoja et al. 2018)."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
@@ -45,6 +46,14 @@ class SoftActorConfig(OffPolicyConfig):
 @register_policy_cfg("sac")
 class SACConfig(SoftActorConfig):
     """The settings of `SAC`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **OffPolicyConfig.search_space,
+        "train.update_frequency": [1, 2, 4, 8],
+        "agent.tau": [0.005, 0.01, 0.02, 0.05],
+        "agent.temperature": [0.03, 0.1, 0.3, 1.0],
+        "replay.n_step": [1, 2, 3],
+    }
 
     network_keys = (*SoftActorConfig.network_keys, "critic_layer_norm")
 

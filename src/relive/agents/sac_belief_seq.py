@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from relive.agents.common.base import training
-from relive.agents.common.config import BatchSize, Width, Widths
+from relive.agents.common.config import AgentConfig, BatchSize, Width, Widths
 from relive.agents.common.off_policy import Metrics
 from relive.agents.common.policy import LAST_CONTROLS, LAST_REWARD, BasePolicy, Exploration
 from relive.agents.common.registry import register_agent, register_policy_cfg
@@ -37,6 +37,14 @@ STORED_MEMORY, _ENV_REWARD = "belief_memory", "env_reward"
 @register_policy_cfg("sac_belief_seq")
 class BeliefConfig(SACConfig):
     """The settings of `BeliefSAC`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **AgentConfig.search_space,
+        "agent.state_size": [32, 64, 128],
+        "agent.kl_weight": {"factor": 10},
+        "agent.tau": [0.005, 0.01, 0.02, 0.05],
+        "train.update_frequency": [2, 4, 8, 16],
+    }
 
     network_keys = (*SACConfig.network_keys, "state_size", "belief_size", "label_size")
 

@@ -3,7 +3,8 @@
 Leaving out the highest quantiles curbs overestimation more gently than taking the lower of two critics does.
 """
 
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from gymnasium import Space
@@ -26,6 +27,11 @@ from relive.replay import TransitionBatch
 @register_policy_cfg("tqc")
 class TQCConfig(SACConfig):
     """The settings of `TQC`."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **SACConfig.search_space,
+        "agent.dropped_quantiles": [0, 1, 3, 5],
+    }
 
     network_keys = (*SACConfig.network_keys, "value_quantiles")
 

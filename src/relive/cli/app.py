@@ -13,6 +13,7 @@ from relive.cli import checking, config_commands, recording, run_commands
 from relive.cli.examples import EXAMPLES, FIRST_STEPS, epilog
 from relive.cli.options import with_one_seed_per_flag
 from relive.cli.quoting import with_single_quotes_read
+from relive.experiments.launching import process_context
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR)
 
@@ -40,6 +41,8 @@ def _options(
 ) -> None:
     # `check` does its work in another process.
     if context.invoked_subcommand != "check" and not {"-h", "--help"} & set(sys.argv):
+        if context.invoked_subcommand == "tune" or any(each.startswith("--seeds") for each in sys.argv):
+            process_context()  # The runs' own imports then take another core meanwhile.
         relive.train  # noqa: B018  The others need it, and the package's own import is the quick one.
 
 
@@ -48,6 +51,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": config_commands.train,
     "watch": run_commands.watch,
     "eval": run_commands.evaluate,
+    "tune": config_commands.tune,
     "report": run_commands.report,
     "export": run_commands.export,
     "control": run_commands.control,

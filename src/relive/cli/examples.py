@@ -5,8 +5,13 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "relive train --env CartPole-v1 --minutes 0.5 --run-dir runs/cartpole": "Let it choose the agent and settings",
         "relive train --env my_env.py:MyEnv --minutes 2": "Train on an env class of your own",
         "relive train cartpole-ppo --set agent.learning_rate=1e-3": "Train a preset, with one key changed",
+        "relive train cartpole-ppo --seeds 0 1": "Train two seeds side by side, and summarise them",
         "relive train tictactoe-league --run-dir runs/tictactoe": "Learn a two-player game by self-play",
         "relive train --resume --run-dir runs/cartpole --minutes 1": "Continue a run until it has had a minute in all",
+    },
+    "tune": {
+        "relive tune --env CartPole-v1 --minutes 10": "Search the settings of the agent that is chosen for this env",
+        "relive tune cartpole-ppo --trials 20 --set tune.fixed=agent.gamma": "Improve a preset, but for one key",
     },
     "eval": {
         "relive eval runs/cartpole --episodes 100": "Score the best policy",

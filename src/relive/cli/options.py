@@ -27,6 +27,25 @@ Minutes = Annotated[float | None, typer.Option(metavar="M", help="How long to tr
 RunDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. By default a new one in runs/.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, or else the latest run.")]
 InitFrom = Annotated[Path | None, typer.Option(metavar="RUN", help="Start from the weights of this run's best policy.")]
+Data = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Learn from recorded episodes, by default with bc (offline.path)."),
+]
+PerEnvOpponents = Annotated[
+    bool,
+    typer.Option("--per-env-opponent-sampling", help="Self-play: each env draws its own opponent (league.assignment)."),
+]
+PoolSize = Annotated[
+    int | None, typer.Option(metavar="N", help="Self-play: how many past opponents to keep (league.pool_size).")
+]
+PoolExploration = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="Self-play: the probability of an old opponent (league.exploration)."),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, max=4_096, metavar="N", help="How many runs train at once. By default one for each core."),
+]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a checkpoint.")]
 Checkpoint = Annotated[
     str, typer.Option(metavar="best|last|N", help="Which policy to use. N is the step of a checkpoint.")

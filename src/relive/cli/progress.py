@@ -31,7 +31,7 @@ class Pace:
         budget = self._budget
         parts = [f"{steps:,}/{self._total:,}" if budget.has_step_limit else f"{steps:,} {self._unit}"]
         if budget.is_timed:
-            parts.insert(0, f"{_on_a_clock(budget.spent)}/{_on_a_clock(budget.seconds)}")
+            parts.insert(0, f"{on_a_clock(budget.spent)}/{on_a_clock(budget.seconds)}")
         if not math.isnan(report.mean_return):
             parts.append(f"return {_rounded(report.mean_return)}")
         if "random_return" in report.metrics:
@@ -104,7 +104,7 @@ def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Repor
     return nullcontext(show)
 
 
-def _on_a_clock(seconds: float) -> str:
+def on_a_clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}:{seconds:02}"
 

@@ -28,7 +28,7 @@ def config_from(
     preset: str | Path | None, file: Path | None, overrides: dict[str, Any], resuming: RunFolder | None = None
 ) -> Config:
     """With both a preset and a file, the file changes the preset. `resuming` is a run whose settings come first."""
-    layers = _layers(preset, file, overrides)
+    layers = layers_for(preset, file, overrides)
     if resuming is not None and (resumed := resumed_config(layers, resuming)) is not None:
         return resumed
     if preset is None and file is None and resuming is not None and not overrides.get("env.id"):
@@ -39,12 +39,27 @@ def config_from(
 
 
 def names_agent(preset: str | None, file: Path | None, overrides: dict[str, Any]) -> bool:
-    return agent_name(_layers(preset, file, overrides)) is not None
+    return agent_name(layers_for(preset, file, overrides)) is not None
 
 
-def _layers(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> list[Layer]:
+def layers_for(preset: str | Path | None, file: Path | None, overrides: dict[str, Any]) -> list[Layer]:
     sources = [source for source in (preset, file) if source is not None]
     return [as_stored(layer) for layer in layers_from(sources, overrides)]
+
+
+def with_choosing(preset: str | None, file: Path | None, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Return the overrides of a new run. Given only an env, it chooses its settings, also for a named agent."""
+    has_only_env = preset is None and file is None and "env.id" in overrides
+    return {"train.choose_settings": True} | overrides if has_only_env else overrides
+
+
+def announce_compiling() -> None:
+    compiling.on_first = lambda: print(_COMPILING, file=sys.stderr)
+
+
+def print_choices(choices: list[str]) -> None:
+    if choices:
+        print("Chosen for this env and budget:", *(f"  {line}" for line in choices), sep="\n")
 
 
 def run_training(
@@ -56,11 +71,9 @@ def run_training(
     init_from: Path | None,
 ) -> bool:
     """Return whether the run is finished."""
-    run = run_to_resume(_layers(preset, file, overrides), run_dir) if resume else None
+    run = run_to_resume(layers_for(preset, file, overrides), run_dir) if resume else None
     is_new = not (run and run.numbered_checkpoints())
-    if is_new and preset is None and file is None and "env.id" in overrides:
-        overrides = {"train.choose_settings": True} | overrides
-    config = config_from(preset, file, overrides, run)
+    config = config_from(preset, file, with_choosing(preset, file, overrides) if is_new else overrides, run)
     if run is not None:
         run_dir = run.path
     if init_from is not None and is_new:
@@ -69,14 +82,14 @@ def run_training(
         # Said now, since a trainer would first wait for the game.
         print("This run is finished already. Extend it with a larger --minutes or train.total_timesteps.")
         return True
-    compiling.on_first = lambda: print(_COMPILING, file=sys.stderr)
+    announce_compiling()
     trainer = Trainer(config, run_dir, resume=resume, init_from=init_from)
     folder, report = quoted(trainer.run_dir), None
     resuming = f"relive {'serve' if config.server else 'train'} --resume --run-dir {folder}"
     print(trainer.pipeline())
     print(_hardware(trainer))
+    print_choices(trainer.choices)
     if trainer.choices:
-        print("Chosen for this env and budget:", *(f"  {line}" for line in trainer.choices), sep="\n")
         print(f"To change them, edit {RunFolder(trainer.run_dir).config_file} and pass it as --config.")
     print(
         f"Run folder: {trainer.run_dir}" + (f", resumed at step {trainer.env_steps:,}" if trainer.env_steps else ""),

@@ -13,7 +13,7 @@ from relive.core.errors import InputError, suggest
 
 PRESETS = Path(__file__).parents[1] / "presets"
 MAX_EXTENDS = 16
-SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray", "demonstrations")
+SECTIONS = ("env", "system", "agent", "replay", "train", "offline", "league", "server", "ray", "demonstrations", "tune")
 _LISTS = (
     ("imports",),
     ("code_paths",),

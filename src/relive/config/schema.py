@@ -10,6 +10,7 @@ from relive.config.layers import Layer
 from relive.config.run_sections import SystemConfig, TrainConfig
 from relive.config.sections import DemonstrationsConfig, LeagueConfig, OfflineConfig, RayConfig, ServerConfig
 from relive.config.stages import Stage, StageConfig, in_order
+from relive.config.tuning import TuneConfig
 from relive.config.values import plain
 from relive.core.settings import Section
 from relive.envs import EnvConfig
@@ -60,6 +61,7 @@ class Config(Section):
     server: ServerConfig | None = None
     ray: RayConfig | None = None
     demonstrations: DemonstrationsConfig | None = None
+    tune: TuneConfig | None = None
     _origin: Origin = PrivateAttr(default_factory=Origin)
     _stage: Stage | None = PrivateAttr(None)
     _own_kwargs: dict[str, Any] = PrivateAttr(default_factory=dict)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -87,6 +87,19 @@ def unsaved_keys(value: Any, name: str) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from unsaved_keys(item, f"{name}.{key}")
+
+
+def by_dotted_key(
+    section: Mapping[Any, Any], is_section: Callable[[Mapping[Any, Any]], bool] = lambda _: True
+) -> dict[str, Any]:
+    """Return nested sections as one, with keys such as `agent.gamma`. A mapping that is no section stays a value."""
+    values: dict[str, Any] = {}
+    for key, value in section.items():
+        if isinstance(value, Mapping) and is_section(value):
+            values |= {f"{key}.{inner}": item for inner, item in by_dotted_key(value, is_section).items()}
+        else:
+            values[str(key)] = value
+    return values
 
 
 def _plain(value: Any) -> Any:

@@ -47,6 +47,7 @@ _FREE_TO_CHANGE = (
     "offline.path",
     "demonstrations",
     "ray",
+    "tune",
     *(f"server.{key}" for key in ServerConfig.model_fields if not key.endswith("_space")),
     *(f"league.{key}" for key in LeagueConfig.model_fields if key not in _LEAGUE_RULES),
 )

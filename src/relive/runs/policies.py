@@ -115,6 +115,11 @@ def read_policy(path: PathLike, checkpoint: str | int = "best") -> dict[str, Any
     return _read(oldest)
 
 
+def policy_file(path: PathLike) -> Path:
+    """Return the file that holds the best policy of a run, a checkpoint or a policy file."""
+    return _candidates(Path(path).expanduser(), "best")[0]
+
+
 def newest_policy(run: RunFolder) -> dict[str, Any] | None:
     """Return the contents of the newest checkpoint's policy file that is whole, or None."""
     for folder in reversed(run.numbered_checkpoints().values()):

@@ -1,5 +1,6 @@
 """The settings that every agent has."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
@@ -51,6 +52,12 @@ class AgentConfig(Section):
         "subtract_background",
     )
     """Keys that give stored weights their meaning. A policy that is exported or inherited keeps them."""
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "agent.learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+        "agent.hidden": [[32, 32], [64, 64], [128, 128], [256, 256]],
+        "agent.gamma": [0.9, 0.95, 0.98, 0.99, 0.995],
+    }
+    """What `relive tune` searches by default, written as `tune.space` is. Keys that a config lacks are passed over."""
 
     name: str = ""
     """The algorithm, such as `dqn`, `ppo` or `sac`. `relive list` shows them all. `auto`, or no name, has a new run

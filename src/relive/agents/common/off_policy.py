@@ -41,6 +41,12 @@ _HELD_OUT_BATCHES = 8
 class OffPolicyConfig(AgentConfig):
     """The settings that every `OffPolicyAgent` has."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **AgentConfig.search_space,
+        "agent.batch_size": [32, 64, 128, 256],
+        "train.update_frequency": [1, 2, 4, 8, 16, 32],
+    }
+
     live_keys: ClassVar[tuple[str, ...]] = ("expert_ratio",)
     resumable_keys = (*AgentConfig.resumable_keys, "batch_size", "diversity.weight", "random_runs")
 

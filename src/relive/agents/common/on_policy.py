@@ -29,6 +29,12 @@ from relive.spaces.leaves import count_rows
 class OnPolicyConfig(AgentConfig):
     """The settings that every `OnPolicyAgent` has."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **AgentConfig.search_space,
+        "agent.entropy_weight": {"low": 1e-4, "high": 0.05, "log": True},
+        "train.update_frequency": [256, 512, 1024, 2048, 4096],
+    }
+
     resumable_keys = (*AgentConfig.resumable_keys, "entropy_weight")
 
     activation: Activation = "tanh"

@@ -143,12 +143,12 @@ def _launching(start_method: str) -> Iterator[None]:
         return
     if os.name == "posix":
         resource_tracker.ensure_running()  # Its first start would unblock the held signals.
-    with _script_hidden():
+    with script_hidden():
         yield
 
 
 @contextmanager
-def _script_hidden() -> Iterator[None]:
+def script_hidden() -> Iterator[None]:
     """Keep the worker from running the user's script again, which would need a `__main__` guard."""
     script = sys.modules["__main__"]
     sys.modules["__main__"] = ModuleType("__main__")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from relive.config.files import parse_file, read_text
+from relive.config.values import by_dotted_key
 from relive.core.errors import InputError
 from relive.core.files import PathLike, write_text
 from relive.core.nested import Array
@@ -94,16 +95,9 @@ def _read(folder: RunFolder, name: str) -> Run:
     score_file = folder.path / _SCORE_FILE
     score = numbers_in(score_file.read_bytes()) if score_file.is_file() else {}
     is_current = score.get("env_steps") == _last_step(columns) and {"mean_return", "episodes"} <= score.keys()
-    return Run(folder, name, dict(_flattened(config, "")), columns, score if is_current else {})
+    settings = {key: value for key, value in by_dotted_key(config).items() if value is not None}
+    return Run(folder, name, settings, columns, score if is_current else {})
 
 
 def _last_step(columns: Mapping[str, Column]) -> float:
     return float(columns["env_steps"].values[-1]) if "env_steps" in columns else 0
-
-
-def _flattened(section: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", value

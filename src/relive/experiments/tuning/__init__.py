@@ -1,0 +1,1 @@
+"""`relive tune`: a search over settings, with Optuna."""

@@ -1,0 +1,74 @@
+"""Finds a study's folder, and tells whether a command is the one that began the study."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from relive.config.layers import Layer, merged
+from relive.config.values import by_dotted_key, plain
+from relive.core.errors import InputError
+from relive.experiments.tuning.study import DATABASE_FILE
+from relive.runs.folder import RUNS, RunFolder
+
+LIMIT_KEYS = ("max_seconds", "trials")
+"""The keys of `tune` that a resumed study may change, besides the `ray` section."""
+
+
+def holds_study(folder: Path) -> bool:
+    return (folder / DATABASE_FILE).is_file()
+
+
+def latest_study() -> Path:
+    files = list(RUNS.glob(f"*/{DATABASE_FILE}"))
+    if not files:
+        raise InputError(f"There is no study to resume in {RUNS}/. Name its folder with --run-dir.")
+    return max(files, key=lambda file: file.stat().st_mtime).parent
+
+
+def require_free(folder: Path) -> None:
+    if holds_study(folder):
+        raise InputError(f"{folder} already holds a study. Continue it with --resume, or choose another folder.")
+    RunFolder(folder).check_free(resume=True)
+    run = RunFolder(folder)
+    if any(
+        path.exists() for path in (run.metrics_file, *(folder / name for name in ("trials", "finals", "best.yaml")))
+    ):
+        raise InputError(f"{folder} holds a run, or the files of an earlier study. Choose another folder.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other commands out of a study's folder, and create it if need be."""
+    run = RunFolder(folder)
+    run.acquire(resume=True)
+    try:
+        yield
+    finally:
+        run.release()
+
+
+def own_sections(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Return what the user's files and flags set."""
+    sections: dict[str, Any] = plain(reduce(merged, (layer.data for layer in layers if not layer.is_preset), {}))
+    return sections
+
+
+def fixed_keys(layers: Sequence[Layer]) -> dict[str, str]:
+    """Return those of the user's settings that a resumed study cannot change, as JSON by dotted key."""
+    sections = {key: value for key, value in own_sections(layers).items() if key != "ray"}
+    sections["tune"] = {key: value for key, value in sections.get("tune", {}).items() if key not in LIMIT_KEYS}
+    if presets := [layer.path.stem for layer in layers if layer.path and layer.is_preset]:
+        sections["the preset"] = presets[-1]
+    return {key: json.dumps(value) for key, value in by_dotted_key(sections).items()}
+
+
+def require_same(stored: Mapping[str, str], layers: Sequence[Layer]) -> None:
+    for key, value in fixed_keys(layers).items():
+        if stored.get(key) != value:
+            raise InputError(
+                f"Cannot resume: {key} is {value:.200}, but the study began with {stored.get(key, 'none set'):.200}. "
+                "Its trials would not compare with new ones. Leave the change out, or begin a study in another folder."
+            )

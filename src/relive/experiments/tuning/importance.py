@@ -1,0 +1,61 @@
+"""Which settings mattered: an analysis of variance of the trials' ranks.
+
+Optuna's own measures give every key a share, also by chance, and a sampler that has narrowed in on a key's best
+values makes that key look unimportant to them. A regression is not misled by where the trials lie, and has a test.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from relive.core.nested import Array
+from relive.experiments.tuning.dimensions import Choice, Dimension
+
+_SPARE_TRIALS = 5
+"""Needed beyond the fitted terms, to tell an effect from noise."""
+_CHANCE = 0.02
+
+
+class Importance(NamedTuple):
+    key: str
+    share: float
+    """Of the variance of the ranks: what this key explains and the other keys do not, less what chance would."""
+    is_clear: bool
+    """Whether an F-test says that chance would rarely show so much."""
+
+
+def importances(space: Mapping[str, Dimension], draws: Sequence[Mapping[str, Any]], ranks: Array) -> list[Importance]:
+    """Return the keys, most important first, or nothing if there are too few trials. `ranks` is [trials]."""
+    terms = {key: _terms(dimension, [each[key] for each in draws]) for key, dimension in space.items()}
+    residual, fitted = _fit(list(terms.values()), ranks)
+    total, _ = _fit([], ranks)
+    spare = len(ranks) - fitted
+    if spare < _SPARE_TRIALS or total < 1e-9:
+        return []
+    noise = max(residual / spare, 1e-9)
+    found = []
+    for key in space:
+        without, fitted_without = _fit([columns for other, columns in terms.items() if other != key], ranks)
+        gain, count = without - residual, fitted - fitted_without
+        is_clear = count > 0 and stats.f.sf(gain / count / noise, count, spare) < _CHANCE
+        found.append(Importance(key, max(gain - count * noise, 0.0) / total, bool(is_clear)))
+    return sorted(found, key=lambda each: -each.share)
+
+
+def _terms(dimension: Dimension, draws: list[Any]) -> Array:
+    """Return [trials, terms]: a parabola for ordered values, which may be best in the middle, or a flag for each."""
+    x = np.array(draws, float)
+    if isinstance(dimension, Choice) and not dimension.is_ordered:
+        return np.equal.outer(x, np.arange(len(dimension.values))).astype(float)
+    # Trials crowd around the best values. By rank, those few that lie far out do not decide the whole curve.
+    x = stats.rankdata(x) / max(len(x), 1) - 0.5
+    return np.column_stack([x, x**2])
+
+
+def _fit(terms: list[Array], ranks: Array) -> tuple[float, int]:
+    """Return the squared error that least squares leaves, and how many independent terms it had."""
+    design = np.column_stack([np.ones(len(ranks)), *terms])
+    weights, _, fitted, _ = np.linalg.lstsq(design, ranks, rcond=None)
+    return float(np.sum((design @ weights - ranks) ** 2)), int(fitted)
