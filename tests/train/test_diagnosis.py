@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from relive.cli.progress import Pace
+from relive.cli.scoreboard import Scoreboard
 from relive.core import Steps
 from relive.train import Trainer
 from relive.train.diagnosis.returns import Level, ReturnCurve
@@ -96,9 +96,9 @@ def test_a_level_return_is_a_plateau_only_well_short_of_a_goal(top, goal, is_stu
 
 def test_random_return_comes_from_the_warm_up_and_survives_a_resume(tmp_path):
     run = trainer(tmp_path, agent__learning_starts=400, train__total_timesteps=420)
-    pace, report = Pace(run), run.train()
+    report = run.train()
     assert run.random_return == report.metrics["random_return"] == pytest.approx(22, abs=6)
-    assert f"(random {run.random_return:.1f})" in pace.describe(report)
+    assert f"(random {run.random_return:.1f})" in Scoreboard(run).scores()
     assert "random_return" not in rows_of(tmp_path)[0]
     resumed = trainer(tmp_path, resume=True, train__total_timesteps=440)
     assert resumed.train().metrics["random_return"] == run.random_return

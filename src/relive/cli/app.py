@@ -13,6 +13,7 @@ from relive.cli import checking, config_commands, recording, run_commands
 from relive.cli.examples import EXAMPLES, FIRST_STEPS, epilog
 from relive.cli.options import with_one_seed_per_flag
 from relive.cli.quoting import with_single_quotes_read
+from relive.cli.symbols import spell_out_missing_symbols
 from relive.experiments.launching import process_context
 
 _CANNOT_WRITE = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR)
@@ -69,9 +70,7 @@ for _name, _command in _COMMANDS.items():
 def main() -> None:
     """Exit with 0 when done, 2 when the input was refused, and 1 otherwise."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")  # Not every terminal can show γ.
+    spell_out_missing_symbols()
     try:
         app(with_one_seed_per_flag(with_single_quotes_read(sys.argv[1:])), prog_name="relive")
     except Exception as error:

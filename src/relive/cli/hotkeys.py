@@ -1,10 +1,14 @@
-"""Reads single keys from the terminal while a run trains."""
+"""The keys that control a run from its terminal."""
 
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from relive.agents import OffPolicyAgent
+from relive.train import Trainer
 
 KEYS: dict[str, tuple[str, str | None]] = {
     "n": ("n-step", None),
@@ -18,7 +22,43 @@ KEYS: dict[str, tuple[str, str | None]] = {
     "s": ("save", None),
     "q": ("quit", None),
 }
-HELP = "n:n-step d:diversity g:greedy p:pause e/E:epsilon x/X:expert s:save q:quit"
+
+
+def describe_controls(trainer: Trainer, *, with_keys: bool) -> list[str]:
+    """Return each control that would change this run, with its key and its value."""
+    controls = _useful_controls(trainer)
+    is_learning = controls.pop("learning", None)
+    parts = {name: f"{name} {_shown(value)}" for name, value in controls.items()}
+    if is_learning is False:
+        parts["learning"] = "resume (LEARNING IS PAUSED)" if with_keys else "LEARNING IS PAUSED"
+    elif is_learning and with_keys:
+        parts["learning"] = "pause"
+    if not with_keys:
+        return list(parts.values())
+    parts |= {"save": "save", "quit": "quit"}
+    keys = {name: "/".join(key for key, (control, _) in KEYS.items() if control == name) for name in parts}
+    return [f"{keys[name]}:{text}" if keys[name] else text for name, text in parts.items()]
+
+
+def _useful_controls(trainer: Trainer) -> dict[str, Any]:
+    """Return the agent's controls, without those that do nothing for this agent or this source."""
+    agent, config = trainer.agent, trainer.config
+    controls = trainer.status()["controls"]
+    acts = config.offline is None
+    explores = acts and isinstance(agent, OffPolicyAgent) and agent.maximizes_return and not agent.needs_a_game
+    is_useful = {
+        "learning": acts,
+        "greedy": explores,
+        "epsilon": acts,
+        "diversity": acts,
+        "expert-ratio": acts and (config.server or getattr(config.agent, "expert", None)),
+        "n-step": max(config.replay.get("n_step", 1), controls.get("n-step", 1)) > 1,
+    }
+    return {name: value for name, value in controls.items() if is_useful.get(name, True)}
+
+
+def _shown(value: Any) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else f"{value:g}"
 
 
 @contextmanager

@@ -3,17 +3,19 @@
 import math
 import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
+from rich.console import Console
+
+from relive.cli.scoreboard import Scoreboard, rounded
 from relive.core.jit import running_time
 from relive.train import Report, Trainer
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_IN_A_YEAR = 365 * 24 * 3600
-_SHOWN = ("holdout_loss", "holdout_accuracy", "holdout_error", "league/elo")
 _BY_SIDE = ("/win_rate", "/loss_rate")
 
 
@@ -21,9 +23,10 @@ class Pace:
     def __init__(self, trainer: Trainer) -> None:
         self._total, self._marks = trainer.config.total_steps, [(running_time(), trainer.env_steps)]
         self._budget = trainer.budget
-        self._unit = "frames" if trainer.source_info.live_status else "steps"
+        self._unit = "frames" if trainer.source_info.live_status else "updates" if trainer.config.offline else "steps"
 
-    def describe(self, report: Report) -> str:
+    def describe(self, report: Report, scores: Iterable[str] = ()) -> str:
+        """Return the steps so far, then the `scores`, then the speed and the time that is left."""
         # Over the last few reports, since steps before learning starts are far quicker than the rest.
         self._marks = [*self._marks[-9:], (running_time(), report.env_steps)]
         (then, before), (now, steps) = self._marks[0], self._marks[-1]
@@ -32,17 +35,12 @@ class Pace:
         parts = [f"{steps:,}/{self._total:,}" if budget.has_step_limit else f"{steps:,} {self._unit}"]
         if budget.is_timed:
             parts.insert(0, f"{on_a_clock(budget.spent)}/{on_a_clock(budget.seconds)}")
-        if not math.isnan(report.mean_return):
-            parts.append(f"return {_rounded(report.mean_return)}")
-        if "random_return" in report.metrics:
-            parts.append(f"(random {_rounded(report.metrics['random_return'])})")
-        parts += [f"{key} {report.metrics[key]:.4g}" for key in _SHOWN if key in report.metrics]
         seconds_left = max(self._total - steps, 0) / rate if rate else 0
         if budget.is_timed:
             on_the_clock = 0 if budget.has_run_out else max(budget.seconds - budget.spent, 0)
             seconds_left = min(seconds_left, on_the_clock) if budget.has_step_limit else on_the_clock
         eta = timedelta(seconds=round(seconds_left)) if seconds_left < _SECONDS_IN_A_YEAR else "over a year"
-        return "  ".join([*parts, f"{rate:,.0f} {self._unit}/s", f"ETA {eta}"])
+        return "  ".join([*parts, *scores, f"{rate:,.0f} {self._unit}/s", f"ETA {eta}"])
 
 
 def describe_state(trainer: Trainer) -> str:
@@ -62,7 +60,7 @@ def describe_evaluation(report: Report) -> str | None:
     found = {key.removeprefix("eval/"): value for key, value in report.metrics.items() if key.startswith("eval/")}
     if not found:
         return None
-    parts = [f"return {_rounded(found.pop('mean_return'))} ± {_rounded(found.pop('std_return'))}"]
+    parts = [f"return {rounded(found.pop('mean_return'))} ± {rounded(found.pop('std_return'))}"]
     if found.pop("sampled", False):
         parts.append("with sampled actions")
     if cut := found.pop("cut_episodes", 0):
@@ -84,30 +82,44 @@ def how_to_extend(trainer: Trainer) -> str:
     return f"Extend it with {in_minutes}. Or go on by steps with --set train.max_seconds=null --set {key}=N."
 
 
-def progress_display(trainer: Trainer) -> AbstractContextManager[Callable[[Report], None]]:
-    if sys.stdout.isatty():
+@contextmanager
+def progress_display(trainer: Trainer) -> Iterator[Callable[[Report], None]]:
+    """Yield the function that shows each report. The curve and the best score stay on view afterwards."""
+    scoreboard = Scoreboard(trainer)
+    console = Console()
+    if sys.stdout.isatty() and console.is_interactive:
         from relive.cli.dashboard import dashboard
 
-        return dashboard(trainer)
-    pace, printed_at = Pace(trainer), -math.inf
+        with dashboard(trainer, scoreboard, console) as show:
+            yield show
+    else:
+        steps_before = trainer.env_steps
+        yield _line_printer(trainer, scoreboard)
+        if trainer.env_steps > steps_before:
+            for line in scoreboard.chart(console.width, ascii_only=console.options.ascii_only):
+                print(line)
+    if verdict := scoreboard.verdict():
+        print(verdict)
+
+
+def _line_printer(trainer: Trainer, scoreboard: Scoreboard) -> Callable[[Report], None]:
+    pace = Pace(trainer)
+    printed_at = -math.inf
     trainer.show_progress = partial(print, flush=True)
 
     def show(report: Report) -> None:
         nonlocal printed_at
-        line, evaluation = pace.describe(report), describe_evaluation(report)
-        is_last = trainer.is_finished
-        if evaluation or is_last or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
+        scoreboard.add(report.metrics)
+        line = pace.describe(report, scoreboard.scores())
+        evaluation = describe_evaluation(report)
+        if evaluation or trainer.is_finished or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
             state = describe_state(trainer) if trainer.source_info.live_status else None
             print("  |  ".join(filter(None, [line, state, evaluation])), flush=True)
             printed_at = time.monotonic()
 
-    return nullcontext(show)
+    return show
 
 
 def on_a_clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}:{seconds:02}"
-
-
-def _rounded(value: float) -> str:
-    return f"{value:.{2 if abs(value) < 2 else 1}f}"

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relive.runs.events import EventFile
@@ -28,10 +29,13 @@ class MetricsLog:
         kept = 0
         self.last_step = 0.0
         """The env steps of the last row that was there already."""
+        self.earlier_rows = 0
+        """How many rows were there already."""
         for line in self._file:
             if not (step := _step_of(line)) <= env_steps:
                 break
             self.last_step = step
+            self.earlier_rows += 1
             kept += len(line)
         self._file.truncate(kept)
         self._events = EventFile(run, env_steps) if tensorboard else None
@@ -50,6 +54,12 @@ class MetricsLog:
         self._file.close()
         if self._events is not None:
             self._events.close()
+
+
+def read_rows(run: RunFolder) -> Iterator[dict[str, float]]:
+    """Yield the rows of a run whose trainer is open, and has therefore dropped any half-written row."""
+    with run.metrics_file.open("rb") as file:
+        yield from map(json.loads, file)
 
 
 def _step_of(line: bytes) -> float:

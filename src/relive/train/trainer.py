@@ -136,6 +136,11 @@ class Trainer:
         """The arguments that the training envs have in this stage."""
         return dict(self._progression.config.env.kwargs)
 
+    @property
+    def best_score(self) -> tuple[float, int] | None:
+        """The mean return of the run's best policy and the step that it is from, or None if it has no score yet."""
+        return self._evaluator.best.score_and_step if self.agent.maximizes_return else None
+
     def steps(self) -> Iterator[Report]:
         """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
 

@@ -45,6 +45,11 @@ class BestPolicy:
                     number = getattr(stored_stage(stored), "number", 1)
                     rename(self._file, self._file.with_stem(f"best-of-stage-{number}"))
 
+    @property
+    def score_and_step(self) -> tuple[float, int] | None:
+        """None while the best policy has no score that counts."""
+        return None if self.is_outdated or self._score == -math.inf else (self._score, self._env_steps)
+
     def offer(self, agent: BaseAgent, env_steps: int, score: float, result: Evaluation, max_steps: int) -> None:
         """`result` is the evaluation behind `score`, and `max_steps` the length at which it would cut an episode."""
         if self.max_steps not in (DEFAULT_EVAL_MAX_STEPS, max_steps):
