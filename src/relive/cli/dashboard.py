@@ -34,7 +34,8 @@ class Dashboard:
     def render(self) -> Group:
         trainer, console = self._trainer, self._console
         width = console.width
-        parts = [self._scoreboard.scores(), describe_state(trainer).split(_GAP), self.headline.split(_GAP)]
+        state = describe_state(trainer, self._scoreboard.loss)
+        parts = [self._scoreboard.scores(), state.split(_GAP), self.headline.split(_GAP)]
         if (pipeline := trainer.pipeline()) != self._first_pipeline:
             parts.append([pipeline])
         lines = [Text(line) for each in parts for line in _packed(each, width)]

@@ -43,11 +43,11 @@ class Pace:
         return "  ".join([*parts, *scores, f"{rate:,.0f} {self._unit}/s", f"ETA {eta}"])
 
 
-def describe_state(trainer: Trainer) -> str:
+def describe_state(trainer: Trainer, loss: float | None) -> str:
     status, buffer = trainer.status(), trainer.agent.buffer
     parts = [f"clients {status['clients']}"] if "clients" in status else []
-    if "loss" in status["metrics"]:
-        parts.append(f"loss {status['metrics']['loss']:.3g}")
+    if loss is not None:
+        parts.append(f"loss {loss:.3g}")
     if "replay/size" in status["metrics"]:
         size, capacity = status["metrics"]["replay/size"], getattr(buffer, "capacity", None)
         parts.append(f"buffer {size:,}" + (f" ({size / capacity:.0%})" if capacity else ""))
@@ -113,7 +113,7 @@ def _line_printer(trainer: Trainer, scoreboard: Scoreboard) -> Callable[[Report]
         line = pace.describe(report, scoreboard.scores())
         evaluation = describe_evaluation(report)
         if evaluation or trainer.is_finished or time.monotonic() - printed_at >= _SECONDS_BETWEEN_LINES:
-            state = describe_state(trainer) if trainer.source_info.live_status else None
+            state = describe_state(trainer, scoreboard.loss) if trainer.source_info.live_status else None
             print("  |  ".join(filter(None, [line, state, evaluation])), flush=True)
             printed_at = time.monotonic()
 

@@ -27,6 +27,8 @@ class Scoreboard:
         self._curves = {key: Curve() for key in _metrics_to_draw(trainer)}
         self._latest: Mapping[str, float] = {}
         self._best_evaluation = (-math.inf, 0.0)
+        self.loss: float | None = None
+        """That of the latest update, which may be some reports ago."""
         for row in read_rows(RunFolder(trainer.run_dir)):
             self.add(row)
 
@@ -38,6 +40,7 @@ class Scoreboard:
         for key, curve in self._curves.items():
             curve.add(metrics["env_steps"], metrics.get(key, math.nan))
         self._latest = metrics
+        self.loss = metrics.get("loss", self.loss)
 
     @property
     def best(self) -> tuple[float, float] | None:

@@ -1,6 +1,8 @@
 """`relive train`."""
 
+import shutil
 import sys
+import textwrap
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -59,7 +61,7 @@ def announce_compiling() -> None:
 
 def print_choices(choices: list[str]) -> None:
     if choices:
-        print("Chosen for this env and budget:", *(f"  {line}" for line in choices), sep="\n")
+        print("Chosen for this env and budget:", *map(_as_list_item, choices), sep="\n")
 
 
 def run_training(
@@ -126,6 +128,12 @@ def run_training(
     if is_godot(config.env.id):
         print(f"Export it for the plugin with: relive export {folder} policy.onnx --format godot")
     return trainer.is_finished
+
+
+def _as_list_item(line: str) -> str:
+    """A terminal would break a long line in the middle of a word."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    return textwrap.fill(line, max(width, 20), initial_indent="  ", subsequent_indent="    ")
 
 
 def _hardware(trainer: Trainer) -> str:
