@@ -98,6 +98,7 @@ def run_training(
         flush=True,
     )
     trainer.show_stage = lambda line: print(line, flush=True)
+    trainer.show_tracker = lambda line: print(line, flush=True)
     try:
         with closing(trainer), progress_display(trainer) as show:
             for report in trainer.steps():

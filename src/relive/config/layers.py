@@ -19,6 +19,7 @@ _LISTS = (
     ("code_paths",),
     ("curriculum",),
     ("train", "log_info"),
+    ("train", "trackers"),
     ("env", "info_keys"),
     ("env", "wrappers"),
 )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from relive.core.settings import ANY_CASE, Count, Formerly, Number, Positive, PositiveCount, Section
 
@@ -10,6 +10,13 @@ MAX_ENVS = 65_536
 DEFAULT_EVAL_MAX_STEPS = 100_000
 _MAX_REPEATS = 1_000_000
 """Of work that is done in one go. A larger number is a slip, and would look like a hang."""
+_TRACKERS = ("wandb", "mlflow")
+
+
+def _tracker_name(name: str) -> str:
+    if name.lower() not in _TRACKERS:
+        raise ValueError(f"expected {' or '.join(_TRACKERS)}")
+    return name.lower()
 
 
 class SystemConfig(Section):
@@ -79,6 +86,13 @@ class TrainConfig(Section):
     """Whether checkpoints include the replay buffer. Without it, a resumed run refills the buffer first."""
     tensorboard: bool = True
     """Whether metrics are also written as TensorBoard events, beside `metrics.jsonl`."""
+    trackers: list[Annotated[str, AfterValidator(_tracker_name)]] = Field(default_factory=list)
+    """Experiment trackers that also get the config and the metrics: `wandb`, `mlflow` or both."""
+
+    @field_validator("trackers")
+    @classmethod
+    def _each_once(cls, trackers: list[str]) -> list[str]:
+        return list(dict.fromkeys(trackers))
 
     @field_validator("step_limit")
     @classmethod

@@ -23,6 +23,8 @@ from relive.runs.folder import RunFolder
 from relive.runs.mailbox import SHARE_POLICY, Mailbox
 from relive.runs.metrics import Report
 from relive.runs.policies import start_from, stored_observation_space, write_policy
+from relive.runs.trackers.job import Ending
+from relive.runs.trackers.processes import Trackers
 from relive.train.assembly import build_agents, choose_threads, limited_threads
 from relive.train.auto.settings import settle, settle_for_data
 from relive.train.budget import Budget, next_multiple
@@ -76,6 +78,9 @@ class Trainer:
         """Is given a line of text every few seconds of a long evaluation."""
         self.show_stage: Callable[[str], object] = lambda line: None
         """Is given a line of text whenever training starts in a stage of a curriculum."""
+        self.show_tracker: Callable[[str], object] = lambda line: None
+        """Is given a line of text when a tracker has news, such as the address of its run."""
+        self._has_failed = False
         self._resources = ExitStack()
         config = config_for_run(config, run_dir, resume, init_from)
         if run_dir is not None:  # Before the probe, which may have to wait for a game.
@@ -157,11 +162,15 @@ class Trainer:
                 self._resources.callback(atexit.unregister, self.close)
                 has_own_threads = self.agent.is_fused or self.source_info.uses_threads
                 self._resources.enter_context(limited_threads(1 if has_own_threads else self.threads))
+                trackers = Trackers(self.config, self.run_dir, self._reporter.log.earlier_rows, self.show_tracker)
+                self._resources.callback(lambda: trackers.close(self._ending()))
                 for report in self._reports():
+                    trackers.pass_on_messages()
                     # The caller's code may take any time, so a signal interrupts it at once.
                     with interrupts.deferring(False):
                         yield report
             except Exception:
+                self._has_failed = True
                 if not self.env_steps:  # Refused at the first step: the corrected run may want this folder.
                     self._resources.close()
                     self._run.discard()
@@ -323,6 +332,13 @@ class Trainer:
     @property
     def _has_spent_budget(self) -> bool:
         return self.agent.has_converged or self.env_steps >= self._learner.last_step
+
+    def _ending(self) -> Ending:
+        best = self.best_score
+        summary = {} if best is None else {"best/score": best[0], "best/env_steps": best[1]}
+        if self._has_failed or self._saver.has_failed:
+            return Ending("failed", summary)
+        return Ending("finished" if self.is_finished else "stopped", summary)
 
     def _must_stop(self) -> bool:
         return self.budget.is_up() or self._interrupts.is_overdue()
