@@ -20,7 +20,7 @@ PAGE = Path(__file__).with_name("config.md")
 
 def render() -> str:
     parts = [
-        "# Config reference\n\n`make docs` generates this page. [Training](training.md) says how configs are read, "
+        "# Config reference\n\n`make docs` generates this page. [Configs](configs.md) says how configs are read, "
         "and the keys of `replay` are `buffer_name` and [that buffer's arguments](replay.md).",
         _section("Top level", Config),
         _section("`env`", EnvConfig),
