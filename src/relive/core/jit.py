@@ -10,7 +10,6 @@ import inspect
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,12 +17,12 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import extending, types
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
 from relive.core.errors import InputError
+from relive.core.kernel_cache import cache_on_disk
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -86,47 +85,12 @@ def running_time() -> float:
     return time.perf_counter() - compiling.seconds
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Before it loads machine code, Numba sets up its whole compiler, SciPy included. Kernels need none of it.
-
-    A cache is only a saving, so one that cannot be read or written never stops a kernel.
-    """
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, _WithoutCompiler(context))
-        except Exception:  # Unpickling a damaged file can raise anything.
-            try:
-                self.flush()  # An empty index, so that the kernel is compiled and saved anew.
-            except OSError:
-                self.disable()
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # A full disk.
-            super().save_overload(signature, compiled)
-
-
-class _WithoutCompiler:
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def refresh(self) -> None:
-        """Compiling, should the cache miss, refreshes the real context."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
 def kernel(function: F, **options: Any) -> F:
     """Compile a function that Python calls, and cache it on disk."""
     # Numba notices a change only in the function's own file, and not that bounds checks were switched.
     function.__qualname__ += f"_{_digest(_folders_behind(function))}"
     compiled = numba.njit(**_OPTIONS | options)(function)
-    with suppress(RuntimeError):  # Nowhere to write: compile in each process.
-        compiled.enable_caching()
-        if type(getattr(compiled, "_cache", None)) is FunctionCache:
-            compiled._cache.__class__ = _QuickCache
+    cache_on_disk(compiled)
     return cast(F, compiled)
 
 
