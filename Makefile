@@ -13,7 +13,9 @@ QUICK_TESTS = tests/core tests/cli tests/nets tests/integrations tests/released 
 demo: .venv/.installed
 	.venv/bin/relive train cartpole-dqn
 
+# Tests start many Python processes, which would each compile the package where PYTHONDONTWRITEBYTECODE is set.
 test: .venv/.dev
+	.venv/bin/python -m compileall -q src
 	.venv/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.dev

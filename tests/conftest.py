@@ -1,16 +1,14 @@
+import gc
 import os
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from relive.cli import main
 
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-    # Numba's cache has no lock, and idle threads would spin on the other workers' cores.
-    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "numba" / worker)
-    os.environ["OMP_NUM_THREADS"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # Idle threads would spin on the other workers' cores.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,9 +16,28 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests also wait for disks, sockets and timeouts."""
+    from relive.core.cores import usable_cores  # A worker must not load NumPy before its threads are limited.
+
+    return usable_cores() + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The garbage collector would walk the objects of torch and the other libraries again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture
 def relive(capsys, monkeypatch, tmp_path):
-    from relive.runs.report.videos import Video  # Not before Numba's cache folder has been set.
+    from relive.runs.report.videos import Video  # Not before the threads have been limited.
     from relive.train.evaluation import report_videos
 
     monkeypatch.chdir(tmp_path)

@@ -1,11 +1,10 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from docs import api_reference, config_reference
+from tests.processes import run_python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,8 +17,8 @@ def code_of(page):
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    result = subprocess.run([sys.executable, "-c", code_of(page)], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    result = run_python("-c", code_of(page), cwd=tmp_path)
+    assert result.returncode == 0, result.stdout
 
 
 def test_links_lead_to_files():

@@ -28,7 +28,8 @@ class Counter(gym.Env):
         return self.obs, {}
 
     def step(self, action):
-        time.sleep(self.wait)
+        if self.wait:
+            time.sleep(self.wait)
         self.obs += 1
         self.time += 1
         ended = self.time == self.length

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from relive.replay import BUFFER_REGISTRY, PrioritizedReplayBuffer, ReplayBuffer
+from tests.processes import run_python
 
 
 def test_help_loads_nothing_heavy():
@@ -79,9 +80,7 @@ def test_a_runs_own_code_is_found_beside_its_config_and_runs_only_when_trusted(t
 
     def run(*arguments):
         (tmp_path / "imported").unlink(missing_ok=True)
-        status = subprocess.run(
-            [sys.executable, "-m", "relive", *arguments], cwd=tmp_path, capture_output=True
-        ).returncode
+        status = run_python("-m", "relive", *arguments, cwd=tmp_path).returncode
         return status, (tmp_path / "imported").exists()
 
     assert run("train", "--config", "project/run.yaml", "--run-dir", "run") == (0, True)

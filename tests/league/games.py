@@ -24,7 +24,7 @@ class Ambush(AECEnv):
         self.infos = {agent: {} for agent in self.agents}
 
     def observe(self, agent):
-        return np.full(self.observation_space(agent).shape, self.time, np.float32)
+        return np.full(1 if agent == "hunter" else 2, self.time, np.float32)
 
     def step(self, action):
         mover = self.agent_selection

@@ -4,6 +4,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+VECTORS = {size: spaces.Box(0, 9, (size,), np.float32) for size in (1, 2, 3)}
+
 
 class Short(ParallelEnv):
     """A game of `turns` turns, which is as `see` and `pay` say."""
@@ -13,7 +15,7 @@ class Short(ParallelEnv):
     turns = 1
 
     def observation_space(self, agent):
-        return spaces.Box(0, 9, (1,), np.float32)
+        return VECTORS[1]
 
     def action_space(self, agent):
         return spaces.Discrete(3)
@@ -57,7 +59,7 @@ class Handicap(Auction):
         return spaces.Discrete(1 if agent == "c" else 2, start=0 if agent == "c" else 1)
 
     def observation_space(self, agent):
-        return spaces.Box(0, 9, ("abc".index(agent) + 1,), np.float32)
+        return VECTORS["abc".index(agent) + 1]
 
 
 class Chord(Short):
@@ -71,7 +73,7 @@ class Duet(Chord):
     """Here b and c have the same spaces, and a has others."""
 
     def observation_space(self, agent):
-        return spaces.Box(0, 9, (1 + (agent == "a"),), np.float32)
+        return VECTORS[1 + (agent == "a")]
 
 
 class Lottery(Short):

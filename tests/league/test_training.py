@@ -93,7 +93,7 @@ def test_the_stacked_pass_gives_each_opponent_its_own_move(agent, tmp_path):
 @pytest.mark.parametrize("assignment", ["per_env", "per_episode", "per_rollout", "single"])
 def test_each_assignment_reports_on_its_opponents(assignment, tmp_path):
     shares = {"league__scripted": {"random": 0.25}, "league__current_share": 0.25, "league__opening_moves": 2}
-    run = league(tmp_path, league__assignment=assignment, train__total_timesteps=2_000, **shares)
+    run = league(tmp_path, league__assignment=assignment, league__alternation_steps=80, **shares)
     run.train()
     keys = {key for row in rows_of(tmp_path) for key in row if key.startswith("opponent/")}
     opponents = {key.split("/")[1] for key in keys}

@@ -11,6 +11,7 @@ from relive.core.errors import NotFiniteError
 from relive.envs.workers.worker import WorkerError
 from relive.remote.cluster.ray_session import LOCAL_ENVIRONMENT, ray_session, without_api_server
 from tests.league.helpers import league
+from tests.remote.kept_actors import keeping_actors
 from tests.toys import Cue, Faulty
 from tests.train.helpers import trainer
 
@@ -50,7 +51,8 @@ def ray():
             cluster = Cluster(initialize_head=True, head_node_args=node)
             cluster.add_node(**node)
         ray.init(cluster.address)
-        yield ray
+        with keeping_actors(ray):
+            yield ray
         ray.shutdown()
         cluster.shutdown()
 

@@ -44,6 +44,12 @@ class Scaled(gym.Wrapper):
         return obs, self.scale * reward, *rest
 
 
+@pytest.fixture
+def past_never_helps(monkeypatch):
+    """Finding out whether an env needs a memory trains two networks, which tests of other choices can spare."""
+    monkeypatch.setattr("relive.train.auto.task.gain_from_the_past", lambda *_: 0.0)
+
+
 def chosen(env, **overrides):
     overrides = {key.replace("__", "."): value for key, value in overrides.items()}
     if isinstance(env, str):
@@ -114,7 +120,7 @@ def test_a_ball_without_a_trail_needs_a_memory():
     assert (agent.centre.plane, agent.gru_size) == (2, 64)
 
 
-def test_envs_that_cannot_simply_be_copied_get_few_copies():
+def test_envs_that_cannot_simply_be_copied_get_few_copies(past_never_helps):
     assert chosen(SharesItsState, **MILLION).system.num_envs == 4
     assert chosen(lambda port: Recall(0), env__kwargs={"port": "5000 + rank"}).system.num_envs == 1
 
@@ -128,7 +134,7 @@ def test_a_memory_is_chosen_only_where_the_past_helps():
     assert not chosen(lambda: Recall(0), **MILLION).agent.gru_size
 
 
-def test_a_rare_reward_gets_more_exploration():
+def test_a_rare_reward_gets_more_exploration(past_never_helps):
     assert chosen("MountainCar-v0", **MILLION).agent.diversity
     assert chosen("MountainCarContinuous-v0", train__total_timesteps=9_000).agent.random_runs
     assert not chosen("CartPole-v1", train__total_timesteps=9_000).agent.random_runs
@@ -140,7 +146,7 @@ def test_rewards_are_learned_at_one_size_whatever_their_unit():
     assert large.agent.reward_scale * 1e3 == pytest.approx(small.agent.reward_scale * 1e-3)
 
 
-def test_what_the_user_sets_is_kept_and_decides_the_agent():
+def test_what_the_user_sets_is_kept_and_decides_the_agent(past_never_helps):
     config = chosen("CartPole-v1", agent__epochs=3, agent__learning_rate=0.01, system__num_envs=3)
     assert (config.agent.name, config.agent.epochs, config.agent.learning_rate) == ("ppo", 3, 0.01)
     assert config.system.num_envs == 3
@@ -148,7 +154,7 @@ def test_what_the_user_sets_is_kept_and_decides_the_agent():
     assert (config.replay.buffer_name, config.replay.alpha) == ("PrioritizedReplayBuffer", 0.3)
 
 
-def test_keys_that_the_default_agent_reads_differently_reach_the_chosen_one():
+def test_keys_that_the_default_agent_reads_differently_reach_the_chosen_one(past_never_helps):
     config = chosen("CartPole-v1", train__update_frequency=2e3, **MILLION)
     assert (config.agent.name, config.train.update_frequency, config.agent.batch_size) == ("ppo", 2_000, 256)
     config = chosen("Pendulum-v1", replay__alpha=0.3, train__total_timesteps=500)

@@ -20,6 +20,7 @@ from relive.remote import GameClient, ServerError
 from relive.remote.cluster.ray_session import ray_session
 from relive.replay import ReplayBuffer
 from tests.league.search.helpers import self_play
+from tests.remote.kept_actors import keeping_actors
 
 ROOT = Path(__file__).parents[2]
 CONTROL = Box(-1, 1, (1,))
@@ -152,7 +153,7 @@ def train(agent, source, folder, steps):
 def ray():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "src")]))
-        with ray_session(RayConfig()) as ray:
+        with ray_session(RayConfig()) as ray, keeping_actors(ray):
             yield ray
 
 
@@ -168,7 +169,7 @@ def test_an_agent_trains_and_resumes_or_is_refused(agent, source, tmp_path, requ
         with pytest.raises(InputError, match=f"{source}: {agent} "):
             open_run(agent, source, tmp_path, STEPS)
         return
-    # An actor takes seconds to start, so only the middle part of such a run is in Ray.
+    # Only the middle part of such a run is in Ray, so it moves there and back.
     cheap_source = "env" if source == "ray" else source
     if source == "ray":
         request.getfixturevalue("ray")
