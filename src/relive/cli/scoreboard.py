@@ -76,6 +76,8 @@ class Scoreboard:
         score, env_steps = best
         random = self._trainer.random_return
         beside = "" if random is None else f" Random play gets {rounded(random)}."
+        if self._trainer.config.league:
+            beside += " Self-play keeps the last policy."
         return f"The best score is {rounded(score)}, at step {env_steps:,.0f}.{beside}"
 
 
