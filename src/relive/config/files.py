@@ -6,6 +6,8 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +82,12 @@ def parse_file(path: Path, text: str) -> dict[str, Any]:
 
 def parse_yaml(text: str, name: str) -> Any:
     """Read YAML 1.2, where `2e-5` is a number, but take a plain yes, no, on or off as a boolean too."""
+    return deepcopy(_parsed_yaml(text, name))
+
+
+@lru_cache(maxsize=32)
+def _parsed_yaml(text: str, name: str) -> Any:
+    """Parsing is slow, and a process may read the same preset many times."""
     try:
         depth = 0
         for count, event in enumerate(YAML(typ="safe", pure=True).parse(text)):
