@@ -9,19 +9,24 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from multiprocessing import forkserver
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import patch
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["torch", "numba", "gymnasium", "scipy.special", "pytest"])
+# multiprocessing's own server is the one from which relive forks its trials, with other imports.
+_SERVER = forkserver.ForkServer()
+_SERVER.set_forkserver_preload(["torch", "numba", "gymnasium", "scipy.special", "pytest"])
 
 
 def run_python(*arguments, cwd):
     """Run `python -c CODE ...` or `python -m MODULE ...`. The result's `stdout` has the text of stderr too."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "output")
-        process = _FORKS.Process(target=_run, args=(list(map(str, arguments)), cwd, dict(os.environ), output))
-        process.start()
+        settings = list(map(str, arguments)), cwd, dict(os.environ), output
+        process = multiprocessing.get_context("forkserver").Process(target=_run, args=settings)
+        with patch.object(forkserver, "connect_to_new_process", _SERVER.connect_to_new_process):
+            process.start()
         try:
             process.join()
         finally:

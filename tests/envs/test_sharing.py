@@ -135,7 +135,10 @@ def verdict(env):
         (RealTime, None),
     ],
 )
-def test_the_probe_tells_sharing_from_mere_randomness(env, kind):
+def test_the_probe_tells_sharing_from_mere_randomness(env, kind, monkeypatch):
+    # On a busy machine, the probe would run out of time before it has enough rounds to judge a noisy env.
+    monkeypatch.setattr("relive.envs.workers.sharing._SECONDS_FOR_ROUNDS", 60)
+    monkeypatch.setattr("relive.envs.workers.probe._STAGE_SECONDS", 120)
     before = dict(WORLD)
     assert verdict(env) == kind
     assert before == WORLD

@@ -7,6 +7,8 @@ from relive import load_policy
 from tests.toys import UNIT, Cue
 from tests.train.helpers import trainer
 
+pytestmark = pytest.mark.usefixtures("quick_onnx")
+
 WIDE = spaces.Box(0, 100, (3,), np.float32)
 PICTURE = spaces.Dict(screen=spaces.Box(0, 255, (36, 36, 3), np.uint8), level=spaces.Discrete(3, start=1))
 HYBRID = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(2, 5, (2,), np.float32)])

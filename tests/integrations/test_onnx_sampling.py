@@ -11,6 +11,8 @@ from relive.integrations.onnx_checks import _random_observations
 from tests.train.helpers import trainer
 from tests.train.test_scores import PPO, PaysForChange
 
+pytestmark = pytest.mark.usefixtures("quick_onnx")
+
 HUGE = np.finfo(np.float32).max
 
 

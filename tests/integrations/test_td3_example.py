@@ -1,8 +1,10 @@
-"""An algorithm that is one file outside the package gets everything that a built-in one does."""
+"""An algorithm that is one file outside the package gets everything that a built-in one does.
+
+Its run in a Ray actor is in tests/train/test_combinations.py, which has a cluster.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +16,6 @@ from pettingzoo import ParallelEnv
 from relive import Trainer, load_config, load_policy
 from relive.remote import GameClient
 
-ROOT = Path(__file__).parents[2]
 CUES = np.float32([[-1], [1]])
 
 
@@ -76,7 +77,7 @@ def has_learned(folder):
     return np.allclose(load_policy(folder).act(CUES), 3 + CUES, atol=0.4)
 
 
-def test_it_learns_on_fused_layers_and_exports(tmp_path, relive):
+def test_it_learns_on_fused_layers_and_exports(tmp_path, relive, quick_onnx):
     run = td3(tmp_path / "run")
     run.train()
     assert has_learned(tmp_path / "run")
@@ -110,10 +111,4 @@ def test_it_learns_from_a_game_over_tcp(tmp_path):
             for cue in np.random.default_rng(0).choice(CUES, 1_000):
                 client.step(cue, reward_of(cue, client.reset(cue)), terminated=True)
         training.result(60)
-    assert has_learned(tmp_path)
-
-
-def test_it_learns_from_a_ray_actor(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)  # The actor imports this file and the example from there.
-    td3(tmp_path, {"ray.actors": 1, "ray.block_steps": 8}).train()
     assert has_learned(tmp_path)

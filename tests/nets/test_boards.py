@@ -51,7 +51,7 @@ def test_numpy_and_torch_read_an_observation_alike(case):
     np.testing.assert_allclose(fused, policy.network(policy.normalizer(tensors)).detach(), atol=1e-4)
 
 
-def test_a_centred_board_exports(tmp_path):
+def test_a_centred_board_exports(tmp_path, quick_onnx):
     policy, obs = policy_and_batch("centred")
     export_onnx(policy, tmp_path / "policy.onnx")
     (action,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": obs})

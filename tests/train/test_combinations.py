@@ -19,6 +19,7 @@ from relive.core import Steps, nested
 from relive.remote import GameClient, ServerError
 from relive.remote.cluster.ray_session import ray_session
 from relive.replay import ReplayBuffer
+from tests.integrations.test_td3_example import has_learned, td3
 from tests.league.search.helpers import self_play
 from tests.remote.kept_actors import keeping_actors
 
@@ -205,6 +206,11 @@ def test_a_league_in_ray_learns_between_rounds_and_keeps_what_it_received(ray, t
             break
     assert updates == {4: 0, 8: 0, 12: 0, 16: 0, 20: 2, 24: 2}
     assert run.env_steps == len(run.agent.buffer) == STEPS
+
+
+def test_an_agent_from_outside_the_package_learns_from_a_ray_actor(ray, tmp_path):
+    td3(tmp_path, {"ray.actors": 1, "ray.block_steps": 8}).train()
+    assert has_learned(tmp_path)
 
 
 def test_a_search_trains_in_ray_and_resumes_without_it(ray, tmp_path):

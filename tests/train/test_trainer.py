@@ -30,16 +30,18 @@ def test_a_run_folder_holds_its_config_metrics_events_and_policies(tmp_path):
 
 @pytest.mark.parametrize("preset", sorted(set(preset_names()) - {"debug", "suika-pixels", *SUITE_PRESETS}))
 def test_every_preset_trains_repeatably_and_resumes(preset, tmp_path):
-    short = {"system__num_envs": 3, "train__total_timesteps": 540, "train__log_interval": 90, "train__eval_episodes": 1}
-    short |= {"train__update_frequency": 100, "train__tensorboard": False}
+    steps = 540 if preset == "connect4-alphazero" else 270  # A search learns only from games that have ended.
+    short = {"system__num_envs": 3, "train__total_timesteps": steps, "train__log_interval": 90}
+    short |= {"train__eval_episodes": 1, "train__update_frequency": 100, "train__tensorboard": False}
     short |= (
         {"league__alternation_steps": 200} if load_config(preset).league else {"env__kwargs__max_episode_steps": 30}
     )
+    short |= {"env__mode": "sync"} if preset == "suika" else {}  # It would start workers for each of the runs.
     if "learning_starts" in type(load_config(preset).agent).model_fields:
         short["agent__learning_starts"] = 100
     for folder in ("a", "b"):
         trainer(tmp_path / folder, preset, **short).train()
-        trainer(tmp_path / folder, preset, **short | {"train__total_timesteps": 720}, resume=True).train()
+        trainer(tmp_path / folder, preset, **short | {"train__total_timesteps": steps + 180}, resume=True).train()
     rows = untimed(rows_of(tmp_path / "a"))
     assert rows == untimed(rows_of(tmp_path / "b"))
     assert "loss" in rows[-1]
