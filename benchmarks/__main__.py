@@ -41,6 +41,8 @@ WORKLOADS = {
     "same-settings": "benchmarks.training.same_settings",
     "sac-returns": "benchmarks.training.sac_returns",
     "time-to-solve": "benchmarks.training.time_to_solve",
+    "time-to-solve-zoo": "benchmarks.training.time_to_solve_zoo",
+    "commands": "benchmarks.training.commands",
     "env-checks": "benchmarks.faults.env_checks",
     "resume-kills": "benchmarks.faults.resume_kills",
     "study-kills": "benchmarks.faults.study_kills",
@@ -49,7 +51,7 @@ WORKLOADS = {
     "server-soak": "benchmarks.faults.server_soak",
 }
 LONG = ("compiled", "same-settings", "sac-returns", "time-to-solve", "env-checks", "resume-kills", "server-soak")
-LONG += ("godot", "mame", "airstriker", "study-kills", "seeds")
+LONG += ("time-to-solve-zoo", "commands", "godot", "mame", "airstriker", "study-kills", "seeds")
 """These take up to an hour, and run only when named."""
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from benchmarks.peers.zoo import Setting
+from benchmarks.peers.models import Setting
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, print_results, speedup
 from benchmarks.timing import median_microseconds

@@ -86,7 +86,7 @@ def ratio(workload: str, ours: float, other: tuple[str, float], *, unit: str, ba
 
 def print_results(results: Sequence[Result]) -> None:
     """Print a Markdown table, then the hardware and library versions behind it."""
-    rows = [("Workload", "relive", "Compared with", "Result", "Bar", "Met"), *map(_cells, results)]
+    rows = [("Workload", "relive", "Compared with", "Result"), *dict.fromkeys(map(_cells, results))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
     for row in rows:
@@ -96,7 +96,7 @@ def print_results(results: Sequence[Result]) -> None:
 
 
 def as_json(results: Sequence[Result]) -> dict[str, Any]:
-    """Return what `print_results` shows, unrounded."""
+    """Return what `print_results` shows, unrounded, and each figure's bar, by which a maintainer sees a regression."""
     rows = [asdict(result) | {"met": result.met} for result in results]
     return {"hardware": _hardware(), "versions": _versions(), "results": rows}
 
@@ -107,8 +107,6 @@ def _cells(result: Result) -> tuple[str, ...]:
         f"{_number(result.ours)} {result.unit}",
         "; ".join(f"{name} {_number(figure)}" for name, figure in result.peers.items()),
         f"{_number(result.value)} {result.measure}",
-        "" if result.bar is None else f"{result.direction} {_number(result.bar)}",
-        "" if result.bar is None else "yes" if result.met else "NO",
     )
 
 

@@ -21,33 +21,29 @@ _NO_PRIORITIES, _ONE_STEP = {"replay.buffer_name": "ReplayBuffer"}, {"replay.n_s
 @dataclass(frozen=True)
 class Task:
     preset: str
-    bar: float | None
-    """None for a run that is only there for comparison."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     measure: str = "mean_return"
     episodes: int = 100
 
 
 TASKS = {
-    "cartpole-dqn": Task("cartpole-dqn", 475),
-    "cartpole-reinforce": Task("cartpole-reinforce", 475),
-    "cartpole-ppo": Task("cartpole-ppo", 475),
-    "acrobot-dqn": Task("acrobot-dqn", -85),
-    "mountaincar-dqn": Task("mountaincar-dqn", -110),
-    "lunarlander-dqn": Task("lunarlander-dqn", 200),
-    "lunarlander-dqn-no-per": Task("lunarlander-dqn", None, _NO_PRIORITIES),
-    "lunarlander-dqn-one-step": Task("lunarlander-dqn", None, _ONE_STEP),
-    "lunarlander-dqn-neither": Task("lunarlander-dqn", None, _NO_PRIORITIES | _ONE_STEP),
-    "lunarlander-ppo": Task("lunarlander-ppo", 240),
-    "pendulum-sac": Task("pendulum-sac", -165, episodes=1_000),
-    "pendulum-v-belief": Task("pendulum-v-belief", -250, episodes=1_000),
-    "pendulum-v-memoryless": Task(
-        "pendulum-v-belief", None, {"agent.name": "sac", "agent.batch_size": 256}, episodes=1_000
-    ),
-    "hybrid-dqn": Task("hybrid-dqn", 0.9, measure="share_of_best"),
-    "gridroom-allo": Task("gridroom-allo", 0.95, measure="cosine_similarity", episodes=1),
-    "pointmaze-contrastive": Task("pointmaze-contrastive", 0.8, measure="is_success"),
-    "pointmaze-her": Task("pointmaze-her", 0.8, measure="is_success"),
+    "cartpole-dqn": Task("cartpole-dqn"),
+    "cartpole-reinforce": Task("cartpole-reinforce"),
+    "cartpole-ppo": Task("cartpole-ppo"),
+    "acrobot-dqn": Task("acrobot-dqn"),
+    "mountaincar-dqn": Task("mountaincar-dqn"),
+    "lunarlander-dqn": Task("lunarlander-dqn"),
+    "lunarlander-dqn-no-per": Task("lunarlander-dqn", _NO_PRIORITIES),
+    "lunarlander-dqn-one-step": Task("lunarlander-dqn", _ONE_STEP),
+    "lunarlander-dqn-neither": Task("lunarlander-dqn", _NO_PRIORITIES | _ONE_STEP),
+    "lunarlander-ppo": Task("lunarlander-ppo"),
+    "pendulum-sac": Task("pendulum-sac", episodes=1_000),
+    "pendulum-v-belief": Task("pendulum-v-belief", episodes=1_000),
+    "pendulum-v-memoryless": Task("pendulum-v-belief", {"agent.name": "sac", "agent.batch_size": 256}, episodes=1_000),
+    "hybrid-dqn": Task("hybrid-dqn", measure="share_of_best"),
+    "gridroom-allo": Task("gridroom-allo", measure="cosine_similarity", episodes=1),
+    "pointmaze-contrastive": Task("pointmaze-contrastive", measure="is_success"),
+    "pointmaze-her": Task("pointmaze-her", measure="is_success"),
 }
 
 

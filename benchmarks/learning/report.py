@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks.learning.presets import RECORDS, SEEDS, TASKS
+from relive import load_config
 
 DOCS = Path(__file__).parents[2] / "docs"
 _MEASURES = {"mean_return": "return", "share_of_best": "share of best", "is_success": "success"}
@@ -22,13 +23,15 @@ def main() -> None:
 
 
 def _table(records: dict[str, list[dict]]) -> str:
-    rows = [("Run", "Measure", "Steps", "Seconds", "Seeds 0, 1, 2", "Median"), ("---",) * 6]
+    rows = [("Run", "Measure", "Steps", "Seeds 0, 1, 2", "Median", "Seconds of that run"), ("---",) * 6]
     for name, task in TASKS.items():
-        scores, digits = [run["score"] for run in records[name]], 1 if task.measure == "mean_return" else 3
-        median, seconds = statistics.median(scores), statistics.median(run["seconds"] for run in records[name])
-        cost = f"{records[name][0]['env_steps']:,}", f"{seconds:.0f}"
-        shown = ", ".join(f"{score:.{digits}f}" for score in scores)
-        rows.append((f"`{name}`", _label(task.measure), *cost, shown, f"**{median:.{digits}f}**"))
+        runs = records[name]
+        median = sorted(runs, key=lambda run: (run["score"], run["seconds"]))[len(runs) // 2]
+        digits = 1 if task.measure == "mean_return" else 3
+        scores = ", ".join(f"{run['score']:.{digits}f}" for run in runs)
+        figures = f"{median['env_steps']:,}", scores, f"**{median['score']:.{digits}f}**", f"{median['seconds']:.0f}"
+        mark = " †" if load_config(task.preset).env.id.startswith("relive/") else ""
+        rows.append((f"`{name}`{mark}", _label(task.measure), *figures))
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 

@@ -1,21 +1,10 @@
 """RL Baselines3 Zoo's settings, for Stable-Baselines3, for SBX and for us. What is not listed is SB3's default."""
 
-from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
-PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
+from benchmarks.peers.models import Setting
+
 _WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
-
-
-@dataclass(frozen=True)
-class Setting:
-    algorithm: str
-    env: str
-    steps: int
-    options: dict[str, Any] = field(default_factory=dict)
-    num_envs: int = 1
-
 
 CARTPOLE_DQN = Setting(
     "DQN",
@@ -43,17 +32,6 @@ CARTPOLE_PPO = Setting(
     num_envs=8,
 )
 PENDULUM_SAC = Setting("SAC", "Pendulum-v1", 4_000, {"learning_rate": 1e-3})
-
-
-def peer_model(peer: str, setting: Setting, seed: int) -> Any:
-    from stable_baselines3.common.env_util import make_vec_env
-
-    algorithm = getattr(import_module(PEERS[peer]), setting.algorithm)
-    return algorithm("MlpPolicy", make_vec_env(setting.env, setting.num_envs), seed=seed, **setting.options)
-
-
-def peer_actor(model: Any) -> Any:
-    return lambda obs: model.predict(obs, deterministic=True)[0]
 
 
 def our_config(setting: Setting, seed: int) -> dict[str, Any]:

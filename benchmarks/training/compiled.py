@@ -1,18 +1,17 @@
 """Whole runs on compiled envs: small networks against Stable-Baselines3, many envs, and a second core."""
 
-import os
 import resource
-import statistics
-import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, at_least, at_most, ratio, speedup
+from benchmarks.training.comparing import Run, median_run, runs_by_side, use_cores
 from benchmarks.training.scoring import mean_return
 
-SEEDS = range(int(os.environ.get("BENCHMARK_SEEDS", 3)))
 SMALL_PPO = {
     "env": {"id": "relive/Pendulum-v1"},
     "system": {"num_envs": 4},
@@ -37,9 +36,9 @@ WIDE_SAC = {
 }
 
 
-def train(config: dict[str, Any], seed: int, cores: int, steps: int | None = None) -> dict[str, float]:
+def train(config: dict[str, Any], seed: int, cores: int, steps: int | None = None) -> Run:
     """Time the training call, which includes loading the kernels, logging and checkpoints, but no evaluation."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    use_cores(cores)
     from relive import Trainer, load_config
 
     changes = {"train.seed": seed, "train.eval_episodes": 0} | ({"train.total_timesteps": steps} if steps else {})
@@ -53,9 +52,9 @@ def train(config: dict[str, Any], seed: int, cores: int, steps: int | None = Non
     return {"seconds": seconds, "return": score, "megabytes": megabytes}
 
 
-def train_peer(config: dict[str, Any], seed: int) -> dict[str, float]:
+def train_peer(config: dict[str, Any], seed: int) -> Run:
     """The same on Gymnasium's Pendulum."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+    use_cores(1)
     import torch
     from stable_baselines3 import PPO, SAC
     from stable_baselines3.common.env_util import make_vec_env
@@ -76,29 +75,26 @@ def train_peer(config: dict[str, Any], seed: int) -> dict[str, float]:
     }
 
 
-def medians(name: str, config: dict[str, Any], sides: dict[str, tuple[Any, ...]]) -> dict[str, dict[str, float]]:
-    """Each side is a function and its arguments after the config and the seed. The sides take turns."""
+def median_runs(name: str, config: dict[str, Any], sides: dict[str, Callable[[int], Run]]) -> list[Run]:
+    """Return each side's run with the median time."""
     in_fresh_process(train, config, 0, 2, config["train"].get("update_frequency", 200))  # Fills the kernel cache.
-    runs = {side: [] for side in sides}
-    for seed in SEEDS:
-        for side, (function, *arguments) in sides.items():
-            runs[side].append(in_fresh_process(function, config, seed, *arguments))
-            print(f"{name}, {side}, seed {seed}: {runs[side][-1]}", file=sys.stderr)
-    return {
-        side: {key: statistics.median(run[key] for run in found) for key in found[0]} for side, found in runs.items()
-    }
+    return [median_run(runs) for runs in runs_by_side(name, sides).values()]
 
 
 def small(name: str, config: dict[str, Any], bar: float) -> list[Result]:
-    ours, peer = medians(name, config, {"ours": (train, 1), "peer": (train_peer,)}).values()
+    name += ", our env compiled"
+    sides = {"relive": partial(train, config, cores=1), "Stable-Baselines3": partial(train_peer, config)}
+    ours, peer = median_runs(name, config, sides)
     return [
         speedup(name, ours["seconds"], {"Stable-Baselines3": peer["seconds"]}, unit="s", bar=bar),
         at_least(f"{name}, our return", ours["return"], unit="return", bar=peer["return"]),
+        at_least(f"{name}, Stable-Baselines3's return", peer["return"], unit="return"),
     ]
 
 
-def second_core(name: str, config: dict[str, Any]) -> tuple[Result, dict[str, float]]:
-    one, two = medians(name, config, {"one core": (train, 1), "two cores": (train, 2)}).values()
+def second_core(name: str, config: dict[str, Any]) -> tuple[Result, Run]:
+    sides = {"one core": partial(train, config, cores=1), "two cores": partial(train, config, cores=2)}
+    one, two = median_runs(name, config, sides)
     rates = [config["train"]["total_timesteps"] / each["seconds"] for each in (two, one)]
     return ratio(f"{name}, two cores", rates[0], ("one core", rates[1]), unit="steps/s", bar=1.6), two
 

@@ -8,4 +8,5 @@ from benchmarks.training.same_settings import compare_returns, median_runs
 
 
 def run() -> list[Result]:
-    return [compare_returns("sac-returns, 20,000 steps", median_runs(replace(PENDULUM_SAC, steps=20_000)))]
+    name = "sac-returns, 20,000 steps"
+    return [compare_returns(name, median_runs(name, replace(PENDULUM_SAC, steps=20_000)))]

@@ -1,139 +1,120 @@
-"""From process start until a policy is saved that solves the task: our presets, and the peers at zoo settings.
+"""The CPU time from the start of a process until it first saves a policy that solves the task.
 
-Every side saves its policy on one schedule, and the clock stands still while the judge scores it.
+The peers get our presets' settings. Every side has one core and saves its policy at the same steps, and the clock
+stands still while a policy is scored. This is less than a user waits for: `commands` measures that.
 """
 
 import math
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-import psutil
-
-from benchmarks.peers.zoo import ACROBOT_DQN, CARTPOLE_DQN, CARTPOLE_PPO, PENDULUM_SAC, Setting, peer_actor, peer_model
+from benchmarks.peers.models import PEERS, Setting, peer_actor, peer_model
+from benchmarks.peers.presets import setting_like
 from benchmarks.processes import in_fresh_process
 from benchmarks.report import Result, speedup
-
-SEEDS = range(5)
+from benchmarks.training.comparing import Run, median_run, runs_by_side, use_cores
 
 
 @dataclass(frozen=True)
 class Task:
     preset: str
-    setting: Setting
-    bar: float
+    score: float
+    """The mean return over 100 fresh episodes that counts as solved."""
     interval: int
     """Env steps between two saved policies."""
-    peers: tuple[str, str] = ("SBX", "Stable-Baselines3")
-    """The one that is likely to be faster goes first, which only shortens the benchmark."""
 
 
 TASKS = (
-    Task("cartpole-dqn", CARTPOLE_DQN, 475, 1_024),
-    Task("cartpole-ppo", CARTPOLE_PPO, 475, 1_024, ("Stable-Baselines3", "SBX")),
-    Task("acrobot-dqn", ACROBOT_DQN, -100, 2_048),
-    Task("pendulum-sac", replace(PENDULUM_SAC, steps=20_000), -200, 512),
+    Task("cartpole-dqn", 475, 1_024),
+    Task("cartpole-ppo", 475, 1_024),
+    Task("acrobot-dqn", -100, 2_048),
+    Task("pendulum-sac", -200, 512),
 )
 
 
-class Outcome(NamedTuple):
-    seconds: float
-    ending: Literal["solved", "failed", "stopped"]
-    """A run fails when its steps run out. It is stopped once it can no longer change the result."""
-
-    @property
-    def time_to_solve(self) -> float:
-        return math.inf if self.ending == "failed" else self.seconds
-
-
 def run() -> list[Result]:
-    return [_compare(task) for task in TASKS]
+    return [compare("time-to-solve", task, setting_like(task.preset)) for task in TASKS]
 
 
-def _compare(task: Task) -> Result:
-    in_fresh_process(solve, "relive", task, 100, math.inf)  # Fills the kernel cache on disk.
-    (ours, our_failures), peers, limit = _median_run("relive", task, math.inf), {}, math.inf
-    for side in task.peers:
-        median, failures = _median_run(side, task, limit)
-        # A peer that has not solved the task is credited with the time that it was given.
-        peers[f"{side} ({'' if median.ending == 'solved' else 'at least; '}{failures} failed)"] = median.seconds
-        limit = min(limit, median.time_to_solve)  # Only the faster peer counts.
-    workload = f"time-to-solve, {task.preset} ({our_failures} failed)"
-    return speedup(workload, ours.time_to_solve, peers, unit="s", bar=3)
+def compare(workload: str, task: Task, setting: Setting) -> Result:
+    """Time our preset against the peers with `setting`. A run that never solves the task takes infinitely long."""
+    name = f"{workload}, {task.preset}"
+    sides = ("relive", *PEERS)
+    first_policy = replace(task, score=-math.inf)
+    for side in sides:
+        in_fresh_process(solve, side, first_policy, setting, 100)  # Fills the caches on disk.
+    runs = runs_by_side(name, {side: partial(solve, side, task, setting) for side in sides})
+    seconds = {side: median_run(runs[side])["seconds"] for side in sides}
+    return speedup(name, seconds.pop("relive"), seconds, unit="s", bar=3)
 
 
-def _median_run(side: str, task: Task, limit: float) -> tuple[Outcome, int]:
-    """Return the median run, and how many failed."""
-    runs, middle = list[Outcome](), len(SEEDS) // 2
-    for seed in SEEDS:
-        # A run that outlasts a majority cannot change the median. Ours go on, so that every failure counts.
-        majority = runs[middle].time_to_solve if len(runs) > middle and side != "relive" else math.inf
-        outcome = in_fresh_process(solve, side, task, seed, min(limit, majority))
-        print(f"{task.preset}, {side}, seed {seed}: {outcome.ending} at {outcome.seconds:.2f} s", file=sys.stderr)
-        runs = sorted([*runs, outcome], key=lambda each: (each.time_to_solve, each.seconds))
-        if sum(each.time_to_solve > limit for each in runs) > middle:  # Slower than the other peer, whatever follows.
-            return Outcome(limit, "stopped"), sum(each.ending == "failed" for each in runs)
-    return runs[middle], sum(each.ending == "failed" for each in runs)
+def solve(side: str, task: Task, setting: Setting, seed: int) -> Run:
+    """Return the seconds and the env steps up to the first policy that reaches the score."""
+    use_cores(1)
+    watch = _Stopwatch(task, setting.env, seed)
+    with tempfile.TemporaryDirectory() as folder:
+        if side == "relive":
+            _solve_with_relive(task, seed, watch, Path(folder))
+        else:
+            _solve_with_peer(side, task, setting, seed, watch, Path(folder))
+    return {"seconds": watch.seconds, "env_steps": watch.env_steps}
 
 
 class _Stopwatch:
-    def __init__(self, task: Task, seed: int, limit: float) -> None:
-        self._task, self._seed, self._limit = task, seed, limit
-        self._start = time.perf_counter() - _process_age()
-        self.outcome, self.is_over = Outcome(0.0, "failed"), False
+    """Counts this process's CPU time, apart from what scoring takes."""
 
-    def judge(self, act: Any, env_steps: int) -> None:
-        now = time.perf_counter()
+    def __init__(self, task: Task, env_id: str, seed: int) -> None:
+        self._task = task
+        self._env_id = env_id
+        self._seed = seed
+        self._scoring_seconds = 0.0
+        self.seconds = math.inf
+        self.env_steps = 0
+
+    @property
+    def is_solved(self) -> bool:
+        return self.seconds < math.inf
+
+    def score(self, act: Callable[[Any], Any], env_steps: int) -> None:
+        now = time.process_time()
         from benchmarks.training.scoring import mean_return
 
-        task, elapsed = self._task, now - self._start
-        if elapsed > self._limit:
-            self.outcome = Outcome(elapsed, "stopped")
-        else:
-            score = mean_return(act, task.setting.env, self._seed * 10**6 + env_steps, task.bar)
-            self.outcome = Outcome(elapsed, "solved" if score >= task.bar else "failed")
-        self.is_over = self.outcome.ending != "failed"
-        self._start += time.perf_counter() - now
+        self.env_steps = env_steps
+        if mean_return(act, self._env_id, self._seed * 10**6 + env_steps, self._task.score) >= self._task.score:
+            self.seconds = now - self._scoring_seconds
+        self._scoring_seconds += time.process_time() - now
 
 
-def solve(side: str, task: Task, seed: int, limit: float) -> Outcome:
-    watch = _Stopwatch(task, seed, limit)
-    with tempfile.TemporaryDirectory() as folder:
-        if side == "relive":
-            _solve_ours(task, seed, watch, Path(folder))
-        else:
-            _solve_with_peer(side, task, seed, watch, Path(folder))
-    return watch.outcome
-
-
-def _solve_with_peer(side: str, task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
+def _solve_with_peer(side: str, task: Task, setting: Setting, seed: int, watch: _Stopwatch, folder: Path) -> None:
     from stable_baselines3.common.callbacks import BaseCallback
 
-    model = peer_model(side, task.setting, seed)
+    model = peer_model(side, setting, seed)
 
-    def save_and_judge() -> None:
-        if not watch.is_over:
+    def save_and_score() -> None:
+        if not watch.is_solved:
             # SBX keeps its weights where a policy's own `save` does not look.
             (model if side == "SBX" else model.policy).save(str(folder / "policy"))
-            watch.judge(peer_actor(model), model.num_timesteps)
+            watch.score(peer_actor(model), model.num_timesteps)
 
-    class Judge(BaseCallback):
+    class Scorer(BaseCallback):
         def _on_rollout_start(self) -> None:
             """By now the model has learned from all of its steps, as ours has at a report."""
             if model.num_timesteps and model.num_timesteps % task.interval == 0:
-                save_and_judge()
+                save_and_score()
 
         def _on_step(self) -> bool:
-            return not watch.is_over
+            return not watch.is_solved
 
-    model.learn(task.setting.steps, Judge())
-    save_and_judge()
+    model.learn(setting.steps, Scorer())
+    save_and_score()
 
 
-def _solve_ours(task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
+def _solve_with_relive(task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
     from relive import Trainer, load_config
     from relive.runs.policies import write_policy
 
@@ -141,12 +122,6 @@ def _solve_ours(task: Task, seed: int, watch: _Stopwatch, folder: Path) -> None:
     trainer = Trainer(load_config(task.preset, overrides), folder)
     for report in trainer.steps():
         write_policy(folder / "policy.safetensors", trainer.agents, trainer.config, report.env_steps)
-        watch.judge(trainer.agent.policy.act, report.env_steps)
-        if watch.is_over:
+        watch.score(trainer.agent.policy.act, report.env_steps)
+        if watch.is_solved:
             break
-
-
-def _process_age() -> float:
-    if hasattr(time, "CLOCK_BOOTTIME"):  # Linux states the boot time in whole seconds only.
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
-    return time.time() - psutil.Process().create_time()
