@@ -1,11 +1,20 @@
-"""The commands that lead from a recording to a clone, and from there to a fine-tuned agent."""
+"""The commands that a finished command suggests next, written so that they work as they are pasted."""
 
 import json
 from pathlib import Path
 
 from relive.cli.quoting import quoted
+from relive.config.loading import code_references
 from relive.config.schema import Config
 from relive.config.values import plain
+from relive.envs.godot.settings import is_godot
+
+
+def run_arguments(config: Config, run: Path) -> str:
+    """Return the run's folder, followed by `--trust` if playing the run imports or launches the user's own code."""
+    sections = config.model_dump(include={"imports": True, "env": True, "league": True, "agent": {"encoder"}})
+    launches_game = is_godot(config.env.id) and config.env.kwargs.get("env_path")
+    return quoted(run) + (" --trust" if code_references(sections) or launches_game else "")
 
 
 def clone_command(config: Config, data: str) -> str:

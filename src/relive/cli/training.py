@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.agents.common.imitation import Clone
-from relive.cli.next_commands import fine_tune_command
+from relive.cli.next_commands import fine_tune_command, run_arguments
 from relive.cli.progress import how_to_extend, progress_display
 from relive.cli.quoting import quoted
 from relive.config.layers import Layer, layers_from
@@ -116,12 +116,13 @@ def run_training(
         print(f"This run is finished already. {how_to_extend(trainer)}")
     else:
         print(_time_spent(report))
+    played = run_arguments(trainer.config, trainer.run_dir)
     if trainer.config.league and not trainer.config.league.is_one_team:
-        print(f"Rate its snapshots with: relive tournament {folder}")
+        print(f"Rate its snapshots with: relive tournament {played}")
     elif config.server and not config.env.id:
         print(f"Let it play with: relive serve --policy {folder}")
     else:
-        print(f"Evaluate it with: relive eval {folder}")
+        print(f"Evaluate it with: relive eval {played}")
     if config.offline and isinstance(trainer.agent.policy, Clone):
         print(f"Fine-tune it with: {fine_tune_command(config, trainer.run_dir)}")
         if not config.env.id:

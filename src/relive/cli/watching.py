@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from relive.cli.quoting import quoted
 from relive.core.errors import InputError
 from relive.core.seeding import derive_seed
 from relive.runs.following import Follower
@@ -53,7 +54,11 @@ def watch_run(
             print(f"It plays {played}.", flush=True)
         for episode in itertools.islice(itertools.count(), episodes):
             is_sampled = acts_by_sampling(run, follower.stored, config, stage) if sample is None else sample
-            print(viewer.play(episode, derive_seed(seed + episode, FRESH), is_sampled), flush=True)
+            try:
+                print(viewer.play(episode, derive_seed(seed + episode, FRESH), is_sampled), flush=True)
+            except NoScreenError as error:
+                video = f"relive eval {quoted(run)}{' --trust' * trust} --episodes 1 --video play.gif"
+                raise InputError(f"{error} For a video: {video}") from None
 
 
 class _Viewer:
@@ -62,7 +67,6 @@ class _Viewer:
     def __init__(
         self, run: Path, follower: Follower, stored: Mapping[str, Any], stage: Stage, window: Window, fps: float
     ) -> None:
-        self._run = run
         self._name = run.resolve().name
         self._follower = follower
         self._stored = stored
@@ -93,10 +97,7 @@ class _Viewer:
             time.sleep(max(0, self._frame_due - time.monotonic()))
             return
         title = f"{self._name}, step {self._stored['env_steps']:,}{self._last_result}"
-        try:
-            self._window.show(as_rgb(np.asarray(frame)), title, self._frame_due)
-        except NoScreenError as error:
-            raise InputError(f"{error} For a video: relive eval {self._run} --episodes 1 --video play.gif") from None
+        self._window.show(as_rgb(np.asarray(frame)), title, self._frame_due)
 
     def _take_newest(self) -> None:
         if (stored := self._follower.stored) is not self._stored:
