@@ -14,7 +14,11 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+# The tutorial's blocks are files of their own, and test_tutorial.py runs them.
+PROGRAMS = [page for page in PAGES if code_of(page) and page.name != "tutorial.md"]
+
+
+@pytest.mark.parametrize("page", PROGRAMS, ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     result = run_python("-c", code_of(page), cwd=tmp_path)
