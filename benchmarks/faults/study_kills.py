@@ -17,7 +17,7 @@ import psutil
 from benchmarks.checks import require
 from benchmarks.report import Result, at_most
 
-KILLS, TRIALS, STEPS, INTERVAL = 10, 40, 2_000, 200
+KILLS, TRIALS, STEPS, INTERVAL = 10, 30, 1_200, 100
 _SETTINGS = {"train.total_timesteps": STEPS, "train.log_interval": INTERVAL, "train.checkpoint_interval": 2 * INTERVAL}
 
 
@@ -28,9 +28,11 @@ def run() -> list[Result]:
         folder = Path(scratch, "study")
         for kill in range(KILLS):
             with _start(folder) as process:
-                while (line := process.stdout.readline()) and not line.startswith("Study folder"):
-                    pass
-                time.sleep(rng.uniform(0, 5))
+                for start in ["Study folder", *["trial "] * rng.integers(3)]:
+                    while (line := process.stdout.readline()) and not line.startswith(start):
+                        pass
+                    output += line
+                time.sleep(rng.uniform(0, 1.5))
                 require(process.poll() is None, "the study to go on until it is killed")
                 own = psutil.Process(process.pid).children(recursive=True)
                 # Every other time its runs die with it, as in a power cut.
