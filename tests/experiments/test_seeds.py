@@ -2,14 +2,20 @@
 
 import socket
 import sys
+from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 from relive import load_config
+from relive.config.files import to_yaml
+from relive.config.values import plain
 from relive.experiments import placement
 from relive.experiments.jobs import Done, Failed, Job, Note, Progress, Scoring
 from relive.experiments.runner import Runner
-from tests.experiments.games import rows_of, write_config
+from relive.runs.continuing import config_for_run
+from tests.experiments.games import Guess, rows_of, write_config
 
 
 @pytest.fixture(autouse=True)
@@ -90,10 +96,24 @@ def test_runs_that_might_reach_the_same_thing_go_one_at_a_time(overrides, reason
         assert (runner.width, reason in runner.summary) == (1, True)
 
 
+def test_envs_that_the_calling_program_has_registered_train(relive, monkeypatch):
+    for name, entry_point, how in (("ByName", "tests.experiments.games:Guess", "2 at"), ("AsClass", Guess, "one at")):
+        monkeypatch.setitem(gym.registry, f"{name}-v0", EnvSpec(f"{name}-v0", entry_point))
+        assert how in relive("train", write_config("Guess"), "--env", f"{name}-v0", "--seeds", 0, 1)
+
+
+def test_a_job_that_has_no_ray_section_does_not_get_the_stored_one(relive):
+    relive("train", write_config("Guess"), "--run-dir", "run")
+    sections = load_config("run/config.yaml").model_dump()
+    Path("run/config.yaml").write_text(to_yaml(plain(sections) | {"ray": {"actors": 3}}))
+    assert config_for_run(load_config(sections), "run", True, None).ray is None
+    assert config_for_run(load_config({}), "run", True, None).ray.actors == 3
+
+
 class ScriptedPool:
     """Each start of a job gives the next list of messages from its script, one at each poll."""
 
-    width = 2
+    width, cores = 2, 1
 
     def __init__(self, scripts):
         self.scripts, self.running, self.company = scripts, {}, []

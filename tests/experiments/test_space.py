@@ -46,6 +46,12 @@ def test_a_configs_own_space_replaces_the_agents_unless_it_asks_for_both():
     assert space_of(space=own, with_agent_space=True).keys() == {*space_of(), "agent.double"}
 
 
+def test_a_range_of_an_envs_argument_is_whole_only_if_the_argument_is():
+    kwargs = {"env.kwargs": {"wind": 0.5, "walls": 1}, "train.eval_kwargs": {"wind": 0.5, "walls": 1}}
+    space = space_of(kwargs, space={f"env.kwargs.{key}": {"low": 0, "high": 2} for key in ("wind", "walls")})
+    assert list(map(str, space.values())) == ["0 to 2", "whole numbers from 0 to 2"]
+
+
 def test_a_searched_schedule_keeps_its_shape():
     sections = load_config("debug", {"agent.learning_rate": {"start": 0.01, "end": 0.001, "steps": 77}}).plain()
     rate = load_config(sections, overrides_for({"agent.learning_rate": 0.5}, sections)).agent.learning_rate

@@ -98,6 +98,8 @@ def test_a_resumed_study_can_be_extended_but_not_changed(relive):
     tune(relive, config, "--trials", 2)
     refusal = tune(relive, config, "--resume", "--set=agent.epochs=3", status=2)
     assert "agent.epochs is 3, but the study began with 2" in refusal
+    Path("less.json").write_text(Path(config).read_text().replace('"epochs": 2, ', ""))
+    assert "agent.epochs is not set" in tune(relive, "less.json", "--resume", status=2)
     before = trials_of()
     assert "\ntrial " not in tune(relive, config, "--resume")
     tune(relive, config, "--resume", "--trials", 4)
@@ -118,7 +120,7 @@ def test_a_study_ends_by_its_minutes_and_gives_a_config_without_a_budget_that_of
 
 def test_a_fault_of_the_given_config_ends_the_study_at_once(relive):
     assert "before any search" in tune(relive, write_config("Pays", colour="red"), "--trials", 50, status=2)
-    assert len(trials_of()) == 1
+    assert not Path("study").exists()
 
 
 def test_a_damaged_database_is_refused(relive):

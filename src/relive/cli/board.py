@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from relive.experiments.jobs import Job, Message, Note, Progress
+from relive.experiments.jobs import Job, Message, Note, Progress, Status
 
 _SECONDS_BETWEEN_LINES = 10.0
 _MOST_ROWS = 20
@@ -45,6 +45,9 @@ class Board:
     def show(self, job: Job, message: Message) -> None:
         if isinstance(message, Note):
             self._warn(job, message.text)
+        elif isinstance(message, Status):
+            if time.monotonic() >= self._line_due:
+                self.say(f"{job.name}: {message.text}")
         elif not isinstance(message, Progress):
             self._running.pop(job.name, None)
         else:

@@ -8,6 +8,7 @@ from relive.cli.board import Board
 from relive.cli.quoting import quoted
 from relive.cli.training import announce_compiling, config_from, print_choices, with_choosing
 from relive.config.schema import Config
+from relive.core.cores import limited_cores
 from relive.core.errors import InputError
 from relive.core.files import write_csv
 from relive.envs.godot.opening import sharing_games
@@ -44,7 +45,7 @@ def train_seeds(
     config = configs[seeds[0]]
     if config.env.id is None:
         raise InputError("--seeds compares runs in an env, and env.id is not set.")
-    if any(config_from(None, None, {}, run).ray for run in begun):
+    if config.ray and any(config_from(None, None, {}, run).ray for run in begun):
         jobs = 1  # These runs began with actors of their own.
     for seed in seeds if parent is not None else ():
         RunFolder(Path(parent or "", f"seed-{seed}")).check_free(resume=resume)
@@ -52,7 +53,8 @@ def train_seeds(
     try:
         # Also between two runs, a signal ends the command in the usual way.
         with Interrupts().listening(), sharing_games(), open_runner(config, jobs, len(seeds)) as runner:
-            sections = _sections_by_seed(configs, init_from, runner.gives_actors)
+            with limited_cores(runner.cores):
+                sections = _sections_by_seed(configs, init_from, runner.gives_actors)
             parent = parent or RunFolder.unused(sections[seeds[0]]["name"]).path
             print(f"Training {len(seeds)} seed{'s' * (len(seeds) > 1)} in {parent}, {runner.summary}.", flush=True)
             kept, episodes = chosen_keys(config), config.train.eval_episodes or 10

@@ -16,8 +16,12 @@ from relive.config.layers import Layer
 from relive.config.loading import load_config
 from relive.config.schema import Config
 from relive.config.tuning import TuneConfig
+from relive.core.cores import limited_cores
 from relive.core.errors import InputError
+from relive.core.jit import running_time
 from relive.envs.godot.opening import sharing_games
+from relive.envs.workers.worker import WorkerError
+from relive.experiments.jobs import Done, Failed
 from relive.experiments.placement import open_runner
 from relive.experiments.runner import Runner
 from relive.experiments.settling import without_ray
@@ -44,7 +48,7 @@ def run_tuning(
     jobs: int | None,
 ) -> None:
     """Begin or continue a study."""
-    started_at = time.monotonic()
+    started_at = running_time()
     layers = layers_for(preset, file, overrides)
     folder = study_folder.latest_study() if resume and run_dir is None else run_dir and run_dir.expanduser()
     announce_compiling()
@@ -58,8 +62,12 @@ def run_tuning(
             else:
                 config = config_from(preset, file, with_choosing(preset, file, overrides))
                 study, runner = _begin(config, layers, folder, init_from, jobs, resources)
-            _search(study, runner, started_at)
+            _search(study, runner, running_time() - started_at)
             _conclude(study)
+    except (InputError, WorkerError):
+        if study is not None:
+            study_folder.discard_if_empty(study.folder)  # The corrected command will want this folder.
+        raise
     except KeyboardInterrupt:
         way_on = "" if study is None else f" Continue with: relive tune --resume --run-dir {quoted(study.folder)}"
         sys.exit(f"Interrupted.{way_on}")
@@ -80,14 +88,15 @@ def _begin(
     if folder is not None:
         study_folder.require_free(folder)
     runner = resources.enter_context(open_runner(config, jobs))
-    plan = make_plan(config if runner.gives_actors else without_ray(config), settings, runner.width, init_from)
+    with limited_cores(runner.cores):
+        plan = make_plan(config if runner.gives_actors else without_ray(config), settings, runner.width, init_from)
     # Only now, so that a refused config leaves no folder behind.
     folder = folder or RunFolder.unused(f"{plan.sections['name']}-tune").path
     resources.enter_context(study_folder.locked(folder))
     study_folder.require_free(folder)
     limits = {key: getattr(settings, key) for key in study_folder.LIMIT_KEYS}
     ray = study_folder.own_sections(layers).get("ray")
-    study = Study.create(folder, plan, given=study_folder.fixed_keys(layers), limits=limits, ray=ray, jobs=jobs)
+    study = Study.create(folder, plan, given=study_folder.fingerprint(layers), limits=limits, ray=ray, jobs=jobs)
     print_choices(plan.choices)
     return resources.enter_context(closing(study)), runner
 
@@ -111,9 +120,9 @@ def _continue(folder: Path, layers: list[Layer], jobs: int | None, resources: Ex
     return study, resources.enter_context(open_runner(config, jobs or study.recall("jobs")))
 
 
-def _search(study: Study, runner: Runner, started_at: float) -> None:
+def _search(study: Study, runner: Runner, seconds_of_start_up: float) -> None:
     limits = study.recall("limits")
-    clock = StudyClock(study, started_at, limits["max_seconds"] or math.inf)
+    clock = StudyClock(study, time.monotonic() - seconds_of_start_up, limits["max_seconds"] or math.inf)
     board = Board(lambda: _headline(study, clock), repeats_warnings=False)
     search = Search(study, runner, clock, limits["trials"] or math.inf, board.show)
     _introduce(study, runner)
@@ -123,10 +132,11 @@ def _search(study: Study, runner: Runner, started_at: float) -> None:
                 board.say(_described(trial))
                 if trial.error is not None:
                     warnings.warn(f"trial {trial.number}: {trial.error}", stacklevel=2)
-            for trial, seed, result in search.finals():
-                board.say(
-                    f"trial {trial.number} on the fresh seed {seed}: {number(result.score) if result else 'failed'}"
-                )
+            for trial, seed, ending in search.finals():
+                name = f"trial {trial.number} on the fresh seed {seed}"
+                board.say(f"{name}: {number(ending.score) if isinstance(ending, Done) else 'failed'}")
+                if isinstance(ending, Failed):
+                    warnings.warn(f"{name}: {ending.text}\n--resume tries this run again.", stacklevel=2)
     finally:
         clock.save(now=True)
         write_trials(study)

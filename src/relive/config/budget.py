@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from relive.config.layers import Layer
 from relive.config.run_sections import TrainConfig
 
-_KEYS_OF_EVERY_STORED_CONFIG = TrainConfig.model_fields.keys() - {"max_seconds", "step_limit", "choose_settings"}
+_KEYS_OF_EVERY_STORED_CONFIG = TrainConfig.model_fields.keys() - {
+    "max_seconds",
+    "step_limit",
+    "choose_settings",
+    "trackers",
+}
 
 
 def implied_step_limit(layers: Sequence[Layer], *, is_offline: bool) -> dict[str, bool]:
@@ -19,6 +24,10 @@ def implied_step_limit(layers: Sequence[Layer], *, is_offline: bool) -> dict[str
 
 
 def is_chosen(key: str, layers: Sequence[Layer]) -> bool:
-    """Say whether a layer sets this key of `train`. One that lists every key was written by relive, not chosen."""
-    sections = (layer.data.get("train", {}) for layer in layers)
-    return any(key in keys and not keys.keys() >= _KEYS_OF_EVERY_STORED_CONFIG for keys in sections)
+    """Say whether a layer sets this key of `train`. A whole config was written by relive, not chosen."""
+    return any(layer.has(["train", key]) and not is_whole(layer) for layer in layers)
+
+
+def is_whole(layer: Layer) -> bool:
+    """Say whether a layer lists every key, as a stored config does."""
+    return bool(layer.data.get("train", {}).keys() >= _KEYS_OF_EVERY_STORED_CONFIG)

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _limit = sys.maxsize
 
@@ -11,7 +13,12 @@ def usable_cores() -> int:
     return min(cores, _limit)
 
 
-def limit_cores(count: int) -> None:
-    """Have this process plan its threads and workers for so many cores, since other runs use the rest."""
+@contextmanager
+def limited_cores(count: int) -> Iterator[None]:
+    """Plan threads and workers for so many cores, since other runs use the rest."""
     global _limit
-    _limit = count
+    before, _limit = _limit, count
+    try:
+        yield
+    finally:
+        _limit = before

@@ -54,6 +54,10 @@ class Registry(MutableMapping[str, type[T]]):
         names = {known: name for name, known in reversed(self._classes.items())}
         return next((names[ancestor] for ancestor in cls.__mro__ if ancestor in names), None)
 
+    def is_ad_hoc(self, name: str) -> bool:
+        """Say whether a name is neither relive's own nor an installed plug-in's, so that a new process lacks it."""
+        return name not in self._installed() and not self[name].__module__.startswith("relive.")
+
     def registered(self) -> list[type[T]]:
         """Return the classes, without importing any plug-in."""
         return list(self._classes.values())

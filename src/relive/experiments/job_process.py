@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
-from relive.core.cores import limit_cores
+from relive.core.cores import limited_cores
+from relive.envs.workers.shipping import register_specs
 from relive.envs.workers.worker_main import kill_descendants
-from relive.experiments.jobs import Job, Message, Note, Stopped
+from relive.experiments.jobs import Job, Message, Note, Status, Stopped
 
 OUTPUT_FILE = "output.log"
 
@@ -24,7 +25,7 @@ def serve(job: Job, cores: int, environment: Mapping[str, str], connection: Conn
 
     os.environ.clear()
     os.environ.update(environment)
-    limit_cores(cores)
+    register_specs(job.env_specs)
     _send_output_to_file(job)
     interrupts, sending = Interrupts(), threading.Lock()
 
@@ -52,7 +53,8 @@ def serve(job: Job, cores: int, environment: Mapping[str, str], connection: Conn
 
     warnings.showwarning = forward_warning
     try:
-        with interrupts.listening(), closing(run_job(job)) as messages:
+        messages = run_job(job, lambda line: send(Status(line)))
+        with interrupts.listening(), limited_cores(cores), closing(messages):
             threading.Thread(target=follow_parent, daemon=True).start()
             for message in messages:
                 send(message)

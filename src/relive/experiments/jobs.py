@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
+from relive.envs.workers.shipping import registered_specs
+
 
 @dataclass(frozen=True)
 class Scoring:
@@ -30,6 +32,8 @@ class Job:
     init_from: Path | None = None
     keeps_buffer: bool = True
     """Whether the last checkpoint needs the replay buffer, because the finished run may be extended."""
+    env_specs: list[bytes] = field(default_factory=registered_specs, repr=False)
+    """Gymnasium's registry, to which the calling program may have added."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,13 @@ class Progress:
     score: float
     """The best evaluation so far, or else `mean_return`. With `Scoring.metric`, that metric's latest value."""
     compiling_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Status:
+    """A line on what a job is busy with, such as a long evaluation."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,8 @@ class Done:
     """The statistics of the fresh episodes."""
     was_finished: bool = False
     """Whether the run was finished before this job began."""
+    stage: int = 1
+    """The stage of its curriculum in which the run ended."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +95,14 @@ class Failed:
 
 
 Ending: TypeAlias = Done | Stopped | Failed
-Message: TypeAlias = Progress | Note | Ending
+Message: TypeAlias = Progress | Status | Note | Ending
 
 
 class Pool(Protocol):
     """Where jobs run. The last message of each job is an `Ending`."""
+
+    cores: int
+    """How many each job has."""
 
     @property
     def width(self) -> int:

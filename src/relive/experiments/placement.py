@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
+import gymnasium as gym
+
+from relive.agents import POLICY_REGISTRY
+from relive.config.loading import code_references
 from relive.config.schema import Config
 from relive.core.arguments import parameters_of
 from relive.core.cores import usable_cores
@@ -15,6 +19,7 @@ from relive.experiments.jobs import Pool
 from relive.experiments.pools import InlinePool, ProcessPool
 from relive.experiments.runner import Runner
 from relive.remote.cluster.ray_session import ray_session
+from relive.replay import BUFFER_REGISTRY
 
 MAX_JOBS = 4_096
 
@@ -38,7 +43,7 @@ def open_runner(config: Config, jobs: int | None, runs: int = MAX_JOBS) -> Itera
 
 def _spreads_over_cluster(config: Config, jobs: int | None) -> bool:
     """Say whether each run trains on a machine of the cluster. Otherwise a `ray` section gives each run its actors."""
-    if config.ray is None or config.ray.epsilon_ladder or jobs == 1:
+    if config.ray is None or config.ray.epsilon_ladder or jobs == 1 or _is_known_only_here(config):
         return False
     return jobs is not None or _needs_the_machine(config) is None
 
@@ -46,6 +51,8 @@ def _spreads_over_cluster(config: Config, jobs: int | None) -> bool:
 def _local_pool(config: Config, jobs: int | None, runs: int) -> tuple[Pool, str]:
     if config.ray is not None:
         return InlinePool(), "one at a time, each with its own Ray actors"
+    if _is_known_only_here(config):
+        return InlinePool(), "one at a time, since only this program knows the env or the agent"
     if jobs is None and (reason := _needs_the_machine(config)):
         return InlinePool(), f"one at a time, since {reason} (--jobs overrides this)"
     cores = usable_cores()
@@ -82,3 +89,16 @@ def _takes_rank(config: Config) -> bool:
             source = find_env(config.env.id)
             return callable(source) and "rank" in parameters_of(source) and "rank" not in config.env.kwargs
     return False
+
+
+def _is_known_only_here(config: Config) -> bool:
+    """Say whether the program that called the command has registered or defined something that the config names."""
+    if any(reference.startswith("__main__:") for reference in code_references(config.plain())):
+        return True
+    if config.imports:  # They are taken to register whatever the config needs.
+        return False
+    names = (POLICY_REGISTRY, config.agent.name), (BUFFER_REGISTRY, config.replay.get("buffer_name"))
+    if any(name in registry and registry.is_ad_hoc(name) for registry, name in names):
+        return True
+    # `env_specs` carries the registered envs whose classes can be found by name.
+    return callable(getattr(gym.registry.get(config.env.id or ""), "entry_point", None))

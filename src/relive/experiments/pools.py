@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from relive.core.cores import usable_cores
 from relive.envs.workers.worker import script_hidden
 from relive.envs.workers.worker_main import kill_descendants
 from relive.experiments.job_process import OUTPUT_FILE, serve
@@ -28,6 +29,7 @@ class InlinePool:
     width = 1
 
     def __init__(self) -> None:
+        self.cores = usable_cores()
         self._running: tuple[Job, Generator[Message, None, None]] | None = None
 
     @property
@@ -37,7 +39,7 @@ class InlinePool:
     def start(self, job: Job) -> None:
         from relive.experiments.training import run_job  # A Ray actor uses this module, and has no use for torch.
 
-        self._running = job, run_job(job)
+        self._running = job, run_job(job, print)
 
     def stop(self, job: Job) -> None:
         if self._running is not None:
@@ -71,7 +73,7 @@ class ProcessPool:
 
     def __init__(self, width: int, cores: int) -> None:
         self.width = width
-        self._cores = cores
+        self.cores = cores
         self._context = process_context()
         self._children: dict[str, _Child] = {}
 
@@ -81,7 +83,7 @@ class ProcessPool:
 
     def start(self, job: Job) -> None:
         ours, theirs = self._context.Pipe()
-        process = self._context.Process(target=serve, args=(job, self._cores, dict(os.environ), theirs), name=job.name)
+        process = self._context.Process(target=serve, args=(job, self.cores, dict(os.environ), theirs), name=job.name)
         with theirs, script_hidden():
             process.start()
         self._children[job.name] = _Child(job, process, ours)

@@ -23,6 +23,7 @@ class Runner:
         """Where the jobs run, in words."""
         self.gives_actors = gives_actors
         """Whether each run is to keep the config's `ray` section, and so have actors of its own."""
+        self.cores = pool.cores
         self._pool = pool
         self._max_restarts = max_restarts
         self._waiting: deque[Job] = deque()

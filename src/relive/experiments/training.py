@@ -3,7 +3,7 @@
 import json
 import math
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from statistics import fmean
 
@@ -23,10 +23,13 @@ _SHARE_FOR_SCORING = 0.1
 _EVALUATION, _STAGE = "eval/mean_return", "curriculum/stage"
 
 
-def run_job(job: Job) -> Generator[Message, None, None]:
-    """Yield the job's progress and then its ending. Closing the generator saves the run."""
+def run_job(job: Job, show: Callable[[str], object]) -> Generator[Message, None, None]:
+    """Yield the job's progress and then its ending. Closing the generator saves the run.
+
+    `show` is given a line now and then while the job has nothing to yield.
+    """
     try:
-        ending = yield from _train_and_score(job)
+        ending = yield from _train_and_score(job, show)
     except NotFiniteError as error:
         ending = Failed("diverged", str(error))
     except (InputError, TooLargeError) as error:
@@ -38,12 +41,13 @@ def run_job(job: Job) -> Generator[Message, None, None]:
     yield ending
 
 
-def _train_and_score(job: Job) -> Generator[Progress, None, Ending]:
+def _train_and_score(job: Job, show: Callable[[str], object]) -> Generator[Progress, None, Ending]:
     config = load_config(job.sections, job.overrides)
     run = RunFolder(job.folder)
     key = job.scoring.metric or _EVALUATION
     compiled_before = compiling.seconds
     with closing(Trainer(config, job.folder, resume=True, init_from=job.init_from)) as trainer:
+        trainer.show_progress = show
         stage = trainer.stage
         values = [row[key] for row in _rows_of(run) if key in row and row.get(_STAGE, stage) == stage]
         report, message_due = None, 0.0
@@ -64,16 +68,20 @@ def _train_and_score(job: Job) -> Generator[Progress, None, Ending]:
                 yield Progress(report.env_steps, trainer.budget.share, report.mean_return, float(score), compiled)
     if not trainer.is_finished:
         return Stopped()
-    score, summary = _score(run, job.scoring, trainer.budget.spent)
-    mean_evaluation = fmean(values) if values else score
-    return Done(score, trainer.env_steps, trainer.budget.spent, mean_evaluation, summary, was_finished=report is None)
+    score, summary = _score(run, job.scoring, trainer.budget.spent, show)
+    # A run that `train.stop_return` ended early is taken to keep its last value.
+    share = trainer.budget.share
+    mean_evaluation = share * fmean(values) + (1 - share) * values[-1] if values else score
+    return Done(score, trainer.env_steps, trainer.budget.spent, mean_evaluation, summary, report is None, trainer.stage)
 
 
 def _rows_of(run: RunFolder) -> list[dict[str, float]]:
     return [json.loads(line) for line in run.metrics_file.read_bytes().splitlines()]
 
 
-def _score(run: RunFolder, scoring: Scoring, seconds: float) -> tuple[float, dict[str, float]]:
+def _score(
+    run: RunFolder, scoring: Scoring, seconds: float, show: Callable[[str], object]
+) -> tuple[float, dict[str, float]]:
     """Return a finished run's score, and the statistics of the fresh episodes behind it."""
     rows = _rows_of(run)
     if scoring.metric is not None:
@@ -82,7 +90,7 @@ def _score(run: RunFolder, scoring: Scoring, seconds: float) -> tuple[float, dic
             raise InputError(f"tune.metric: the run logged no {scoring.metric!r}. {suggest(scoring.metric, latest)}")
         return latest[scoring.metric], {}
     episodes = max(scoring.episodes, min(scoring.most_episodes, _affordable_episodes(rows, seconds)))
-    result = evaluate_run(run.path, episodes=episodes, seed=scoring.seed, trust=True)
+    result = evaluate_run(run.path, episodes=episodes, seed=scoring.seed, trust=True, show_progress=show)
     record_fresh_score(run, result.summary())
     return result.mean_return, result.summary() | {"cut_episodes": result.cut_episodes, "sampled": int(result.sampled)}
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from relive.agents import POLICY_REGISTRY, AgentConfig
 from relive.agents.common.handover import CLONE_KEYS, CLONE_LACKS
+from relive.config.budget import is_whole
 from relive.config.layers import Layer, read_layers
 from relive.config.loading import (
     AUTO,
@@ -80,7 +81,7 @@ def resumed_config(layers: Sequence[Layer], run: RunFolder) -> Config | None:
     files = [layer for layer in given if layer.path]
     if files and files[-1].is_preset and stored.data.get("name") not in (_name(given), _name(files[-1:], keys=False)):
         return None
-    if files and not any("ray" in layer.data for layer in given):
+    if (files or any(map(is_whole, given))) and not any("ray" in layer.data for layer in given):
         stored.data.pop("ray", None)  # Leaving the section out is the only way to go on without a cluster.
     load_code_of([stored, *given])
     stored.data = as_meant(stored.data)

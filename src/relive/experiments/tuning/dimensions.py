@@ -41,7 +41,11 @@ class Range:
         return round(inside) if isinstance(self.low, int) else float(inside)
 
     def __str__(self) -> str:
-        return f"{self.low:g} to {self.high:g}" + (", on a log scale" if self.log else "")
+        return (
+            "whole numbers from " * isinstance(self.low, int)
+            + f"{self.low:g} to {self.high:g}"
+            + (", on a log scale" if self.log else "")
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def shown(value: Any) -> str:
     """Return a value as a config would have it, on one line."""
     if isinstance(value, dict):
         if {"start", "end", "steps"} <= value.keys():
-            return f"{value['start']:g} → {value['end']:g}"
+            return f"{shown(value['start'])} → {shown(value['end'])}"
         return "{" + ", ".join(f"{key}: {shown(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(shown, value)) + "]"

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 from relive.config.layers import Layer, merged
 from relive.config.values import by_dotted_key, plain
 from relive.core.errors import InputError
+from relive.core.files import remove
+from relive.experiments.tuning.outcome import BEST_FILE, TRIALS_FILE
 from relive.experiments.tuning.study import DATABASE_FILE
 from relive.runs.folder import RUNS, RunFolder
 
@@ -33,9 +35,7 @@ def require_free(folder: Path) -> None:
         raise InputError(f"{folder} already holds a study. Continue it with --resume, or choose another folder.")
     RunFolder(folder).check_free(resume=True)
     run = RunFolder(folder)
-    if any(
-        path.exists() for path in (run.metrics_file, *(folder / name for name in ("trials", "finals", "best.yaml")))
-    ):
+    if any(path.exists() for path in (run.metrics_file, *(folder / name for name in ("trials", "finals", BEST_FILE)))):
         raise InputError(f"{folder} holds a run, or the files of an earlier study. Choose another folder.")
 
 
@@ -56,7 +56,12 @@ def own_sections(layers: Sequence[Layer]) -> dict[str, Any]:
     return sections
 
 
-def fixed_keys(layers: Sequence[Layer]) -> dict[str, str]:
+def fingerprint(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Return what `require_same` compares a later command with."""
+    return {"keys": _fixed_keys(layers), "in_files": list(_fixed_keys([layer for layer in layers if layer.path]))}
+
+
+def _fixed_keys(layers: Sequence[Layer]) -> dict[str, str]:
     """Return those of the user's settings that a resumed study cannot change, as JSON by dotted key."""
     sections = {key: value for key, value in own_sections(layers).items() if key != "ray"}
     sections["tune"] = {key: value for key, value in sections.get("tune", {}).items() if key not in LIMIT_KEYS}
@@ -65,10 +70,23 @@ def fixed_keys(layers: Sequence[Layer]) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in by_dotted_key(sections).items()}
 
 
-def require_same(stored: Mapping[str, str], layers: Sequence[Layer]) -> None:
-    for key, value in fixed_keys(layers).items():
-        if stored.get(key) != value:
+def require_same(stored: Mapping[str, Any], layers: Sequence[Layer]) -> None:
+    """A flag may be left out of the command, but a key that is gone from its file is a change."""
+    before, now = stored["keys"], _fixed_keys(layers)
+    has_file = any(layer.path and not layer.is_preset for layer in layers)
+    for key in [*now, *stored["in_files"] * has_file]:
+        if before.get(key) != now.get(key):
             raise InputError(
-                f"Cannot resume: {key} is {value:.200}, but the study began with {stored.get(key, 'none set'):.200}. "
-                "Its trials would not compare with new ones. Leave the change out, or begin a study in another folder."
+                f"Cannot resume: {key} is {now.get(key, 'not set'):.200}, but the study began with "
+                f"{before.get(key, 'none set'):.200}. Its trials would not compare with new ones. Undo the change, or "
+                "begin a study in another folder."
             )
+
+
+def discard_if_empty(folder: Path) -> None:
+    """Remove a study none of whose runs has a checkpoint."""
+    if not any(RunFolder(run).numbered_checkpoints() for run in folder.glob("trials/*")):
+        for name in ("trials", TRIALS_FILE, DATABASE_FILE, ".lock"):
+            remove(folder / name)
+        with suppress(OSError):  # It holds something else too.
+            folder.rmdir()

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from relive.experiments.jobs import Done, Ending, Failed, Job, Message, Progress, Scoring, Stopped
+from relive.experiments.jobs import Done, Failed, Job, Message, Progress, Scoring, Stopped
 from relive.experiments.runner import Runner, error_of
 from relive.experiments.tuning.finals import SECONDS_TO_START, finalists, fresh_seeds, seconds_of_finals
 from relive.experiments.tuning.study import Study, Trial
 
 _RUNGS = {1: 0.25, 2: 0.55}
 """The shares of its budget at which a trial may be pruned. They lie just past two of a timed run's evaluations."""
-_FEWEST_EPISODES = 10
+_EPISODES = 10
 _MOST_EPISODES_OF_A_TRIAL, _MOST_EPISODES_OF_A_FINAL = 50, 100
 _FAILURES_IN_A_ROW = 10
 _SECONDS_BETWEEN_SAVES = 1.0
@@ -58,6 +58,7 @@ class Search:
         self._show = show
         self._numbers: dict[str, int] = {}
         self._hung: set[str] = set()
+        self._pruned: set[str] = set()
         self._failures_in_a_row = 0
 
     def trials(self) -> Iterator[Trial]:
@@ -76,24 +77,21 @@ class Search:
                     if study.trials[number].state != "running":
                         yield study.trials[number]
 
-    def finals(self) -> Iterator[tuple[Trial, int, Done | None]]:
-        """Train each finalist on each fresh seed, and yield the trial, the seed and the result of each run."""
+    def finals(self) -> Iterator[tuple[Trial, int, Done | Failed]]:
+        """Train each finalist on each fresh seed, and yield the trial, the seed and the ending of each run."""
         study, pending = self._study, {}
         for seed in fresh_seeds(study, self._runner.width, self._clock.limit):
             for trial in finalists(study):
-                if seed not in study.final_results(trial.number):
+                if study.final_results(trial.number).get(seed) is None:
                     job = self._job(f"trial {trial.number}, seed {seed}", final_folder(study, trial, seed), trial, seed)
                     pending[job.name] = trial, seed
                     self._runner.submit(job)
         while self._runner.jobs:
             for job, message in self._poll():
-                if isinstance(message, Stopped) and job.name not in self._hung:
-                    raise KeyboardInterrupt  # By `relive control`, or by a signal that only this run got.
-                if isinstance(message, Ending):
+                if isinstance(message, Done | Failed):
                     trial, seed = pending[job.name]
-                    result = message if isinstance(message, Done) else None
-                    study.finish_final(trial.number, seed, result)
-                    yield trial, seed, result
+                    study.finish_final(trial.number, seed, message if isinstance(message, Done) else None)
+                    yield trial, seed, message
 
     def _wants_trial(self) -> bool:
         study, width = self._study, self._runner.width
@@ -118,9 +116,7 @@ class Search:
         train = plan.sections["train"]
         seed = train["seed"] if fresh_seed is None else fresh_seed
         most = _MOST_EPISODES_OF_A_TRIAL if fresh_seed is None else _MOST_EPISODES_OF_A_FINAL
-        scoring = Scoring(
-            seed, min(train["eval_episodes"] or _FEWEST_EPISODES, _FEWEST_EPISODES), most, plan.settings.metric
-        )
+        scoring = Scoring(seed, train["eval_episodes"] or _EPISODES, most, plan.settings.metric)
         overrides = plan.overrides | plan.overrides_for(trial.values) | {"train.seed": seed}
         init_from = None if plan.init_from is None else Path(plan.init_from)
         return Job(name, folder, plan.sections, overrides, scoring, init_from, keeps_buffer=False)
@@ -131,6 +127,10 @@ class Search:
         for job, message in self._runner.poll():
             if isinstance(message, Progress):
                 self._clock.note_compiling(job, message.compiling_seconds, self._runner.width)
+            if isinstance(message, Stopped) and job.name in self._hung:
+                message = Failed("crashed", "It hung. Set env.step_timeout to have a hung env replaced.")
+            elif isinstance(message, Stopped) and job.name not in self._pruned:
+                raise KeyboardInterrupt  # By `relive control`, or by a signal that only this run got.
             self._show(job, message)
             yield job, message
 
@@ -147,16 +147,13 @@ class Search:
         if isinstance(message, Progress):
             if self._should_prune(study.trials[number], message):
                 study.prune(number)
+                self._pruned.add(job.name)
                 self._runner.stop(job)
         elif isinstance(message, Done):
             self._failures_in_a_row = 0
             study.finish(number, message)
         elif isinstance(message, Failed):
             self._fail(job, number, message)
-        elif isinstance(message, Stopped) and job.name in self._hung:
-            self._fail(job, number, Failed("crashed", "It hung. Set env.step_timeout to have a hung env replaced."))
-        elif isinstance(message, Stopped):
-            raise KeyboardInterrupt
 
     def _should_prune(self, trial: Trial, progress: Progress) -> bool:
         rung = max((rung for rung, share in _RUNGS.items() if share <= progress.share < 1), default=None)

@@ -130,7 +130,7 @@ def _parsed(key: str, form: Any, own: Any) -> Dimension:
     if not isinstance(log, bool) or (log and form["low"] <= 0):
         raise InputError("log is true or false, and a log scale needs a low above 0.")
     ends = form["low"], form["high"]
-    if is_number(own) and "kwargs." not in key:
+    if isinstance(own, float) or (is_number(own) and "kwargs." not in key):
         is_whole = isinstance(own, int) and all(end == int(end) for end in ends)
     else:
         is_whole = all(isinstance(end, int) for end in ends)

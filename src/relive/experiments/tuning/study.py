@@ -134,9 +134,11 @@ class Study:
         key = f"finals/{number}"
         self.remember(key, self.recall(key, {}) | {str(seed): result and asdict(result)})
 
-    def merit(self, result: Done) -> tuple[float, float]:
+    def merit(self, result: Done) -> tuple[float, ...]:
         """Return what results are ranked by. Of equal scores, the one that was reached sooner and kept is better."""
-        return self._sign * result.score, self._sign * result.mean_evaluation
+        score, curve = self._sign * result.score, self._sign * result.mean_evaluation
+        # Fresh episodes are played in a curriculum's last stage, but a logged metric is of whichever the run reached.
+        return (result.stage, score, curve) if self.plan.settings.metric else (score, result.stage, curve)
 
     def ranked(self) -> list[Trial]:
         """Return the trials that have ended, best first."""
