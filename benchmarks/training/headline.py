@@ -1,34 +1,46 @@
-"""Draws the README's picture from the JSON of `python -m benchmarks per-cycle same-settings --json FILE`."""
+"""Draws the README's picture from the JSON of `python -m benchmarks time-to-solve --json FILE`."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.peers.models import PEERS
+
+TITLE = "CPU seconds from the start of the process to the first good policy, with relive's settings in every library"
+LIBRARIES = ("relive", *PEERS)
 PANELS = {
-    "per-cycle": "Prioritized replay cycle",
-    "same-settings, DQN": "DQN, CartPole",
-    "same-settings, PPO": "PPO, CartPole",
-    "same-settings, SAC": "SAC, Pendulum",
+    "time-to-solve, cartpole-dqn": "DQN, CartPole",
+    "time-to-solve, cartpole-ppo": "PPO, CartPole",
+    "time-to-solve, acrobot-dqn": "DQN, Acrobot",
+    "time-to-solve, pendulum-sac": "SAC, Pendulum",
 }
 
 
 def main() -> None:
-    rows = [row for file in sys.argv[1:] for row in json.loads(Path(file).read_text())["results"]]
-    figure = Figure(figsize=(12, 2.2), layout="constrained")
-    for axes, (workload, title) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
-        found = [row for row in rows if row["workload"].startswith(workload) and row["unit"] in ("µs", "s")]
-        times = {"relive": found[0]["ours"]} | {name: time for row in found for name, time in row["peers"].items()}
-        names = sorted(times, key=times.__getitem__)
-        bars = axes.barh(
-            names, [times[name] for name in names], color=["C0" if x == "relive" else "0.7" for x in names]
-        )
-        axes.bar_label(bars, fmt=lambda time: f"{time:.{int(time < 100)}f}", padding=3)
-        axes.set(title=f"{title} ({found[0]['unit']})", xticks=[], xlim=(0, 1.25 * max(times.values())))
-        axes.invert_yaxis()
+    rows = {row["workload"]: row for row in json.loads(Path(sys.argv[1]).read_text())["results"]}
+    figure = Figure(figsize=(11, 2.1), layout="constrained")
+    figure.suptitle(TITLE, fontsize=11)
+    panels = figure.subplots(1, len(PANELS), sharex=True, sharey=True)
+    for axes, (workload, title) in zip(panels, PANELS.items(), strict=True):
+        times = {"relive": rows[workload]["ours"]} | rows[workload]["peers"]
+        lengths = [times[name] if times.get(name, math.inf) < math.inf else 0 for name in LIBRARIES]
+        bars = axes.barh(LIBRARIES, lengths, color=["C0" if name == "relive" else "0.7" for name in LIBRARIES])
+        axes.bar_label(bars, [_label(times.get(name)) for name in LIBRARIES], padding=3)
+        axes.set_title(title, loc="left", fontsize=10)
+        axes.set_xticks([])
+        axes.margins(x=0.15)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
+    panels[0].invert_yaxis()
     figure.savefig(Path(__file__).parents[2] / "docs" / "speed.png", dpi=90)
+
+
+def _label(seconds: float | None) -> str:
+    if seconds is None:
+        return "not run"
+    return f"{seconds:.0f}" if seconds < math.inf else "not solved"
 
 
 if __name__ == "__main__":
