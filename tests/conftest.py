@@ -36,6 +36,24 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(autouse=True)
+def _toys_are_not_probed(request):
+    """Finding out that copies of a toy share no state takes half a second in each run. Only tests/envs does it."""
+    from relive.envs.workers import placement
+    from relive.envs.workers.probe import find_sharing
+    from tests.toys import AlwaysPays, Counter, Cue
+
+    def unless_a_toy(factory, *arguments, **options):
+        made = getattr(factory.source, "func", factory.source)
+        is_toy = isinstance(made, type) and issubclass(made, AlwaysPays | Counter | Cue)
+        return None if is_toy else find_sharing(factory, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.nodeid.startswith("tests/envs/"):
+            patch.setattr(placement, "find_sharing", unless_a_toy)
+        yield
+
+
 @pytest.fixture(scope="session")
 def quick_onnx():
     """torch builds its table of ONNX operators anew for each export, which takes as long as the export itself."""
