@@ -23,10 +23,11 @@ class Board:
     """`headline` gives the line above the runs. With `repeats_warnings` false, each kind of warning shows once."""
 
     def __init__(self, headline: Callable[[], str], *, repeats_warnings: bool) -> None:
-        self.console = Console(highlight=False, markup=False, soft_wrap=True)
+        self.console = Console(highlight=False, markup=False, soft_wrap=not sys.stdout.isatty())
         self._headline = headline
         self._repeats_warnings = repeats_warnings
         self._running: dict[str, Progress] = {}
+        self._busy_with: dict[str, str] = {}
         self._warned: set[str] = set()
         self._line_due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
@@ -46,15 +47,21 @@ class Board:
         if isinstance(message, Note):
             self._warn(job, message.text)
         elif isinstance(message, Status):
-            if time.monotonic() >= self._line_due:
+            self._busy_with[job.name] = message.text
+            if self._is_line_due:
                 self.say(f"{job.name}: {message.text}")
         elif not isinstance(message, Progress):
             self._running.pop(job.name, None)
         else:
             self._running[job.name] = message
-            if not sys.stdout.isatty() and time.monotonic() >= self._line_due:
+            self._busy_with.pop(job.name, None)
+            if self._is_line_due:
                 runs = (f"{name}: {each.share:.0%}, {_described(each)}" for name, each in self._running.items())
                 self.say("  |  ".join(filter(None, [self._headline(), *runs])))
+
+    @property
+    def _is_line_due(self) -> bool:
+        return not sys.stdout.isatty() and time.monotonic() >= self._line_due
 
     def _warn(self, job: Job, text: str) -> None:
         kind = "".join(filter(str.isalpha, text))
@@ -65,7 +72,11 @@ class Board:
     def _render(self) -> Group:
         rows = Table.grid(padding=(0, 2))
         for name, progress in list(self._running.items())[:_MOST_ROWS]:
-            rows.add_row(Text(name), ProgressBar(1.0, progress.share, width=20), Text(_described(progress)))
+            rows.add_row(
+                Text(name),
+                ProgressBar(1.0, progress.share, width=20),
+                Text(self._busy_with.get(name) or _described(progress)),
+            )
         return Group(Text(self._headline()), rows)
 
 

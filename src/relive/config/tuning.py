@@ -29,7 +29,8 @@ class TuneConfig(Section):
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] | None = None
     """The most trials to start; `--trials` sets it."""
     trial_seconds: Positive | None = None
-    """The most seconds that one run may take. By default as many as let about 36 whole runs fit in the study."""
+    """The most seconds that one run may take. By default about 36 whole trials fit in the study, and a finalist
+    may take twice as long as a trial."""
     prune: bool = True
     """Whether a trial that is in the worse half after a quarter or a half of its budget is stopped."""
     finalists: Annotated[PositiveCount, Field(le=1_000)] = 3

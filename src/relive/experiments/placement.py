@@ -97,7 +97,7 @@ def _is_known_only_here(config: Config) -> bool:
         return True
     if config.imports:  # They are taken to register whatever the config needs.
         return False
-    names = (POLICY_REGISTRY, config.agent.name), (BUFFER_REGISTRY, config.replay.get("buffer_name"))
+    names = (POLICY_REGISTRY, config.agent.name), (BUFFER_REGISTRY, config.replay.get("buffer_name", ""))
     if any(name in registry and registry.is_ad_hoc(name) for registry, name in names):
         return True
     # `env_specs` carries the registered envs whose classes can be found by name.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from relive.experiments.jobs import Done
+from relive.experiments.tuning.plan import Plan
 from relive.experiments.tuning.study import Study, Trial
 
 _FRESH_SEEDS_FROM = 1_001
@@ -47,17 +48,27 @@ def finalists(study: Study) -> list[Trial]:
 def fresh_seeds(study: Study, width: int, max_seconds: float) -> list[int]:
     if study.plan.settings.seeds is not None:
         return study.plan.settings.seeds
-    trials = finalists(study)
     count = _SEEDS
-    while count > 1 and seconds_of_finals(trials, count, width) > _MOST_SHARE * max_seconds:
+    while count > 1 and seconds_of_finals(study, count, width) > _MOST_SHARE * max_seconds:
         count -= 1
     first = study.plan.sections["train"]["seed"] + _FRESH_SEEDS_FROM
     return [(first + index) % 2**63 for index in range(count)]
 
 
-def seconds_of_finals(trials: list[Trial], seeds: int, width: int) -> float:
-    seconds = [trial.result.seconds + SECONDS_TO_START for trial in trials if trial.result is not None]
+def seconds_of_finals(study: Study, seeds: int, width: int) -> float:
+    results = [trial.result for trial in finalists(study) if trial.result is not None]
+    seconds = [_expected_seconds(study.plan, result) + SECONDS_TO_START for result in results]
     return math.ceil(len(seconds) * seeds / width) * fmean(seconds) if seconds else 0.0
+
+
+def _expected_seconds(plan: Plan, result: Done) -> float:
+    """Return how long a trial will take on a fresh seed: longer, if it was the clock that ended it."""
+    if plan.trial_seconds is None or plan.final_seconds is None or result.seconds < 0.9 * plan.trial_seconds:
+        return result.seconds
+    growth = plan.final_seconds / plan.trial_seconds
+    if plan.sections["train"]["step_limit"]:
+        growth = min(growth, plan.total_steps / max(result.env_steps, 1))
+    return result.seconds * max(growth, 1.0)
 
 
 def standings(study: Study) -> list[Standing]:

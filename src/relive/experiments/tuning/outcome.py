@@ -62,16 +62,18 @@ class Outcome:
         states = Counter(trial.state for trial in self.study.trials)
         counts = ", ".join(f"{states[state]} {state}" for state in ("finished", "pruned", "failed") if states[state])
         given, winner = self.study.trials[0], self.winner
-        before = "failed" if given.result is None else f"scored {number(given.score)} in trial 0"
+        before = "failed" if given.result is None else f"scored {number(given.score)}"
         who = f"Trial {winner.trial.number}" if winner.trial.number else "The config as given"
         scores = ", ".join("failed" if each is None else number(each.score) for each in winner.results.values())
         if winner.finished:
             result = f"{who} won, with {number(winner.mean)} on fresh seeds ({scores})."
         else:
-            result = f"{who} won, with {number(winner.trial.score)}. No run on a fresh seed confirms that."
+            result = f"{who} won, but no run on a fresh seed confirms that."
+        if winner.trial.number:
+            result += f" In the trials it scored {number(winner.trial.score)}, and the config as given {before}."
         return [
             f"{len(self.study.trials)} trials: {counts}. A score is {self.meaning}.",
-            f"{result} The config as given {before}.",
+            result,
             self._what_mattered(),
             *self._cautions(),
         ]
@@ -106,13 +108,12 @@ class Outcome:
             cautions.append("All trials scored the same. The task may be too easy or too hard for runs of this length.")
         if len(self.study.trials) < _FEW_TRIALS and len(plan.space) > 2:
             cautions.append(f"So few trials cover little of {len(plan.space)} keys. More --minutes would find more.")
-        if plan.trial_seconds is not None and plan.trial_seconds < (train["max_seconds"] or math.inf):
-            total = plan.sections["offline"]["updates"] if plan.sections.get("offline") else train["total_timesteps"]
+        if plan.final_seconds is not None and plan.final_seconds < (train["max_seconds"] or math.inf):
             steps = fmean(result.env_steps for result in results) if results else 0
-            if not train["step_limit"] or steps < 0.9 * total:
+            if not train["step_limit"] or steps < 0.9 * plan.total_steps:
                 cautions.append(
-                    f"The study's runs ended after {plan.trial_seconds:g} s, short of the config's own budget, which "
-                    f"{BEST_FILE} keeps. Settings that suit a short run may not be the best for a long one."
+                    f"The finalists' runs ended after {plan.final_seconds:g} s, short of the config's own budget, "
+                    f"which {BEST_FILE} keeps. Settings that suit a short run may not be the best for a long one."
                 )
         if any(result.summary.get("cut_episodes") for result in results):
             cautions.append("Some scored episodes were cut before their end, and count as they stood.")

@@ -22,8 +22,10 @@ from relive.experiments.tuning.space import MISSING, overrides_for, searched_val
 from relive.train.auto.rules import RULES
 
 _WHOLE_RUNS = 36
-"""That fit in a study. With pruning this gives some 45 trials, and leaves over a quarter for the finalists."""
-_FEWEST_ROUNDS = 8
+"""Of a trial's length, that fit in a study. With pruning this gives some 40 trials, and a third for the finalists."""
+_FINAL_LENGTH = 2
+"""In trials. Short trials favour settings that learn quickly, and the finalists have to last."""
+_FEWEST_ROUNDS = 10
 _SHORTEST_TRIAL_SECONDS = 3.0
 _SECTIONS_OF_A_TASK = ("imports", "code_paths", "env", "league")
 
@@ -39,8 +41,15 @@ class Plan:
     """The values that a run with no settings would choose. The second trial tries them."""
     settings: TuneConfig
     trial_seconds: float | None
+    final_seconds: float | None
+    """The most that a finalist may take on a fresh seed."""
     init_from: str | None
     choices: list[str]
+
+    @property
+    def total_steps(self) -> int:
+        offline = self.sections.get("offline")
+        return int(offline["updates"] if offline else self.sections["train"]["total_timesteps"])
 
     @property
     def own_values(self) -> dict[str, Any]:
@@ -86,28 +95,37 @@ def require_tunable(config: Config, settings: TuneConfig) -> None:
 
 def make_plan(given: Config, settings: TuneConfig, width: int, init_from: Path | None) -> Plan:
     """Probe the env and settle the config. `width` is how many runs train at once."""
-    seconds = settings.trial_seconds
+    seconds = final_seconds = settings.trial_seconds
     if seconds is None and settings.max_seconds is not None:
         rounds = max(_WHOLE_RUNS / width, _FEWEST_ROUNDS)
         if settings.trials is not None:
-            rounds = min(rounds, 1.2 * (math.ceil(settings.trials / width) + math.ceil(3 * settings.finalists / width)))
+            rounds = min(
+                rounds,
+                1.2 * (math.ceil(settings.trials / width) + _FINAL_LENGTH * math.ceil(3 * settings.finalists / width)),
+            )
         seconds = max(float(round(settings.max_seconds / rounds)), _SHORTEST_TRIAL_SECONDS)
+        final_seconds = _FINAL_LENGTH * seconds
     layers = layers_of(given)
     settled = settle_once(resolve([*layers, Layer({"train": _budget(given, layers, seconds)})]), init_from)
     config = settled.config
-    limits = [limit for limit in (seconds, config.train.max_seconds) if limit is not None]
-    overrides = chosen_keys(given) | {"train.max_seconds": min(limits, default=None), "train.keep_checkpoints": 1}
+    if given.train.max_seconds is None and config.train.max_seconds is not None:
+        config.train.max_seconds = final_seconds  # The settings are chosen for a trial, and best.yaml is a finalist.
     space = space_for(config, settings, keeps_network=init_from is not None)
     return Plan(
         sections=plain(whole_sections(config)),
-        overrides=overrides,
+        overrides=chosen_keys(given) | {"train.keep_checkpoints": 1},
         space=space,
         suggested={} if init_from else _suggested(config, space),
         settings=settings,
-        trial_seconds=min(limits, default=None),
+        trial_seconds=_shorter(seconds, config.train.max_seconds),
+        final_seconds=_shorter(final_seconds, config.train.max_seconds),
         init_from=None if init_from is None else str(init_from.resolve()),
         choices=settled.choices,
     )
+
+
+def _shorter(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def _budget(given: Config, layers: list[Layer], seconds: float | None) -> dict[str, Any]:

@@ -102,7 +102,7 @@ class Search:
         best = finalists(study)
         seconds = [trial.result.seconds for trial in best if trial.result is not None]
         of_a_trial = max(seconds, default=study.plan.trial_seconds or 0) + SECONDS_TO_START
-        of_finals = seconds_of_finals(best, len(fresh_seeds(study, width, self._clock.limit)), width)
+        of_finals = seconds_of_finals(study, len(fresh_seeds(study, width, self._clock.limit)), width)
         return self._clock.spent + of_a_trial + of_finals <= self._clock.limit
 
     def _submit_trial(self, trial: Trial) -> None:
@@ -118,6 +118,7 @@ class Search:
         most = _MOST_EPISODES_OF_A_TRIAL if fresh_seed is None else _MOST_EPISODES_OF_A_FINAL
         scoring = Scoring(seed, train["eval_episodes"] or _EPISODES, most, plan.settings.metric)
         overrides = plan.overrides | plan.overrides_for(trial.values) | {"train.seed": seed}
+        overrides["train.max_seconds"] = plan.trial_seconds if fresh_seed is None else plan.final_seconds
         init_from = None if plan.init_from is None else Path(plan.init_from)
         return Job(name, folder, plan.sections, overrides, scoring, init_from, keeps_buffer=False)
 
@@ -136,7 +137,7 @@ class Search:
 
     def _stop_hung_jobs(self) -> None:
         """A timed run ends by itself, unless its env hangs. One such env must not hold up the study for ever."""
-        seconds = self._study.plan.trial_seconds
+        seconds = self._study.plan.final_seconds
         for job, silence in self._runner.silences():
             if seconds is not None and silence > seconds + _SECONDS_OF_SILENCE:
                 self._hung.add(job.name)
