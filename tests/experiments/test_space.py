@@ -97,5 +97,5 @@ def test_the_keys_that_decide_the_score_are_the_ones_that_mattered():
     scores = [-3 * (np.log10(each["rate"]) + 3) ** 2 + (each["kind"] == 1) + 0.3 * rng.normal() for each in draws]
     found = importances(space, draws, rankdata(scores))
     assert [(each.key, each.is_clear) for each in found] == [("rate", True), ("kind", True), ("idle", False)]
-    assert importances(space, draws[:8], rankdata(scores[:8])) == importances(space, draws, np.ones(40)) == []
-    assert importances(space, [], np.zeros(0)) == []
+    assert [each.is_clear for each in importances(space, draws[:8], rankdata(scores[:8]))] == [False] * 3
+    assert importances(space, [], np.zeros(0)) == importances(space, draws, np.ones(40)) == []

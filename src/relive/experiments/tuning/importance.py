@@ -13,6 +13,7 @@ from scipy import stats
 from relive.core.nested import Array
 from relive.experiments.tuning.dimensions import Choice, Dimension
 
+_FEWEST_TRIALS = 4
 _SPARE_TRIALS = 5
 """Needed beyond the fitted terms, to tell an effect from noise."""
 _CHANCE = 0.02
@@ -27,21 +28,29 @@ class Importance(NamedTuple):
 
 
 def importances(space: Mapping[str, Dimension], draws: Sequence[Mapping[str, Any]], ranks: Array) -> list[Importance]:
-    """Return the keys, most important first, or nothing if there are too few trials. `ranks` is [trials]."""
+    """Return the keys, most important first, or nothing if the trials tell nothing. `ranks` is [trials]."""
     terms = {key: _terms(dimension, [each[key] for each in draws]) for key, dimension in space.items()}
-    residual, fitted = _fit(list(terms.values()), ranks)
-    total, _ = _fit([], ranks)
-    spare = len(ranks) - fitted
-    if spare < _SPARE_TRIALS or total < 1e-9:
+    if len(ranks) < _FEWEST_TRIALS or np.ptp(ranks) == 0:
         return []
-    noise = max(residual / spare, 1e-9)
-    found = []
-    for key in space:
-        without, fitted_without = _fit([columns for other, columns in terms.items() if other != key], ranks)
-        gain, count = without - residual, fitted - fitted_without
-        is_clear = count > 0 and stats.f.sf(gain / count / noise, count, spare) < _CHANCE
-        found.append(Importance(key, max(gain - count * noise, 0.0) / total, bool(is_clear)))
+    _, fitted = _fit(list(terms.values()), ranks)
+    if len(ranks) - fitted >= _SPARE_TRIALS:
+        found = [_importance(key, terms, ranks) for key in terms]
+    else:
+        # Too few to fit all keys at once. Alone, a key may get the credit for another that moved with it.
+        found = [_importance(key, {key: terms[key]}, ranks)._replace(is_clear=False) for key in terms]
     return sorted(found, key=lambda each: -each.share)
+
+
+def _importance(key: str, terms: Mapping[str, Array], ranks: Array) -> Importance:
+    total, _ = _fit([], ranks)
+    residual, fitted = _fit(list(terms.values()), ranks)
+    without, fitted_without = _fit([columns for other, columns in terms.items() if other != key], ranks)
+    gain, count, spare = without - residual, fitted - fitted_without, len(ranks) - fitted
+    if not (count and spare):
+        return Importance(key, 0.0, False)
+    noise = max(residual / spare, 1e-9)
+    is_clear = stats.f.sf(gain / count / noise, count, spare) < _CHANCE
+    return Importance(key, max(gain - count * noise, 0.0) / total, bool(is_clear))
 
 
 def _terms(dimension: Dimension, draws: list[Any]) -> Array:

@@ -98,7 +98,8 @@ class Outcome:
             return "The trials are too few, or too alike, to tell which settings mattered."
         if clear := [each.key for each in self.importances if each.is_clear]:
             return f"What clearly mattered: {', '.join(clear)}."
-        return "No setting clearly mattered more than chance."
+        first = self.importances[0]
+        return "No setting clearly mattered more than chance." + f" {first.key} came nearest." * (first.share > 0)
 
     def _cautions(self) -> list[str]:
         plan, cautions = self.study.plan, []

@@ -65,7 +65,7 @@ def _importances(outcome: Outcome) -> list[str]:
         "hovertemplate": "%{y}: %{x:.0%}<extra></extra>",
     }
     layout = {"xaxis": {"tickformat": ".0%", "rangemode": "tozero"}, "yaxis": {"automargin": True}, "showlegend": False}
-    note = "The share of the variance of the trials' ranks that only this key explains. A grey bar may be chance."
+    note = "The share of the variance of the trials' ranks that this key explains. A grey bar may be chance."
     return [chart("Importance", [bars], layout | {"height": max(280, 28 * len(found))}, note)]
 
 
@@ -84,7 +84,11 @@ def _by_setting(study: Study, key: str, dimension: Dimension) -> str:
             "range": [-0.5, count - 0.5],
         }
     else:
-        axis = {"type": "log" if dimension.log else "linear", "dtick": "D2" if dimension.log else None}
+        axis = {
+            "type": "log" if dimension.log else "linear",
+            "dtick": "D2" if dimension.log else None,
+            "tickformat": "~g",
+        }
     # Trial 0 may lie outside the space.
     return chart(key, _points(study.trials[1:], lambda trial: trial.draws[key]), _axes(axis))
 
