@@ -19,7 +19,7 @@ from relive.experiments.settling import chosen_keys, settle_once, whole_sections
 from relive.runs.folder import RunFolder
 from relive.runs.report import write_report
 from relive.runs.report.runs import read_runs
-from relive.runs.report.scores import headline_score
+from relive.runs.report.scores import as_score, headline_score
 from relive.train.interrupts import Interrupts
 
 
@@ -135,7 +135,7 @@ def _run(runner: Runner, jobs: list[Job], parent: Path) -> dict[str, Done] | Non
 
 def _described(result: Done) -> str:
     how = "finished already" if result.was_finished else f"{result.env_steps:,} steps in {result.seconds:.1f} s"
-    return f"{how}, score {result.score:.2f}"
+    return f"{how}, score {as_score(result.score)}"
 
 
 def _how_to_continue(parent: Path) -> str:
@@ -146,7 +146,7 @@ def _summarise(parent: Path, jobs: dict[int, Job], results: dict[str, Done]) -> 
     rows = [{"seed": seed, "run": str(job.folder), **results[job.name].summary} for seed, job in jobs.items()]
     score = headline_score(read_runs([job.folder for job in jobs.values()]))
     print(f"Score: {score.meaning}")
-    print(*(f"  seed {row['seed']}: {row['mean_return']:.2f}" for row in rows), sep="\n")
+    print(*(f"  seed {row['seed']}: {as_score(row['mean_return'])}" for row in rows), sep="\n")
     print(f"Interquartile mean, with its 95% interval: {score}")
     write_csv(parent / "seeds.csv", rows)
     print(f"Wrote {parent / 'seeds.csv'} and {write_report([parent])}")

@@ -19,7 +19,8 @@ from relive.experiments.job_process import OUTPUT_FILE, serve
 from relive.experiments.jobs import Ending, Failed, Job, Message, Stopped
 from relive.experiments.launching import process_context
 
-SECONDS_TO_STOP = 60.0
+SECONDS_TO_STOP = 120.0
+"""For saving a large buffer, and for the trackers to finish."""
 _SECONDS_TO_EXIT = 5.0
 
 

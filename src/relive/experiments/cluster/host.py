@@ -1,8 +1,9 @@
 """The Ray actor that runs jobs on one machine, one at a time, each in a folder of its own there."""
 
+import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,9 @@ POLICY_FILE = "initial.safetensors"
 class Host:
     """The driver calls `prepare`, sends the folder with `receive`, calls `start`, and then polls and fetches."""
 
-    def __init__(self, cores: int, code_paths: Sequence[str]) -> None:
+    def __init__(self, cores: int, code_paths: Sequence[str], variables: Mapping[str, str]) -> None:
+        for name, value in variables.items():
+            os.environ.setdefault(name, value)
         sys.path[:0] = [str(Path(folder).resolve()) for folder in code_paths]
         self._pool = ProcessPool(1, cores)
         self._scratch = tempfile.TemporaryDirectory(prefix="relive-")

@@ -1,6 +1,7 @@
 """The pool that runs jobs on a Ray cluster, and keeps a copy of each run folder on the driver."""
 
 import math
+import os
 import queue
 import threading
 import time
@@ -23,6 +24,11 @@ from relive.runs.policies import policy_file
 
 _SECONDS_OF_A_POLL = 0.25
 _SECONDS_BETWEEN_COPIES = 5.0
+_TRACKER_VARIABLES = (
+    *(f"WANDB_{name}" for name in ("MODE", "PROJECT", "ENTITY", "BASE_URL")),
+    *(f"MLFLOW_{name}" for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID")),
+)
+"""They say where a run is tracked, so the driver's hold on every machine. Logins stay where they are."""
 
 
 class ClusterPool:
@@ -42,7 +48,11 @@ class ClusterPool:
         self._wanted = most_jobs if is_exact else min(actors, most_jobs)
         self._cpus = self._largest_share(least, actors * config.ray.cpus_per_actor / self._wanted)
         self.cores = max(1, int(self._cpus))
-        self._arguments = self.cores, code_paths_on_hosts(config)
+        self._arguments = (
+            self.cores,
+            code_paths_on_hosts(config),
+            {name: os.environ[name] for name in _TRACKER_VARIABLES if name in os.environ},
+        )
         self._class = ray.remote(num_cpus=self._cpus, scheduling_strategy="SPREAD")(Host)
         self._starting: dict[Any, Any] = {}
         """Actors by the call that ends once they are up."""

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from relive.experiments.jobs import Done, Failed, Job, Message, Progress, Scoring, Stopped
+from relive.experiments.jobs import Done, Failed, Job, Message, Note, Progress, Scoring, Stopped
 from relive.experiments.runner import Runner, error_of
 from relive.experiments.tuning.finals import SECONDS_TO_START, finalists, fresh_seeds, seconds_of_finals
 from relive.experiments.tuning.study import Study, Trial
+from relive.runs.trackers.processes import NOT_TRACKING
 
 _RUNGS = {1: 0.25, 2: 0.55}
 """The shares of its budget at which a trial may be pruned. They lie just past two of a timed run's evaluations."""
@@ -60,6 +61,7 @@ class Search:
         self._hung: set[str] = set()
         self._pruned: set[str] = set()
         self._failures_in_a_row = 0
+        self._has_lost_tracker = False
 
     def trials(self) -> Iterator[Trial]:
         """Run the trials, those that a kill cut short first, and yield each once it has ended."""
@@ -119,6 +121,8 @@ class Search:
         scoring = Scoring(seed, train["eval_episodes"] or _EPISODES, most, plan.settings.metric)
         overrides = plan.overrides | plan.overrides_for(trial.values) | {"train.seed": seed}
         overrides["train.max_seconds"] = plan.trial_seconds if fresh_seed is None else plan.final_seconds
+        if self._has_lost_tracker:
+            overrides["train.trackers"] = []
         init_from = None if plan.init_from is None else Path(plan.init_from)
         return Job(name, folder, plan.sections, overrides, scoring, init_from, keeps_buffer=False)
 
@@ -128,6 +132,9 @@ class Search:
         for job, message in self._runner.poll():
             if isinstance(message, Progress):
                 self._clock.note_compiling(job, message.compiling_seconds, self._runner.width)
+            if isinstance(message, Note) and NOT_TRACKING in message.text:
+                self._has_lost_tracker = True  # Waiting for it at the end of each run would use up the study.
+                message = Note(f"{message.text}\nThe study's later runs are not tracked.")
             if isinstance(message, Stopped) and job.name in self._hung:
                 message = Failed("crashed", "It hung. Set env.step_timeout to have a hung env replaced.")
             elif isinstance(message, Stopped) and job.name not in self._pruned:

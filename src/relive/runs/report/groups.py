@@ -11,7 +11,7 @@ Groups = Mapping[str, Sequence[Run]]
 """The runs of each group, by its label."""
 Settings = Mapping[str, Any]
 
-_NOT_COMPARED = ("train.seed", "code_paths")
+_NOT_COMPARED = ("train.seed", "code_paths", "train.trackers")
 _MAIN_KEYS = ("env.id", "agent.name")
 """Where one of these differs, most other keys do too."""
 _SECTIONS_FIRST = ("env", "agent", "replay")

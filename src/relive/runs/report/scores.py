@@ -29,8 +29,13 @@ class Score(NamedTuple):
     def __str__(self) -> str:
         if not len(self.values):
             return ""
-        mean = f"{self.value:,.2f}"
-        return mean if len(self.values) == 1 else "{} ({:,.2f} to {:,.2f})".format(mean, *interval(self.values))
+        mean = as_score(self.value)
+        return mean if len(self.values) == 1 else "{} ({} to {})".format(mean, *map(as_score, interval(self.values)))
+
+
+def as_score(value: float) -> str:
+    """Return a score with two decimals, or with three digits if it is too small for that."""
+    return f"{value:.3g}" if 0 < abs(value) < 0.1 else f"{value:,.2f}"
 
 
 def headline_score(group: Sequence[Run]) -> Score:

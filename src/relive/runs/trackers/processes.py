@@ -21,6 +21,7 @@ from relive.runs.trackers.description import name_and_group, without_secrets
 from relive.runs.trackers.job import FOLDER, SECONDS_TO_FINISH, TITLES, Ending, Job
 
 PATIENCE_SECONDS = 20.0
+NOT_TRACKING = "is not tracking this run"
 _SECONDS_BEFORE_NOTICE = 3.0
 _SECONDS_TO_EXIT = 10.0
 
@@ -135,7 +136,7 @@ class _Process:
         self._has_warned = True
         log = self._run_dir / FOLDER / f"{self._job.tracker}.log"
         warnings.warn(
-            f"{self._title} is not tracking this run. {problem}\n"
+            f"{self._title} {NOT_TRACKING}. {problem}\n"
             f"Training is not affected, and {self._run_dir / 'metrics.jsonl'} has every metric. "
             "Once that is fixed, resuming the run sends what is missing, even if it has finished."
             + (f" Details are in {log}." if log.exists() else ""),

@@ -4,11 +4,16 @@ import json
 import os
 import posixpath
 import re
+import tempfile
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
+
+from filelock import FileLock
 
 from relive.runs.trackers.connection import Row, State
 from relive.runs.trackers.job import DEFAULT_PROJECT, Ending, Job
@@ -37,9 +42,16 @@ class MlflowRun:
         self._refused: set[str] = set()
 
     def open(self, state: State) -> None:
-        from mlflow import MlflowClient
+        from mlflow import MlflowClient, get_tracking_uri
 
-        self._client = MlflowClient()
+        # MLflow sets up a new local store without a lock, and runs that start side by side would spoil it.
+        is_local = urlparse(get_tracking_uri()).scheme in ("", "file", "sqlite")
+        lock = Path(tempfile.gettempdir(), f"relive-mlflow-{zlib.crc32(bytes(Path.home())):08x}.lock")
+        with FileLock(lock) if is_local else nullcontext():
+            self._client = MlflowClient()
+            self._open_run(state)
+
+    def _open_run(self, state: State) -> None:
         run = self._earlier_run(state.get("id"))
         if run is None:
             tags = {"run_dir": self._job.run_dir} | ({"group": self._job.group} if self._job.group else {})
