@@ -237,6 +237,18 @@ def test_trackers_hear_of_a_failure_and_of_no_secret(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ({"db_pwd": 1234, "env_vars": {"HOME": "x"}}, {"db_pwd": "<hidden>", "env_vars": {"HOME": "<hidden>"}}),
+        (["game", "--api-key=k", "--level=2"], ["game", "--api-key=<hidden>", "--level=2"]),
+        ("ws://a:b@c@host/d?token=t&room=1", "ws://<hidden>@host/d?token=<hidden>&room=1"),
+    ],
+)
+def test_secrets_inside_values_are_hidden(given, sent):
+    assert without_secrets(given) == sent
+
+
+@pytest.mark.parametrize(
     ("folder", "expected"),
     [
         ("runs/snake", ("snake", None)),
