@@ -3,6 +3,7 @@
 import csv
 import json
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -64,6 +65,23 @@ def test_a_metric_can_be_minimized(relive):
     tune(relive, write_config("Guess", settings), "--trials", 2)
     given, other = (float(row["score"]) for row in trials_of())
     assert (other < given, load_config("study/best.yaml").agent.epochs) == (True, 1)
+
+
+def test_finished_trials_keep_no_buffer(relive):
+    settings = ["--set=train.total_timesteps=100", "--set=train.save_buffer=true", "--set=tune.finalists=1"]
+    relive("train", "debug", "--run-dir", "plain", *settings[:2])
+    tune(relive, "debug", "--trials", 1, "--seeds", 1, *settings)
+    assert list(Path("plain").rglob("buffer*"))
+    assert not list(Path("study").rglob("buffer*"))
+
+
+def test_a_tracker_that_fails_is_not_tried_in_later_runs(relive, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    config = write_config("Guess", {"space": RATES, "prune": False, "finalists": 1, "seeds": 1})
+    with pytest.warns(UserWarning, match="not installed|not tracked"):
+        tune(relive, config, "--trials", 2, "--set", "train.trackers=wandb")
+    assert [load_config(f"study/trials/{trial}/config.yaml").train.trackers for trial in (0, 1)] == [["wandb"], []]
+    assert load_config("study/best.yaml").train.trackers == ["wandb"]
 
 
 class Kill(BaseException):

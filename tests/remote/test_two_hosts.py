@@ -50,3 +50,7 @@ def test_a_trial_of_a_lost_host_goes_on_from_its_checkpoint_and_all_folders_come
     assert sum("Its machine was lost" in text for text in found["trials warnings"]) == 1
     assert len(list(found["study"].glob("*/*/checkpoints/best.safetensors"))) == 4
     assert (found["study"] / "best.yaml").is_file()
+
+
+def test_trials_on_every_host_get_the_drivers_tracker_project(found):
+    assert all(row["info/has_project"] for rows in found["trials"].values() for row in rows)

@@ -52,7 +52,8 @@ class Game(gym.Env):
         self.steps += 1
         if self.is_far and self.steps == self.far_steps:
             time.sleep(600)  # So the run is sure to be under way when the host is lost.
-        return np.ones(1, np.float32), float(action), True, False, {"far": float(self.is_far)}
+        info = {"far": float(self.is_far), "has_project": float(os.environ.get("WANDB_PROJECT") == "games")}
+        return np.ones(1, np.float32), float(action), True, False, info
 """
 CONFIG = {
     "env": {"id": "game.py:Game", "isolate": False},
@@ -60,7 +61,7 @@ CONFIG = {
     "train": {
         "update_frequency": 24,
         "log_interval": 24,
-        "log_info": ["far"],
+        "log_info": ["far", "has_project"],
         "eval_episodes": 1,
         "tensorboard": False,
     },
@@ -119,6 +120,7 @@ def tune(ray_section, pull_cable):
     overrides |= {"train.total_timesteps": 240, "train.checkpoint_interval": 48, "train.choose_settings": False}
     overrides |= {"tune.space": {"agent.learning_rate": [0.1, 0.01]}, "tune.prune": False, "tune.finalists": 1}
     study = Path("runs/study")
+    os.environ["WANDB_PROJECT"] = "games"  # Both hosts are up already, and so do not inherit it.
 
     def far_checkpoint_is_here():
         return any(rows_of(path.parents[1])[0]["info/far"] for path in study.glob("trials/*/checkpoints/*96"))

@@ -6,6 +6,7 @@ import os
 import socket
 import struct
 import sys
+import tempfile
 import threading
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +14,7 @@ from unittest import mock
 
 import psutil
 import pytest
+from filelock import FileLock, Timeout
 
 from relive import InputError, Trainer, load_config
 from relive.runs.trackers import processes, sender
@@ -81,6 +83,7 @@ def test_both_get_the_whole_run_and_leave_the_users_own_run_alone(tmp_path):
         run = trainer(folder, train__trackers=["WandB", "mlflow"], **SHORT)
         run.show_tracker = lines.append
         run.train()
+        assert not run.has_lost_tracker
         assert mlflow.active_run().info.run_id == theirs.info.run_id
         client = mlflow.MlflowClient()
         found = {each.info.run_name: each for each in client.search_runs([theirs.info.experiment_id])}
@@ -148,6 +151,23 @@ def test_a_killed_run_goes_on_in_the_same_mlflow_run(send):
     client.delete_run(run.info.run_id)
     send(steps(1, 2, 5, 6), earlier_rows=4)
     assert history(*only_run(), "loss") == [(10, 1), (20, 2), (30, 5), (40, 6)]
+
+
+def test_a_local_store_is_set_up_under_a_lock(send, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    client_class, found_locked = sys.modules["mlflow"].MlflowClient, []
+    create_run = client_class.create_run
+
+    def tries_the_lock(self, *arguments, **options):
+        (file,) = tmp_path.glob("relive-mlflow-*.lock")
+        with pytest.raises(Timeout):
+            FileLock(file).acquire(timeout=0)
+        found_locked.append(file)
+        return create_run(self, *arguments, **options)
+
+    monkeypatch.setattr(client_class, "create_run", tries_the_lock)
+    send(steps(1))
+    assert found_locked
 
 
 def test_names_that_mlflow_refuses_lose_nothing_else(send):

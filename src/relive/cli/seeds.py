@@ -146,7 +146,7 @@ def _summarise(parent: Path, jobs: dict[int, Job], results: dict[str, Done]) -> 
     rows = [{"seed": seed, "run": str(job.folder), **results[job.name].summary} for seed, job in jobs.items()]
     score = headline_score(read_runs([job.folder for job in jobs.values()]))
     print(f"Score: {score.meaning}")
-    print(*(f"  seed {row['seed']}: {as_score(row['mean_return'])}" for row in rows), sep="\n")
+    print(*(f"  seed {seed}: {as_score(results[job.name].score)}" for seed, job in jobs.items()), sep="\n")
     print(f"Interquartile mean, with its 95% interval: {score}")
     write_csv(parent / "seeds.csv", rows)
     print(f"Wrote {parent / 'seeds.csv'} and {write_report([parent])}")

@@ -79,6 +79,7 @@ class Done:
     """Whether the run was finished before this job began."""
     stage: int = 1
     """The stage of its curriculum in which the run ended."""
+    has_lost_tracker: bool = False
 
 
 @dataclass(frozen=True)

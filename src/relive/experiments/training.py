@@ -48,6 +48,7 @@ def _train_and_score(job: Job, show: Callable[[str], object]) -> Generator[Progr
     compiled_before = compiling.seconds
     with closing(Trainer(config, job.folder, resume=True, init_from=job.init_from)) as trainer:
         trainer.show_progress = show
+        trainer.show_tracker = lambda line: print(line, flush=True)
         stage = trainer.stage
         values = [row[key] for row in _rows_of(run) if key in row and row.get(_STAGE, stage) == stage]
         report, message_due = None, 0.0
@@ -72,7 +73,16 @@ def _train_and_score(job: Job, show: Callable[[str], object]) -> Generator[Progr
     # A run that `train.stop_return` ended early is taken to keep its last value.
     share = trainer.budget.share
     mean_evaluation = share * fmean(values) + (1 - share) * values[-1] if values else score
-    return Done(score, trainer.env_steps, trainer.budget.spent, mean_evaluation, summary, report is None, trainer.stage)
+    return Done(
+        score,
+        trainer.env_steps,
+        trainer.budget.spent,
+        mean_evaluation,
+        summary,
+        was_finished=report is None,
+        stage=trainer.stage,
+        has_lost_tracker=trainer.has_lost_tracker,
+    )
 
 
 def _rows_of(run: RunFolder) -> list[dict[str, float]]:

@@ -23,7 +23,7 @@ class CentreConfig(Section):
     """The channel that marks the player's cell, from 0. With `agent.planes`, the place of its value among the
     `values`."""
     radius: PositiveCount = Field(default=10, le=256)
-    """How many cells are seen each way. Whatever lies farther shows on the rim, in its direction."""
+    """How many cells the agent sees in each direction. Anything farther away shows at the edge of its view."""
 
 
 @inline

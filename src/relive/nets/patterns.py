@@ -39,7 +39,7 @@ class PatternsConfig(Section):
     """The channels that mark the kinds of pieces, from 0. With `agent.planes`, the places of their values among the
     `values`. A cell that none of them marks is empty."""
     length: Annotated[PositiveCount, Field(ge=2, le=16)] = 4
-    """The cells of a run. Runs lie along rows, columns and both diagonals."""
+    """The number of cells in a pattern. Patterns lie along rows, columns and both diagonals."""
 
 
 class PatternLayer(nn.Linear):

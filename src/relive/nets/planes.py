@@ -24,7 +24,7 @@ class PlanesConfig(Section):
     array: str = ""
     """Its key in a dict observation, with dots between nested keys. Empty if it is the whole observation."""
     values: list[Number] = Field(min_length=1, max_length=MOST_PLANES)
-    """The values that get a plane each. If the space allows others, one more plane shows them by their size."""
+    """The values that each get a one-hot plane. If the space allows others, one more plane holds those as numbers."""
 
 
 def array_name(path: Path) -> str:

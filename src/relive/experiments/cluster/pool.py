@@ -28,7 +28,7 @@ _TRACKER_VARIABLES = (
     *(f"WANDB_{name}" for name in ("MODE", "PROJECT", "ENTITY", "BASE_URL")),
     *(f"MLFLOW_{name}" for name in ("TRACKING_URI", "EXPERIMENT_NAME", "EXPERIMENT_ID")),
 )
-"""They say where a run is tracked, so the driver's hold on every machine. Logins stay where they are."""
+"""They say where a run is tracked, so a machine that has none takes the driver's. Logins stay where they are."""
 
 
 class ClusterPool:

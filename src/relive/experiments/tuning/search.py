@@ -9,7 +9,6 @@ from relive.experiments.jobs import Done, Failed, Job, Message, Note, Progress, 
 from relive.experiments.runner import Runner, error_of
 from relive.experiments.tuning.finals import SECONDS_TO_START, finalists, fresh_seeds, seconds_of_finals
 from relive.experiments.tuning.study import Study, Trial
-from relive.runs.trackers.processes import NOT_TRACKING
 
 _RUNGS = {1: 0.25, 2: 0.55}
 """The shares of its budget at which a trial may be pruned. They lie just past two of a timed run's evaluations."""
@@ -132,9 +131,9 @@ class Search:
         for job, message in self._runner.poll():
             if isinstance(message, Progress):
                 self._clock.note_compiling(job, message.compiling_seconds, self._runner.width)
-            if isinstance(message, Note) and NOT_TRACKING in message.text:
+            if isinstance(message, Done) and message.has_lost_tracker and not self._has_lost_tracker:
                 self._has_lost_tracker = True  # Waiting for it at the end of each run would use up the study.
-                message = Note(f"{message.text}\nThe study's later runs are not tracked.")
+                self._show(job, Note("A tracker has failed, so the study's later runs are not tracked."))
             if isinstance(message, Stopped) and job.name in self._hung:
                 message = Failed("crashed", "It hung. Set env.step_timeout to have a hung env replaced.")
             elif isinstance(message, Stopped) and job.name not in self._pruned:

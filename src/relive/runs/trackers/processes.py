@@ -21,7 +21,6 @@ from relive.runs.trackers.description import name_and_group, without_secrets
 from relive.runs.trackers.job import FOLDER, SECONDS_TO_FINISH, TITLES, Ending, Job
 
 PATIENCE_SECONDS = 20.0
-NOT_TRACKING = "is not tracking this run"
 _SECONDS_BEFORE_NOTICE = 3.0
 _SECONDS_TO_EXIT = 10.0
 
@@ -31,13 +30,19 @@ class Trackers:
 
     def __init__(self, config: Config, run_dir: Path, earlier_rows: int, show: Callable[[str], object]) -> None:
         name, group = name_and_group(run_dir)
-        self._processes = []
+        self._wanted = len(config.train.trackers)
+        self._processes: list[_Process] = []
         for tracker in config.train.trackers:
             shared = without_secrets(readable(config.plain()))
             job = Job(tracker, str(run_dir.resolve()), earlier_rows, name, group, shared, PATIENCE_SECONDS)
             process = _Process(job, run_dir, show)
             if process.start():
                 self._processes.append(process)
+
+    @property
+    def have_whole_run(self) -> bool:
+        """Whether every tracker has taken all rows. It is known after `close`."""
+        return sum(process.is_done for process in self._processes) == self._wanted
 
     def pass_on_messages(self) -> None:
         for process in self._processes:
@@ -60,7 +65,7 @@ class _Process:
         self._title = TITLES[job.tracker]
         self._messages: SimpleQueue[dict[str, str]] = SimpleQueue()
         self._has_warned = False
-        self._is_done = False
+        self.is_done = False
 
     def start(self) -> bool:
         """Return whether the process runs."""
@@ -97,10 +102,10 @@ class _Process:
             elif "problem" in message:
                 self._warn(message["problem"])
             else:
-                self._is_done = True
+                self.is_done = True
                 if self._has_warned:
                     self._show(f"{self._title} has the whole run after all.")
-        if has_exited and not self._is_done:
+        if has_exited and not self.is_done:
             self._warn("Its process has ended too soon.")
 
     def end(self, ending: Ending) -> None:
@@ -136,7 +141,7 @@ class _Process:
         self._has_warned = True
         log = self._run_dir / FOLDER / f"{self._job.tracker}.log"
         warnings.warn(
-            f"{self._title} {NOT_TRACKING}. {problem}\n"
+            f"{self._title} is not tracking this run. {problem}\n"
             f"Training is not affected, and {self._run_dir / 'metrics.jsonl'} has every metric. "
             "Once that is fixed, resuming the run sends what is missing, even if it has finished."
             + (f" Details are in {log}." if log.exists() else ""),
