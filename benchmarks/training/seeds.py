@@ -4,18 +4,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from statistics import median
 
 from benchmarks.report import Result, speedup
 
 PRESETS = ("cartpole-dqn", "acrobot-dqn")
+ROUNDS = 3
 
 
 def run() -> list[Result]:
     results = []
     for preset in PRESETS:
         _seconds(preset, "--set", "train.total_timesteps=3000")  # Fills the kernel cache.
-        peers = {"--jobs 1": _seconds(preset, "--jobs", "1")}
-        results.append(speedup(f"{preset}, seeds 0 and 1", _seconds(preset), peers, unit="s", bar=1.7))
+        rounds = [(_seconds(preset), _seconds(preset, "--jobs", "1")) for _ in range(ROUNDS)]
+        beside, after = map(median, zip(*rounds, strict=True))
+        results.append(speedup(f"{preset}, seeds 0 and 1", beside, {"--jobs 1": after}, unit="s", bar=1.7))
     return results
 
 

@@ -1,6 +1,7 @@
 """The entry point, and how a failure is shown."""
 
 import errno
+import gc
 import sys
 import warnings
 from collections.abc import Callable
@@ -45,6 +46,8 @@ def _options(
         if context.invoked_subcommand == "tune" or any(each.startswith("--seeds") for each in sys.argv):
             process_context()  # The runs' own imports then take another core meanwhile.
         relive.train  # noqa: B018  The others need it, and the package's own import is the quick one.
+        if not gc.get_freeze_count():
+            gc.freeze()  # Collecting the libraries' objects would delay the exit by a second. The user's come later.
 
 
 _COMMANDS: dict[str, Callable[..., None]] = {

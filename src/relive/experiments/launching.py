@@ -15,6 +15,6 @@ def process_context() -> Any:
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload(["relive.experiments.training"])
+    forkserver.set_forkserver_preload(["relive.experiments.preload"])
     forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")
