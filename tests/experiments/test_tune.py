@@ -33,6 +33,7 @@ def test_a_poor_rate_is_replaced_and_the_result_trains(relive):
     assert 0.02 <= best.agent.learning_rate <= 0.1
     assert (best.tune, best.train.total_timesteps, best.train.max_seconds) == (None, 96, None)
     assert "won, with 1 on fresh seeds (1, 1)" in out
+    assert "Mean return 1" in relive(*out.splitlines()[-1].partition("relive ")[2].split())
     assert {load_config(file).train.seed for file in Path("study/finals").glob("*/config.yaml")} == {5, 6}
     relive("train", "--config", "study/best.yaml", "--seed", 9, "--run-dir", "tuned")
     assert rows_of("tuned")[-1]["eval/mean_return"] == 1

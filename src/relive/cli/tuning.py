@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.cli.board import Board
+from relive.cli.next_commands import run_arguments
 from relive.cli.progress import on_a_clock
 from relive.cli.quoting import quoted
 from relive.cli.training import announce_compiling, config_from, layers_for, print_choices, with_choosing
@@ -176,5 +177,6 @@ def _conclude(study: Study) -> None:
     print(f"Wrote {best} and {write_study_page(outcome)}")
     weights = "" if study.plan.init_from is None else f" --init-from {quoted(study.plan.init_from)}"
     print(f"Train with the result: relive train --config {quoted(best)}{weights}")
-    if study.plan.sections["env"]["id"] is not None:
-        print(f"Or use its best run as it is: relive eval {quoted(outcome.best_run)}")
+    config = load_config(study.plan.sections)
+    if config.env.id is not None:
+        print(f"Or use its best run as it is: relive eval {run_arguments(config, outcome.best_run)}")

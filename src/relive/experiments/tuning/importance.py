@@ -16,15 +16,21 @@ from relive.experiments.tuning.dimensions import Choice, Dimension
 _FEWEST_TRIALS = 4
 _SPARE_TRIALS = 5
 """Needed beyond the fitted terms, to tell an effect from noise."""
-_CHANCE = 0.02
+_CHANCE = 0.01
+"""The level of the F-test, which is shared out among the keys."""
 
 
 class Importance(NamedTuple):
     key: str
     share: float
-    """Of the variance of the ranks: what this key explains and the other keys do not, less what chance would."""
+    """Of the variance of the ranks: what this key explains and the other clear keys do not, less what chance would."""
     is_clear: bool
     """Whether an F-test says that chance would rarely show so much."""
+
+
+class _Effect(NamedTuple):
+    share: float
+    p_value: float
 
 
 def importances(space: Mapping[str, Dimension], draws: Sequence[Mapping[str, Any]], ranks: Array) -> list[Importance]:
@@ -32,25 +38,34 @@ def importances(space: Mapping[str, Dimension], draws: Sequence[Mapping[str, Any
     terms = {key: _terms(dimension, [each[key] for each in draws]) for key, dimension in space.items()}
     if len(ranks) < _FEWEST_TRIALS or np.ptp(ranks) == 0:
         return []
+    clear = _clear_keys(terms, ranks)
+    found = [Importance(key, _effect(key, clear | {key: terms[key]}, ranks).share, key in clear) for key in terms]
+    return sorted(found, key=lambda each: (each.is_clear, each.share), reverse=True)
+
+
+def _clear_keys(terms: Mapping[str, Array], ranks: Array) -> dict[str, Array]:
+    """Backward elimination: each idle key that is dropped leaves more trials to test the others with."""
     _, fitted = _fit(list(terms.values()), ranks)
-    if len(ranks) - fitted >= _SPARE_TRIALS:
-        found = [_importance(key, terms, ranks) for key in terms]
-    else:
-        # Too few to fit all keys at once. Alone, a key may get the credit for another that moved with it.
-        found = [_importance(key, {key: terms[key]}, ranks)._replace(is_clear=False) for key in terms]
-    return sorted(found, key=lambda each: -each.share)
+    # With too few trials to fit all keys at once, one might get the credit for another that moved with it.
+    kept = dict(terms) if len(ranks) - fitted >= _SPARE_TRIALS else {}
+    while kept:
+        p_value, weakest = max((_effect(key, kept, ranks).p_value, key) for key in kept)
+        if p_value < _CHANCE / len(terms):
+            break
+        del kept[weakest]
+    return kept
 
 
-def _importance(key: str, terms: Mapping[str, Array], ranks: Array) -> Importance:
+def _effect(key: str, terms: Mapping[str, Array], ranks: Array) -> _Effect:
+    """Return what a key adds to the other keys of `terms`."""
     total, _ = _fit([], ranks)
     residual, fitted = _fit(list(terms.values()), ranks)
     without, fitted_without = _fit([columns for other, columns in terms.items() if other != key], ranks)
     gain, count, spare = without - residual, fitted - fitted_without, len(ranks) - fitted
     if not (count and spare):
-        return Importance(key, 0.0, False)
+        return _Effect(share=0.0, p_value=1.0)
     noise = max(residual / spare, 1e-9)
-    is_clear = stats.f.sf(gain / count / noise, count, spare) < _CHANCE
-    return Importance(key, max(gain - count * noise, 0.0) / total, bool(is_clear))
+    return _Effect(max(gain - count * noise, 0.0) / total, stats.f.sf(gain / count / noise, count, spare))
 
 
 def _terms(dimension: Dimension, draws: list[Any]) -> Array:
