@@ -6,6 +6,7 @@ QUICK_TESTS = tests/core tests/cli tests/nets tests/integrations tests/released 
 	tests/envs/test_bundled.py tests/envs/test_endings.py tests/envs/test_suika.py tests/envs/test_suites.py \
 	tests/league/test_tournament.py tests/remote/test_ray_guards.py \
 	tests/replay/test_known_answers.py tests/replay/test_forks.py \
+	tests/experiments/test_tune.py tests/train/test_trackers.py \
 	tests/train/test_config.py tests/train/test_foreign_data.py tests/train/test_report.py
 
 .PHONY: demo test lint floors wheel bench docs

@@ -152,6 +152,7 @@ def test_users_text_stays_text(relive):
     name = "=<script>alert(1)</script>\nenv: x"
     config = write_config("Guess", {"space": {"name": [name]}, "prune": False, "seeds": 1})
     relive("tune", config, "--run-dir", "a?b%20c", "--jobs", 1, "--trials", 2, "--set", "name='<b>'")
+    assert sorted(path.name for path in Path().iterdir()) == ["a?b%20c", "game.json"]
     page = Path("a?b%20c/study.html").read_text("utf-8")
     assert "<script>alert" not in page
     assert "Tuning &lt;b&gt;" in page

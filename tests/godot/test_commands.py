@@ -42,6 +42,16 @@ def test_one_connection_serves_the_probe_and_training_and_the_export_plays_well(
     assert json.loads(relive("eval", "run", "--json", *on_port(start())))["mean_return"] > 3
 
 
+def test_one_connection_serves_all_runs_of_a_study(tmp_path, relive):
+    game = start()
+    settings = ("train.total_timesteps=300", "env.kwargs.time_limit=40", "tune.finalists=1")
+    flags = ("--trials", 2, "--seeds", 1, *(f"--set={each}" for each in settings))
+    assert "connects to one port" in relive("tune", "--env", "godot", "--run-dir", "study", *flags, *on_port(game))
+    game.thread.join(5)
+    assert game.was_closed
+    assert list(tmp_path.glob("study/finals/*/score.json"))
+
+
 def test_a_disconnect_saves_the_run_and_it_resumes_on_any_port(tmp_path, relive):
     game = start(kind=Camera, agents=2, tamper=lambda game, reply: None if game.turns > 30 else reply)
     settings = ("agent.name=dqn", "train.choose_settings=false", "train.total_timesteps=100")

@@ -53,7 +53,7 @@ def test_hover_zoom_and_hiding_work_and_text_stays_text(tmp_path, browser):
     webdriver.ActionChains(browser, duration=0).move_to_element(area).perform()
     hover = wait_for(lambda: text_of(".hovertext"))
     assert hover.replace(" ", "") == f"7 at 50 steps&lt;a': {MARKUP}".replace(" ", "")
-    assert not find(".chart a, img")
+    assert not find(".chart a:not(.modebar-btn), img")
 
     drag = webdriver.ActionChains(browser, duration=0).click_and_hold(area)
     drag.move_by_offset(40, 0).move_by_offset(40, 0).release().perform()

@@ -1,17 +1,18 @@
 """A study's folder, and its trials in Optuna's database. Every change is a transaction, so a kill loses nothing."""
 
 import math
+import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import optuna
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
 from relive.config.files import parse_yaml, to_yaml
@@ -194,7 +195,9 @@ class Study:
 
 def _storage_in(file: Path) -> optuna.storages.RDBStorage:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    return optuna.storages.RDBStorage(URL.create("sqlite", database=str(file.resolve())).render_as_string())
+    # The URL only names the dialect: SQLAlchemy 2.0 would cut a path at a question mark.
+    connect = partial(sqlite3.connect, file.resolve(), check_same_thread=False)
+    return optuna.storages.RDBStorage(f"sqlite:///{DATABASE_FILE}", engine_kwargs={"creator": connect})
 
 
 @contextmanager
