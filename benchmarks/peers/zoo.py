@@ -38,6 +38,7 @@ def our_config(setting: Setting, seed: int) -> dict[str, Any]:
     """The same networks, batches and counts of updates, with everything that the peers lack switched off."""
     given = setting.options
     agent = {"name": setting.algorithm, "learning_rate": given["learning_rate"]}
+    agent |= {"normalize_observations": False, "normalize_rewards": False}
     train = {"total_timesteps": setting.steps, "seed": seed, "eval_episodes": 0}
     replay: dict[str, Any] = {}
     if setting.algorithm == "DQN":

@@ -27,6 +27,7 @@ from relive.core.nested import Array
 from relive.core.schedules import Scheduled
 from relive.core.settings import ANY_CASE, Count, Formerly, Fraction, Positive, PositiveCount
 from relive.nets.encoders import Convolutions
+from relive.nets.mlp import ScaledMLP
 
 _ROWS_AT_ONCE = 1024
 _KL = METRICS.index("kl")
@@ -111,6 +112,8 @@ class PPO(OnPolicyAgent):
             value, next_value = self.central_critic.values(steps)
         if config.normalize_rewards:
             offset = value_offset(steps.reward, value, next_value, steps.terminated, config.gamma)
+            if isinstance(self.policy.critic, ScaledMLP):
+                offset *= self.policy.critic.weight_of(len(value))
             value, next_value = value + offset, next_value + offset
         advantage = self.advantages(steps, value, next_value)
         returns = advantage + value

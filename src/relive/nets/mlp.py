@@ -13,6 +13,7 @@ from relive.nets.fused.modules import Chain
 from relive.nets.fused.passes import Pass, fused_layer
 
 ACTIVATIONS = {"relu": nn.ReLU(), "tanh": nn.Tanh()}
+_TARGETS_FOR_A_MEAN = 1_024
 
 
 def require_room_for(weights: int, key: str) -> None:
@@ -82,8 +83,17 @@ class ScaledMLP(MLP):
     def forward(self, x: Tensor) -> Tensor:
         return self.mean + self.std * super().forward(x)
 
+    def weight_of(self, count: int) -> float:
+        """Return how far a batch of this many targets moves the centre, from 0 to 1. The first batch sets it.
+
+        The mean of a short rollout is mostly luck. Following it fully would shift every value at each update.
+        """
+        return min(count / _TARGETS_FOR_A_MEAN, 1.0) if self.std else 1.0
+
     def fit_scale(self, targets: Array) -> None:
-        """Centre the outputs on these targets [B], and move their size towards that of the targets."""
-        old, new = float(self.std), float(targets.std(dtype=float))
-        self.mean.fill_(float(targets.mean(dtype=float)))
+        """Move the outputs' centre and size towards those of these targets [B]."""
+        weight, target_mean = self.weight_of(len(targets)), float(targets.mean(dtype=float))
+        mean = (1 - weight) * float(self.mean) + weight * target_mean
+        old, new = float(self.std), math.hypot(targets.std(dtype=float), target_mean - mean)
+        self.mean.fill_(mean)
         self.std.fill_(math.sqrt(0.9 * old**2 + 0.1 * new**2) if old else new)
