@@ -50,6 +50,7 @@ def learn(name: str, seed: int, overrides: Mapping[str, Any]) -> dict[str, Any]:
         "seconds": round(seconds),
         "trials": len(trials),
         "given": round(float(trials[0]["score"] or "nan"), 1),
+        "second": round(float(trials[1]["score"] or "nan"), 1),
         "scores": [round(score, 1) for score in scores],
         "study": [note.lstrip("# ") for note in notes],
     }

@@ -40,7 +40,7 @@ def main() -> None:
 def _label(seconds: float | None) -> str:
     if seconds is None:
         return "not run"
-    return f"{seconds:.0f}" if seconds < math.inf else "not solved"
+    return f"{seconds:.1f}" if seconds < math.inf else "not solved"
 
 
 if __name__ == "__main__":

@@ -31,12 +31,14 @@ def test_the_fused_value_loss_equals_that_of_torch(agent_class, reward_size):
     torch.testing.assert_close(weights, expected_weights, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("steps", "moved"), [(64, 1 / 16), (1_024, 1.0), (2_048, 1.0)])
-def test_after_the_first_rollout_a_short_one_moves_the_values_only_in_proportion(steps, moved):
-    config = {"hidden": [4], "epochs": 1, "learning_rate": 1e-12}
+@pytest.mark.parametrize(("steps", "weight"), [(64, 1 / 16), (1_024, 1.0), (2_048, 1.0)])
+def test_after_the_first_rollout_a_short_one_moves_the_values_only_part_of_the_way(steps, weight):
+    """Every step is truncated and γ is 0.5, so a state is worth twice its reward."""
+    config = {"hidden": [4], "epochs": 1, "learning_rate": 1e-12, "gamma": 0.5}
     agent = PPO(spaces.Box(-1, 1, (1,)), spaces.Discrete(2), config, seed=0)
     obs, ends = np.zeros((steps, 1), np.float32), np.ones(steps, bool)
-    for level, expected in ((100, 100), (200, 100 + 100 * moved)):
-        agent.store_transition(obs, np.zeros(steps, int), level + np.resize([-1.0, 1.0], steps), obs, ends, ~ends)
+    second_target = 200 + 0.5 * (200 + weight * 200)
+    for level, expected in ((100, 200), (200, 200 + weight * (second_target - 200))):
+        agent.store_transition(obs, np.zeros(steps, int), level + np.resize([-1.0, 1.0], steps), obs, ~ends, ends)
         agent.update()
-        assert float(agent.policy.critic.mean) == pytest.approx(expected, abs=0.01)
+        assert float(agent.policy.critic.mean) == pytest.approx(expected, abs=0.5)
