@@ -80,7 +80,8 @@ class Trainer:
         """Is given a line of text whenever training starts in a stage of a curriculum."""
         self.show_tracker: Callable[[str], object] = lambda line: None
         """Is given a line of text when a tracker has news, such as the address of its run."""
-        self._trackers: Trackers | None = None
+        self.has_lost_tracker = False
+        """Whether training has ended and a tracker lacks some of the run."""
         self._has_failed = False
         self._resources = ExitStack()
         config = config_for_run(config, run_dir, resume, init_from)
@@ -147,11 +148,6 @@ class Trainer:
         """The mean return of the run's best policy and the step that it is from, or None if it has no score yet."""
         return self._evaluator.best.score_and_step if self.agent.maximizes_return else None
 
-    @property
-    def has_lost_tracker(self) -> bool:
-        """Whether training has ended and a tracker lacks some of the run."""
-        return not (self._is_open or self._trackers is None or self._trackers.have_whole_run)
-
     def steps(self) -> Iterator[Report]:
         """Train, yielding a report every `train.log_interval` steps. Leaving the loop saves and closes.
 
@@ -169,8 +165,7 @@ class Trainer:
                 has_own_threads = self.agent.is_fused or self.source_info.uses_threads
                 self._resources.enter_context(limited_threads(1 if has_own_threads else self.threads))
                 trackers = Trackers(self.config, self.run_dir, self._reporter.log.earlier_rows, self.show_tracker)
-                self._trackers = trackers
-                self._resources.callback(lambda: trackers.close(self._ending()))
+                self._resources.callback(self._close_trackers, trackers)
                 for report in self._reports():
                     trackers.pass_on_messages()
                     # The caller's code may take any time, so a signal interrupts it at once.
@@ -339,6 +334,9 @@ class Trainer:
     @property
     def _has_spent_budget(self) -> bool:
         return self.agent.has_converged or self.env_steps >= self._learner.last_step
+
+    def _close_trackers(self, trackers: Trackers) -> None:
+        self.has_lost_tracker = not trackers.close(self._ending())
 
     def _ending(self) -> Ending:
         best = self.best_score

@@ -39,22 +39,18 @@ class Trackers:
             if process.start():
                 self._processes.append(process)
 
-    @property
-    def have_whole_run(self) -> bool:
-        """Whether every tracker has taken all rows. It is known after `close`."""
-        return sum(process.is_done for process in self._processes) == self._wanted
-
     def pass_on_messages(self) -> None:
         for process in self._processes:
             process.pass_on_messages()
 
-    def close(self, ending: Ending) -> None:
-        """Let the trackers send what is left, side by side."""
+    def close(self, ending: Ending) -> bool:
+        """Let the trackers send what is left, side by side. Return whether all of them have the whole run."""
         deadline = time.monotonic() + SECONDS_TO_FINISH + _SECONDS_TO_EXIT
         for process in self._processes:
             process.end(ending)
         for process in self._processes:
             process.wait(deadline)
+        return sum(process.is_done for process in self._processes) == self._wanted
 
 
 class _Process:
